@@ -1,0 +1,51 @@
+"""Moving weights between our Transformer stacks and the state dicts of fairseq's."""
+
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from mgnmt_fairseq.networks.transformer_layers import Stack
+
+# Where several of fairseq's matrices make one of ours, they are stacked in this order.
+_LAYER_PARTS = {
+    "self_attention.block.query_key_value": [f"self_attn.{part}_proj" for part in "qkv"],
+    "self_attention.block.output": ["self_attn.out_proj"],
+    "self_attention.norm": ["self_attn_layer_norm"],
+    "cross_attention.block.query": ["encoder_attn.q_proj"],
+    "cross_attention.block.key_value": [f"encoder_attn.{part}_proj" for part in "kv"],
+    "cross_attention.block.output": ["encoder_attn.out_proj"],
+    "cross_attention.norm": ["encoder_attn_layer_norm"],
+    "feed_forward.block.expand": ["fc1"],
+    "feed_forward.block.contract": ["fc2"],
+    "feed_forward.norm": ["final_layer_norm"],
+}
+
+
+@torch.no_grad()
+def load_from_fairseq(stack: Stack, weights: Mapping[str, Tensor], side: str) -> None:
+    """Fill `stack` from the "encoder" or "decoder" `side` of a fairseq model of its shape."""
+    for parameter, names in _counterparts(stack, side):
+        parameter.copy_(torch.cat([weights[name] for name in names]))
+
+
+def to_fairseq(stack: Stack, side: str) -> dict[str, Tensor]:
+    """The weights of `stack` at z = 0, under fairseq's names."""
+    return {
+        name: part
+        for parameter, names in _counterparts(stack, side)
+        for name, part in zip(names, parameter.detach().chunk(len(names)), strict=True)
+    }
+
+
+def _counterparts(stack: Stack, side: str) -> Iterator[tuple[Tensor, list[str]]]:
+    embedding = stack.input.embedding
+    yield embedding.weight, [f"{side}.embed_tokens.weight"]
+    if side == "decoder":
+        yield embedding.output_weight, ["decoder.output_projection.weight"]
+    for depth, layer in enumerate(stack.layers):
+        for name, parameter in layer.named_parameters():
+            module, kind = name.rsplit(".", 1)
+            yield parameter, [f"{side}.layers.{depth}.{p}.{kind}" for p in _LAYER_PARTS[module]]
+    for kind, parameter in stack.final_norm.named_parameters():
+        yield parameter, [f"{side}.layer_norm.{kind}"]

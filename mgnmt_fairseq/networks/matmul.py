@@ -1,0 +1,93 @@
+"""Matrix products that use the CPU well.
+
+PyTorch sends float32 products to MKL, which leaves half of an AMD core idle. oneDNN, also part
+of PyTorch, does not, but it compiles a kernel for every new shape, which takes as long as ten
+products. Sentence batches rarely repeat a shape, so rows are padded to one of a few counts.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_HAS_ONEDNN = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+)
+_MIN_MULTIPLICATIONS = 1 << 21  # below this, oneDNN's cost per call outweighs its speed
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, by the fastest route for the device and size."""
+    if not _suits_onednn(x, weight):
+        return F.linear(x, weight, bias)
+    rows = x.reshape(-1, x.size(-1))
+    product = _Linear.apply if torch.is_grad_enabled() else _product
+    return product(rows, weight, bias).view(*x.shape[:-1], -1)
+
+
+def sum_of_outer_products(left: Tensor, right: Tensor) -> Tensor:
+    """`left.T @ right` without a gradient, for two matrices with the same number of rows."""
+    if not _suits_onednn(left, right.t()):
+        return left.t() @ right
+    left, right = _pad_rows(left), _pad_rows(right)
+    # The first operand is copied into its transposed layout, so let it be the narrower one.
+    if left.size(1) <= right.size(1):
+        return _kernel(left.t(), right.t(), None)
+    return _kernel(right.t(), left.t(), None).t()
+
+
+class Linear(nn.Linear):
+    def reset_parameters(self) -> None:
+        nn.init.xavier_uniform_(self.weight)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        padded = _pad_rows(grad)
+        return (
+            _kernel(padded, weight.t().contiguous(), None)[: len(x)] if for_x else None,
+            sum_of_outer_products(padded, _pad_rows(x)) if for_weight else None,
+            grad.sum(0) if for_bias else None,
+        )
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    return (
+        _HAS_ONEDNN
+        and x.is_cpu
+        and x.numel() * weight.size(0) >= _MIN_MULTIPLICATIONS
+        and torch.backends.mkldnn.enabled
+    )
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return _kernel(_pad_rows(x), weight, bias)[: len(x)]
+
+
+def _kernel(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if x.dtype != torch.float32:  # PyTorch itself picks oneDNN for 16 bits, if the CPU has them
+        return F.linear(x, weight, bias)
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def _pad_rows(x: Tensor) -> Tensor:
+    """Add rows of zeros up to one of eight counts an octave, and a multiple of 16."""
+    step = max(16, 1 << max(len(x).bit_length() - 4, 0))
+    missing = -len(x) % step
+    return torch.cat([x, x.new_zeros(missing, x.size(1))]) if missing else x

@@ -1,0 +1,54 @@
+"""One container for every system: translators, language models and an optional posterior."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from mgnmt_fairseq.networks.keyed import Direction, Keyed
+from mgnmt_fairseq.networks.posterior import Posterior
+from mgnmt_fairseq.networks.predictor import Predictor
+
+
+class MirrorNetwork(nn.Module):
+    """With two translators, two language models and a posterior, this is MGNMT."""
+
+    def __init__(
+        self,
+        translators: Mapping[Direction, Predictor],
+        language_models: Mapping[str, Predictor],
+        posterior: Posterior | None = None,
+    ) -> None:
+        super().__init__()
+        self.translators = Keyed(translators)
+        self.language_models = Keyed(language_models)
+        self.posterior = posterior
+
+    @property
+    def languages(self) -> list[str]:
+        translated = {language for direction in self.translators for language in direction}
+        return sorted(translated.union(self.language_models))
+
+    def translator(self, direction: Direction) -> Predictor:
+        if direction not in self.translators:
+            known = ", ".join(map(str, self.translators)) or "nothing"
+            raise ValueError(f"the model cannot translate {direction}: it translates {known}")
+        return self.translators[direction]
+
+    def predictor(self, language: str, given: str | None) -> Predictor:
+        if given is None:
+            return self.language_models[language]
+        return self.translators[Direction(given, language)]
+
+
+@contextmanager
+def as_teacher(network: nn.Module) -> Iterator[None]:
+    """Use a network in the middle of its training, without dropout or gradients."""
+    was_training = network.training
+    network.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        network.train(was_training)

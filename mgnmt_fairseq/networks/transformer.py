@@ -1,0 +1,89 @@
+"""The Transformer as a translator and as a language model, both conditioned on z."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from mgnmt_fairseq.networks.attention import KeyValueCache, padding_mask
+from mgnmt_fairseq.networks.embedding import Embedding
+from mgnmt_fairseq.networks.predictor import Cursor, Predictor, follow_beams, keep
+from mgnmt_fairseq.networks.transformer_layers import Memory, Stack, StackConfig
+
+
+class TransformerTranslator(Predictor):
+    """p(y | x, z) (Zheng et al. 2020, Appendix B.2)."""
+
+    def __init__(
+        self,
+        source_embedding: Embedding,
+        target_embedding: Embedding,
+        encoder: StackConfig,
+        decoder: StackConfig,
+        latent_dim: int = 0,
+    ) -> None:
+        super().__init__()
+        self.encoder = Stack(source_embedding, encoder, latent_dim, reads_source=False)
+        self.decoder = Stack(target_embedding, decoder, latent_dim, reads_source=True)
+
+    @property
+    def embedding(self) -> Embedding:
+        return self.decoder.input.embedding
+
+    def forward(self, previous: Tensor, source: Tensor | None, z: Tensor | None) -> Tensor:
+        return self.decoder(self.decoder.embed(previous, z), memory=self._encode(source, z))
+
+    def start(self, source: Tensor | None, z: Tensor | None) -> Cursor:
+        return _TransformerCursor(self.decoder, self._encode(source, z), z)
+
+    def _encode(self, source: Tensor | None, z: Tensor | None) -> Memory:
+        assert source is not None
+        embedded = self.encoder.embed(source, z)
+        mask = padding_mask(source, embedded.dtype)
+        return self.decoder.remember(self.encoder(embedded, mask), mask)
+
+
+class TransformerLanguageModel(Predictor):
+    """p(y | z): a decoder without a source."""
+
+    def __init__(self, embedding: Embedding, config: StackConfig, latent_dim: int = 0) -> None:
+        super().__init__()
+        self.decoder = Stack(embedding, config, latent_dim, reads_source=False)
+
+    @property
+    def embedding(self) -> Embedding:
+        return self.decoder.input.embedding
+
+    def forward(self, previous: Tensor, source: Tensor | None, z: Tensor | None) -> Tensor:
+        return self.decoder(self.decoder.embed(previous, z))
+
+    def start(self, source: Tensor | None, z: Tensor | None) -> Cursor:
+        return _TransformerCursor(self.decoder, None, z)
+
+
+class _TransformerCursor:
+    def __init__(self, decoder: Stack, memory: Memory | None, z: Tensor | None) -> None:
+        self.decoder = decoder
+        self.memory = memory
+        self.z = z
+        self.caches = [KeyValueCache() for _ in decoder.layers]
+        self.position = 0
+        self.ancestry = torch.empty(0)  # [sentences, beams, cached keys]: 0 if visible, else -inf
+
+    def step(self, tokens: Tensor) -> Tensor:
+        x = self.decoder.embed(tokens, self.z, self.position)
+        sentences, beams = tokens.shape
+        itself = x.new_full((beams, beams), -math.inf).fill_diagonal_(0).expand(sentences, -1, -1)
+        self.ancestry = torch.cat([self.ancestry, itself], dim=2) if self.position else itself
+        self.position += 1
+        return self.decoder(x, self.ancestry.unsqueeze(1), self.memory, self.caches)
+
+    def select(self, sentences: Tensor | None, beams: Tensor) -> None:
+        self.ancestry = follow_beams(self.ancestry, sentences, beams)
+        if sentences is None:
+            return
+        self.z = keep(self.z, sentences)
+        if self.memory is not None:
+            self.memory = self.memory.keep(sentences)
+        for cache in self.caches:
+            cache.keep(sentences)

@@ -1,0 +1,129 @@
+"""The stack of layers behind encoders, decoders and language models (Vaswani et al. 2017)."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mgnmt_fairseq.networks.attention import CrossAttention, KeyValueCache, SelfAttention
+from mgnmt_fairseq.networks.dropout import Dropout
+from mgnmt_fairseq.networks.embedding import Embedding, InputLayer
+from mgnmt_fairseq.networks.matmul import Linear
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu}
+_FIRST_POSITION = 2  # as in fairseq, whose weights can then be used here
+
+
+@dataclass(frozen=True)
+class StackConfig:
+    layers: int
+    heads: int
+    ffn_width: int
+    pre_norm: bool = False
+    activation: str = "relu"
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
+    activation_dropout: float = 0.0
+
+
+@dataclass
+class Memory:
+    """An encoded source, as each decoder layer reads it."""
+
+    keys_values: list[Tensor]
+    mask: Tensor
+
+    def keep(self, sentences: Tensor) -> "Memory":
+        return Memory([layer[sentences] for layer in self.keys_values], self.mask[sentences])
+
+
+class FeedForward(nn.Module):
+    def __init__(self, width: int, config: StackConfig) -> None:
+        super().__init__()
+        self.expand = Linear(width, config.ffn_width)
+        self.activation = ACTIVATIONS[config.activation]
+        self.dropout = Dropout(config.activation_dropout)
+        self.contract = Linear(config.ffn_width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.contract(self.dropout(self.activation(self.expand(x))))
+
+
+class Residual(nn.Module):
+    """A block with its dropout, skip connection and layer norm."""
+
+    def __init__(self, block: nn.Module, width: int, config: StackConfig) -> None:
+        super().__init__()
+        self.block = block
+        self.norm = nn.LayerNorm(width)
+        self.dropout = Dropout(config.dropout)
+        self.pre_norm = config.pre_norm
+
+    def forward(self, x: Tensor, *context: Any) -> Tensor:
+        if self.pre_norm:
+            return x + self.dropout(self.block(self.norm(x), *context))
+        return self.norm(x + self.dropout(self.block(x, *context)))
+
+
+class Layer(nn.Module):
+    def __init__(self, width: int, config: StackConfig, reads_source: bool) -> None:
+        super().__init__()
+        attention = (width, config.heads, config.attention_dropout)
+        self.self_attention = Residual(SelfAttention(*attention), width, config)
+        if reads_source:
+            self.cross_attention = Residual(CrossAttention(*attention), width, config)
+        self.feed_forward = Residual(FeedForward(width, config), width, config)
+
+
+class Stack(nn.Module):
+    def __init__(
+        self, embedding: Embedding, config: StackConfig, latent_dim: int, reads_source: bool
+    ) -> None:
+        super().__init__()
+        width = embedding.width
+        self.config = config
+        self.input = InputLayer(embedding, latent_dim, config.dropout)
+        self.layers: Any = nn.ModuleList(
+            Layer(width, config, reads_source) for _ in range(config.layers)
+        )
+        self.final_norm = nn.LayerNorm(width) if config.pre_norm else nn.Identity()
+
+    def embed(self, tokens: Tensor, z: Tensor | None, step: int | None = None) -> Tensor:
+        """Embed whole sentences, or the tokens of beams that all stand at position `step`."""
+        start, end = (0, tokens.size(1)) if step is None else (step, step + 1)
+        weight = self.input.embedding.weight
+        table = sinusoids(1 << end.bit_length(), weight.size(1), weight.device, weight.dtype)
+        return self.input(tokens, z, table[start:end])
+
+    def remember(self, encoded: Tensor, mask: Tensor) -> Memory:
+        return Memory(
+            [layer.cross_attention.block.remember(encoded) for layer in self.layers], mask
+        )
+
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        memory: Memory | None = None,
+        caches: Sequence[KeyValueCache] | None = None,
+    ) -> Tensor:
+        for depth, layer in enumerate(self.layers):
+            x = layer.self_attention(x, mask, caches[depth] if caches else None)
+            if memory is not None:
+                x = layer.cross_attention(x, memory.keys_values[depth], memory.mask)
+            x = layer.feed_forward(x)
+        return self.final_norm(x)
+
+
+@lru_cache(maxsize=32)
+def sinusoids(length: int, width: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """Position encodings [length, width]: all the sines, then all the cosines."""
+    half = width // 2
+    frequencies = torch.exp(torch.arange(half) * (-math.log(10_000) / (half - 1)))
+    angles = torch.outer(torch.arange(length) + _FIRST_POSITION, frequencies)
+    return torch.cat([angles.sin(), angles.cos()], dim=1).to(device, dtype)

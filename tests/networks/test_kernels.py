@@ -1,0 +1,70 @@
+import pytest
+import torch
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+from mgnmt_fairseq.networks.dropout import Dropout, drop_words
+from mgnmt_fairseq.networks.matmul import linear
+from mgnmt_fairseq.networks.softmax import log_partition
+from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
+from tests.support import tiny
+
+
+def assert_same_with_gradients(ours, reference, *inputs):
+    inputs = [tensor.requires_grad_() for tensor in inputs]
+    actual, expected = ours(*inputs), reference(*inputs)
+    upstream = torch.randn_like(expected)
+    assert_close(actual, expected, atol=1e-3, rtol=1e-4)
+    assert_close(
+        torch.autograd.grad(actual, inputs, upstream),
+        torch.autograd.grad(expected, inputs, upstream),
+        atol=1e-3,
+        rtol=1e-4,
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 128, 333])
+@pytest.mark.parametrize(("inner", "outer"), [(64, 200), (200, 64)])
+def test_linear_equals_torch(rows, inner, outer):
+    inputs = torch.randn(2, rows, inner), torch.randn(outer, inner), torch.randn(outer)
+    assert_same_with_gradients(linear, F.linear, *inputs)
+
+
+@pytest.mark.parametrize("rows", [3, 700])
+def test_log_partition_equals_logsumexp(rows):
+    inputs = torch.randn(rows, 32), torch.randn(501, 32)
+    assert_same_with_gradients(log_partition, lambda x, w: (x @ w.T).logsumexp(1), *inputs)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_log_partition_is_float32_at_any_precision(dtype):
+    states, weight = torch.randn(300, 32).to(dtype), torch.randn(501, 32).to(dtype) / 4
+    result = log_partition(states.requires_grad_(), weight.requires_grad_())
+    assert_close(result, (states.float() @ weight.float().T).logsumexp(1), atol=0.05, rtol=0)
+    result.sum().backward()
+    assert states.grad.isfinite().all()
+    assert weight.grad.isfinite().all()
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    output = Dropout(0.25)(torch.ones(999, 101))
+    assert output.eq(0).float().mean() == pytest.approx(0.25, abs=0.01)
+    assert output.mean() == pytest.approx(1, abs=0.01)
+
+
+def test_dropout_follows_the_torch_seed():
+    def draws():
+        torch.manual_seed(5)
+        return [Dropout(0.5)(torch.ones(100)) for _ in range(2)]
+
+    first, again = draws(), draws()
+    assert_close(first, again)
+    assert not torch.equal(*first)
+
+
+def test_word_dropout_spares_ends_and_padding():
+    tokens = tiny.batch(2000, 1000)
+    dropped = drop_words(tokens, 0.3)
+    words = tokens.ne(PAD) & tokens.ne(EOS)
+    assert torch.equal(dropped[~words], tokens[~words])
+    assert dropped[words].eq(UNK).float().mean() == pytest.approx(0.3, abs=0.03)

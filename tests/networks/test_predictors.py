@@ -1,0 +1,94 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from mgnmt_fairseq.networks.embedding import Embedding
+from mgnmt_fairseq.networks.keyed import Keyed
+from mgnmt_fairseq.networks.recurrent import BiGRU, GruLanguageModel
+from mgnmt_fairseq.networks.tokens import decoder_input
+from mgnmt_fairseq.networks.transformer import TransformerLanguageModel, TransformerTranslator
+from tests.support import tiny
+from tests.support.tiny import LATENT, STACK
+
+POST_NORM = replace(STACK, pre_norm=False, activation="gelu")
+PREDICTORS = {
+    "pre-norm": lambda table: TransformerTranslator(table, table, STACK, STACK, LATENT),
+    "post-norm": lambda table: TransformerTranslator(table, table, POST_NORM, POST_NORM, LATENT),
+    "transformer-lm": lambda table: TransformerLanguageModel(table, STACK, LATENT),
+    "gru-lm": lambda table: GruLanguageModel(table, 10, LATENT, 0.1),
+}
+
+
+@pytest.fixture(params=PREDICTORS)
+def predictor(request):
+    with torch.no_grad():
+        yield tiny.scramble(PREDICTORS[request.param](Embedding(tiny.VOCABULARY, tiny.WIDTH)))
+
+
+def test_steps_equal_teacher_forcing_while_beams_and_sentences_change(predictor):
+    source, z = tiny.batch(5, 2, 7), torch.randn(3, LATENT)
+    cursor = predictor.start(source, z)
+    history = torch.full((3, 1, 1), 2)
+    for step in range(30):  # long enough for the caches to grow
+        states = cursor.step(history[:, :, -1])
+        for beam in range(history.size(1)):
+            expected = predictor(history[:, beam], source, z)[:, -1]
+            assert_close(states[:, beam], expected, atol=1e-4, rtol=1e-4)
+
+        kept = torch.tensor([2, 0]) if step == 4 else None
+        if kept is not None:
+            source, z, history = source[kept], z[kept], history[kept]
+        beams = torch.randint(history.size(1), (len(source), 3))
+        cursor.select(kept, beams)
+        history = torch.stack([past[chosen] for past, chosen in zip(history, beams, strict=True)])
+        history = torch.cat([history, torch.randint(4, 12, (len(source), 3, 1))], dim=2)
+
+
+def test_padding_and_neighbours_change_nothing(predictor):
+    source, target, z = tiny.batch(6, 1, 3), tiny.batch(2, 7, 4), torch.randn(3, LATENT)
+    states = predictor(decoder_input(target), source, z)
+    together = predictor.embedding.log_probs_of(target, states)[0].sum(1)
+    alone = [
+        tiny.naive_log_likelihood(predictor, y, x, latent[None])
+        for x, y, latent in zip(tiny.unpadded(source), tiny.unpadded(target), z, strict=True)
+    ]
+    assert_close(together, torch.stack(alone), atol=1e-4, rtol=1e-4)
+
+
+def test_z_matters_and_zero_is_its_absence(predictor):
+    source, previous = tiny.batch(4), tiny.batch(3)
+    without = predictor(previous, source, None)
+    assert_close(predictor(previous, source, torch.zeros(1, LATENT)), without)
+    assert not torch.allclose(predictor(previous, source, torch.ones(1, LATENT)), without)
+
+
+def test_bigru_equals_torchs_on_packed_sequences():
+    ours, reference = BiGRU(5, 3), torch.nn.GRU(5, 3, batch_first=True, bidirectional=True)
+    leftward = {f"{name}_reverse": value for name, value in ours.leftward.state_dict().items()}
+    reference.load_state_dict(ours.rightward.state_dict() | leftward)
+    x, lengths = torch.randn(3, 6, 5), torch.tensor([6, 4, 1])
+    packed = torch.nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True)
+    expected, _ = torch.nn.utils.rnn.pad_packed_sequence(reference(packed)[0], batch_first=True)
+    real = torch.arange(6) < lengths[:, None]
+    assert_close(ours(x, lengths)[real], expected[real])
+
+
+def test_a_language_may_be_named_like_a_method():
+    tongan = torch.nn.Linear(1, 1)
+    assert Keyed({"to": tongan}).to(torch.float64)["to"].weight.dtype == torch.float64
+
+
+def test_the_mathematics_does_not_import_fairseq():
+    code = (
+        "import pkgutil, importlib, sys\n"
+        "for part in ('networks', 'decoding', 'objectives'):\n"
+        "    package = importlib.import_module(f'mgnmt_fairseq.{part}')\n"
+        "    for module in pkgutil.iter_modules(package.__path__, package.__name__ + '.'):\n"
+        "        importlib.import_module(module.name)\n"
+        "assert 'mgnmt_fairseq.decoding.em' in sys.modules and 'fairseq' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
