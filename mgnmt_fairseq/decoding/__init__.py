@@ -1,0 +1,1 @@
+"""Scoring, search, reranking and EM decoding, in plain PyTorch."""

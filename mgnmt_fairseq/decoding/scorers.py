@@ -1,0 +1,110 @@
+"""Everything that scores the next token, behind one interface.
+
+Fusion, ensembles and the mean over latents are compositions, so the search knows of none of them.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from mgnmt_fairseq.networks.predictor import Cursor, Predictor
+from mgnmt_fairseq.networks.tokens import decoder_input
+
+
+class Scorer(ABC):
+    """Scores translations of one batch, in float32. The caller may overwrite what it returns."""
+
+    @abstractmethod
+    def step(self, tokens: Tensor) -> Tensor:
+        """From the last tokens [sentences, beams] to scores [sentences, beams, vocabulary]."""
+
+    @abstractmethod
+    def select(self, sentences: Tensor | None, beams: Tensor) -> None:
+        """Keep `sentences` (None: all), and continue `beams` [kept sentences, new beams]."""
+
+    @abstractmethod
+    def score(self, target: Tensor) -> Tensor:
+        """What `step` would give each token of `target` [sentences, length]; 0 at padding."""
+
+
+class PredictorScorer(Scorer):
+    """The log-probabilities of a translator or language model."""
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        source: Tensor | None = None,
+        z: Tensor | None = None,
+        temperature: float = 1.0,
+    ) -> None:
+        self.predictor = predictor
+        self.source = source
+        self.z = z
+        self.temperature = temperature
+
+    @cached_property
+    def cursor(self) -> Cursor:
+        return self.predictor.start(self.source, self.z)
+
+    def step(self, tokens: Tensor) -> Tensor:
+        return self.predictor.embedding.log_probs(self.cursor.step(tokens) / self.temperature)
+
+    def select(self, sentences: Tensor | None, beams: Tensor) -> None:
+        self.cursor.select(sentences, beams)
+
+    def score(self, target: Tensor) -> Tensor:
+        states = self.predictor(decoder_input(target), self.source, self.z)
+        return self.predictor.embedding.log_probs_of(target, states / self.temperature)[0]
+
+
+class _Combination(Scorer):
+    def __init__(self, parts: Sequence[Scorer]) -> None:
+        self.parts = parts
+
+    @abstractmethod
+    def combine(self, scores: list[Tensor]) -> Tensor: ...
+
+    def step(self, tokens: Tensor) -> Tensor:
+        return self.combine([part.step(tokens) for part in self.parts])
+
+    def select(self, sentences: Tensor | None, beams: Tensor) -> None:
+        for part in self.parts:
+            part.select(sentences, beams)
+
+    def score(self, target: Tensor) -> Tensor:
+        return self.combine([part.score(target) for part in self.parts])
+
+
+class Fusion(_Combination):
+    """Shallow fusion: the translator's score plus a weight times the language model's."""
+
+    def __init__(self, translator: Scorer, language_model: Scorer, weight: float) -> None:
+        super().__init__([translator, language_model])
+        self.weight = weight
+
+    def combine(self, scores: list[Tensor]) -> Tensor:
+        return scores[0].add_(scores[1], alpha=self.weight)
+
+
+class _MeanScore(_Combination):
+    def combine(self, scores: list[Tensor]) -> Tensor:
+        return torch.stack(scores).mean(0)
+
+
+class _MeanProbability(_Combination):
+    def combine(self, scores: list[Tensor]) -> Tensor:
+        return torch.stack(scores).logsumexp(0) - math.log(len(scores))
+
+
+def expectation(samples: Sequence[Scorer]) -> Scorer:
+    """The mean score over samples of z (Zheng et al. 2020, Algorithm 2, line 5)."""
+    return samples[0] if len(samples) == 1 else _MeanScore(samples)
+
+
+def ensemble(members: Sequence[Scorer]) -> Scorer:
+    """The log of the members' mean probability, as in fairseq."""
+    return members[0] if len(members) == 1 else _MeanProbability(members)

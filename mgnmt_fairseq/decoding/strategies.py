@@ -1,0 +1,82 @@
+"""How a search chooses the continuations of its beams."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+_BLOCK = 64
+
+
+class Continuations(NamedTuple):
+    """Each [sentences, continuations]. Only the first `width` of a sentence may end it."""
+
+    totals: Tensor
+    beams: Tensor
+    tokens: Tensor
+
+
+class Strategy(Protocol):
+    def propose(self, scores: Tensor, totals: Tensor, width: int) -> Continuations:
+        """Continue beams with `totals` [sentences, beams], given and overwriting their `scores`."""
+
+
+@dataclass(frozen=True)
+class Best:
+    """Beam search, which at width 1 is greedy search."""
+
+    def propose(self, scores: Tensor, totals: Tensor, width: int) -> Continuations:
+        vocabulary = scores.size(2)
+        extended = scores.add_(totals.unsqueeze(2)).flatten(1)
+        # Each beam can end once, and `width` others must go on. A lone beam that ends is done.
+        wanted = 1 if width == 1 else min(width + scores.size(1), extended.size(1))
+        best, index = top_k(extended, wanted)
+        return Continuations(best, index // vocabulary, index % vocabulary)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Independent samples, from the `top_k` tokens or the nucleus of mass `top_p` if given."""
+
+    top_k: int | None = None
+    top_p: float | None = None
+
+    def propose(self, scores: Tensor, totals: Tensor, width: int) -> Continuations:
+        scores = scores.expand(-1, width, -1)
+        cumulative = self._allowed(scores).softmax(2).nan_to_num_().cumsum_(2)
+        # One random number for each beam, where `multinomial` would draw one for each token.
+        threshold = (1 - torch.rand_like(cumulative[:, :, :1])) * cumulative[:, :, -1:]
+        tokens = torch.searchsorted(cumulative, threshold)
+        beams = torch.arange(totals.size(1), device=totals.device).expand(len(totals), width)
+        return Continuations(totals + scores.gather(2, tokens).squeeze(2), beams, tokens.squeeze(2))
+
+    def _allowed(self, scores: Tensor) -> Tensor:
+        if self.top_k is not None:
+            floor = scores.topk(min(self.top_k, scores.size(2))).values[:, :, -1:]
+            scores = scores.masked_fill(scores < floor, -math.inf)
+        if self.top_p is not None:
+            ordered = scores.sort(descending=True).values
+            last = (ordered.softmax(2).cumsum(2)[:, :, :-1] < self.top_p).sum(2, keepdim=True)
+            scores = scores.masked_fill(scores < ordered.gather(2, last), -math.inf)
+        return scores
+
+
+def top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`values.topk(k)` for a matrix, looking only at the k blocks with the largest maxima.
+
+    They must hold the k largest values, and a maximum costs a tenth of a selection.
+    """
+    rows, columns = values.shape
+    blocks = columns // _BLOCK
+    if blocks <= 2 * k:
+        best, index = values.topk(k)
+        return best, index
+    peaks = values[:, : blocks * _BLOCK].unflatten(1, (blocks, _BLOCK)).amax(2)
+    starts = peaks.topk(k, sorted=False).indices.unsqueeze(2) * _BLOCK
+    within = (starts + torch.arange(_BLOCK, device=values.device)).flatten(1)
+    remainder = torch.arange(blocks * _BLOCK, columns, device=values.device).expand(rows, -1)
+    shortlist = torch.cat([within, remainder], dim=1)
+    best, index = values.gather(1, shortlist).topk(k)
+    return best, shortlist.gather(1, index)

@@ -1,0 +1,106 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from mgnmt_fairseq.decoding.committee import Committee
+from mgnmt_fairseq.decoding.em import EmDecoder
+from mgnmt_fairseq.decoding.reranking import Reranker
+from mgnmt_fairseq.decoding.rules import Rules
+from mgnmt_fairseq.decoding.search import Search
+from tests.support import tiny
+from tests.support.tiny import DE_EN, EN_DE
+from tests.support.tiny import naive_log_likelihood as log_p
+
+BETA = 0.3
+
+
+@pytest.fixture
+def network():
+    with torch.no_grad():
+        yield tiny.mgnmt()
+
+
+@pytest.fixture
+def decoder(network):
+    search = Search(4, length_penalty=0.7, rules=Rules(max_len_a=1, max_len_b=2))
+    return EmDecoder(Committee([network], DE_EN, BETA), search, Reranker(backward=0.5), rounds=4)
+
+
+def rounds_of(translation):
+    return [tuple(winner.tokens.tolist()) for winner in translation.history]
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [Reranker(1, 0.5), Reranker(0, 1), Reranker(1, 0.5, 0.7, 0.2), Reranker(0.5, 0, 0, 1)],
+)
+def test_candidates_are_ranked_by_equation_7(network, decoder, weights):
+    x = tiny.batch(4)
+    (translation,) = replace(decoder, reranker=weights, rounds=1)(x)
+    draft = translation.history[0].tokens[None]
+
+    expected = []
+    for y in (candidate.tokens[None] for candidate in translation.candidates):
+        q = network.posterior({"de": x, "en": y if weights.source_lm or weights.kl else draft})
+        forward = log_p(network.translators[DE_EN], y, x, q.mean)
+        forward += BETA * log_p(network.language_models["en"], y, z=q.mean)
+        backward = weights.backward * log_p(network.translators[EN_DE], x, y, q.mean)
+        backward += weights.source_lm * log_p(network.language_models["de"], x, z=q.mean)
+        backward -= weights.kl * q.kl_from_prior()[0]
+        score = weights.forward * forward / y.numel() ** 0.7 + backward / x.numel() ** 0.7
+        expected.append(float(score))
+    assert len(expected) == 4
+    assert expected == sorted(expected, reverse=True)
+    assert [c.score for c in translation.candidates] == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_draft_is_the_translators_alone_at_z_zero(network, decoder):
+    source = tiny.batch(4, 2, 5)
+    plain = EmDecoder(Committee([network], DE_EN), replace(decoder.search, width=1))
+    assert [rounds_of(t)[:1] for t in decoder(source)] == [rounds_of(t) for t in plain(source)]
+
+
+def test_each_sentence_stops_at_its_first_repeat(decoder):
+    histories = [rounds_of(t) for t in decoder(tiny.batch(*[1, 2, 3, 4, 5] * 6))]
+    assert len({len(history) for history in histories}) > 1
+    for *earlier, last in histories:
+        assert len(set(earlier)) == len(earlier)
+        assert last in earlier or len(earlier) == decoder.rounds
+
+
+@pytest.mark.parametrize("samples", [0, 3])
+def test_output_depends_on_neither_batch_nor_padding(decoder, samples):
+    decoder = replace(decoder, latent_samples=samples)
+    source = tiny.batch(6, 1, 3, 2, 5)
+    together = decoder(torch.nn.functional.pad(source, (0, 3), value=1))
+    for joint, x in zip(together, tiny.unpadded(source), strict=True):
+        (alone,) = decoder(x)
+        assert rounds_of(joint) == rounds_of(alone)
+        assert joint.candidates[0].score == pytest.approx(alone.candidates[0].score, abs=1e-4)
+
+
+def test_sampled_latents_follow_the_seed(decoder):
+    source = tiny.batch(4, 3)
+
+    def scores(seed):
+        return [
+            t.candidates[0].score for t in replace(decoder, latent_samples=2, seed=seed)(source)
+        ]
+
+    assert scores(1) == scores(1) != scores(2)
+
+
+def test_an_ensemble_of_twins_is_the_model(network, decoder):
+    source = tiny.batch(4, 3)
+    twins = replace(decoder, committee=Committee([network, network], DE_EN, BETA))
+    assert [rounds_of(t) for t in twins(source)] == [rounds_of(t) for t in decoder(source)]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_scores_stay_float32_at_reduced_precision(network, decoder, dtype):
+    source, target = tiny.batch(4, 3), tiny.batch(2, 5)
+    exact = decoder.score(source, target)
+    network.to(dtype)
+    torch.testing.assert_close(decoder.score(source, target), exact, atol=0.3, rtol=0)
+    assert decoder(source)[0].candidates[0].token_scores.dtype == torch.float32

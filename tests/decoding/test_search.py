@@ -1,0 +1,154 @@
+from collections import Counter
+from itertools import product
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from mgnmt_fairseq.decoding.rules import Rules
+from mgnmt_fairseq.decoding.scorers import Fusion, PredictorScorer, ensemble, expectation
+from mgnmt_fairseq.decoding.search import Search
+from mgnmt_fairseq.decoding.strategies import Sample, top_k
+from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
+from tests.support import tiny
+
+
+@pytest.fixture(autouse=True)
+def no_gradients():
+    with torch.no_grad():
+        yield
+
+
+def translate(search, source, network, **kwargs):
+    scorer = PredictorScorer(network.translators[tiny.DE_EN], source)
+    return search(scorer, source, **kwargs).unbind()
+
+
+@pytest.mark.parametrize("length_penalty", [0.0, 1.0, 2.0])
+def test_a_wide_beam_ranks_all_sentences_as_enumeration_does(length_penalty):
+    network, source = tiny.mgnmt(vocabulary=6), tiny.batch(3, 1, vocabulary=6)
+    sentences = [
+        (*words, EOS) for count in (1, 2, 3) for words in product([0, 3, 4, 5], repeat=count)
+    ]
+    search = Search(len(sentences), length_penalty, rules=Rules(max_len_a=0, max_len_b=3))
+
+    for found, x in zip(translate(search, source, network), tiny.unpadded(source), strict=True):
+        translator = network.translators[tiny.DE_EN]
+        expected = {
+            y: float(tiny.naive_log_likelihood(translator, torch.tensor([y]), x))
+            / len(y) ** length_penalty
+            for y in sentences
+        }
+        assert tuple(found[0].tokens.tolist()) == max(expected, key=expected.get)
+        assert {tuple(h.tokens.tolist()): h.score for h in found} == pytest.approx(
+            expected, abs=1e-4
+        )
+
+
+def test_width_one_takes_the_likeliest_token_at_each_step():
+    network, source = tiny.mgnmt(), tiny.batch(4)
+    ((found,),) = translate(Search(1, rules=Rules(min_len=0)), source, network)
+    log_probs = tiny.naive_log_probs(network.translators[tiny.DE_EN], found.tokens[None], source)
+    log_probs[:, PAD] = -torch.inf
+    assert len(found.tokens) > 2
+    assert torch.equal(found.tokens[:-1], log_probs.argmax(1)[:-1])
+
+
+def test_composed_scorers_step_as_they_score():
+    networks, source = [tiny.mgnmt(), tiny.mgnmt()], tiny.batch(5, 2, 3)
+    latents = torch.randn(2, 3, tiny.LATENT)
+
+    def fused(network, z):
+        translator = PredictorScorer(network.translators[tiny.DE_EN], source, z, temperature=0.8)
+        return Fusion(translator, PredictorScorer(network.language_models["en"], z=z), 0.3)
+
+    scorer = ensemble([expectation([fused(network, z) for z in latents]) for network in networks])
+    found = Search(3)(scorer, source)
+    for rank in range(3):
+        expected = scorer.score(found.tokens[:, rank])
+        assert_close(found.token_scores[:, rank], expected, atol=1e-4, rtol=1e-4)
+
+
+def test_each_sentence_has_its_own_length_limits():
+    rules = Rules(min_len=3, max_len_a=1, max_len_b=1, unk_penalty=torch.inf)
+    found = translate(Search(4, length_penalty=5, rules=rules), tiny.batch(2, 6), tiny.mgnmt())
+    for candidates, limit in zip(found, (4, 8), strict=True):
+        words = [len(candidate.tokens) - 1 for candidate in candidates]
+        assert min(words) >= 3
+        assert max(words) == limit
+        assert not any(UNK in candidate.tokens for candidate in candidates)
+
+
+def test_a_prefix_is_followed_as_far_as_it_goes():
+    prefix = torch.tensor([[7, 8, 9], [5, EOS, PAD]])
+    first, second = translate(Search(3), tiny.batch(3, 3), tiny.mgnmt(), prefix=prefix)
+    assert [candidate.tokens[:3].tolist() for candidate in first] == [[7, 8, 9]] * 3
+    assert [candidate.tokens.tolist() for candidate in second] == [[5, EOS]]
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_no_ngram_repeats(size):
+    network, source = tiny.mgnmt(), tiny.batch(5, 4)
+
+    def most_repeats(rules):
+        outputs = [
+            c.tokens for each in translate(Search(3, rules=rules), source, network) for c in each
+        ]
+        return max(
+            max(Counter(map(tuple, y.unfold(0, size, 1).tolist())).values()) for y in outputs
+        )
+
+    assert most_repeats(Rules(min_len=8)) > 1
+    assert most_repeats(Rules(min_len=8, no_repeat_ngram_size=size)) == 1
+
+
+@pytest.mark.parametrize(
+    ("strategy", "expected"),
+    [
+        (Sample(), [0.1, 0.0, 0.5, 0.15, 0.25]),
+        (Sample(top_k=3), [0, 0, 0.5 / 0.9, 0.15 / 0.9, 0.25 / 0.9]),
+        (Sample(top_p=0.7), [0, 0, 2 / 3, 0, 1 / 3]),
+    ],
+)
+def test_samples_follow_the_distribution(strategy, expected):
+    scores = torch.tensor([[[0.1, 0.0, 0.5, 0.15, 0.25]]]).log()
+    tokens = strategy.propose(scores, torch.zeros(1, 1), 20_000).tokens[0]
+    shares = tokens.bincount(minlength=5) / len(tokens)
+    assert shares.tolist() == pytest.approx(expected, abs=0.012)
+    assert shares.eq(0).tolist() == [share == 0 for share in expected]
+
+
+def test_sampled_sentences_are_many_and_carry_their_own_scores():
+    network, source = tiny.mgnmt(), tiny.batch(4)
+    (found,) = translate(Search(8, 0.0, Sample()), source, network)
+    assert len(found) == 8
+    assert len({tuple(candidate.tokens.tolist()) for candidate in found}) > 4
+    for y in found:
+        expected = tiny.naive_log_likelihood(
+            network.translators[tiny.DE_EN], y.tokens[None], source
+        )
+        assert y.score == pytest.approx(float(expected), abs=1e-3)
+
+
+@pytest.mark.parametrize("columns", [50, 4096, 20_005])
+def test_top_k_equals_torchs(columns):
+    values = torch.randn(7, columns)
+    values[0, -3:] += 10
+    values[1, 5:20] += 10
+    assert_close(top_k(values, 10), tuple(values.topk(10)))
+
+
+def test_looking_for_finished_sentences_rarely_changes_nothing(monkeypatch):
+    network, source = tiny.mgnmt(), tiny.batch(1, 6, 2, 4)
+    scorer = PredictorScorer(network.translators[tiny.DE_EN], source)
+    expected = Search(3)(scorer, source)
+    monkeypatch.setattr("mgnmt_fairseq.decoding.search._steps_between_checks", lambda device: 4)
+    found = Search(3)(PredictorScorer(network.translators[tiny.DE_EN], source), source)
+    assert torch.equal(found.tokens, expected.tokens)
+
+
+def test_broken_weights_are_an_error_and_not_an_empty_translation():
+    network = tiny.mgnmt()
+    network.translators[tiny.DE_EN].embedding.weight.fill_(torch.nan)
+    with pytest.raises(FloatingPointError, match="finite"):
+        translate(Search(2), tiny.batch(3), network)
