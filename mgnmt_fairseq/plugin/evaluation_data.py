@@ -1,0 +1,69 @@
+"""Sentences to validate on or to translate, none of which may go missing."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.data import FairseqDataset
+
+from mgnmt_fairseq.networks.keyed import Direction
+from mgnmt_fairseq.networks.tokens import lengths
+from mgnmt_fairseq.plugin.compat import split_into_batches
+from mgnmt_fairseq.plugin.corpus import Corpus
+
+
+class EvaluationData(FairseqDataset):
+    def __init__(self, corpus: Corpus, direction: Direction, length_multiple: int = 1) -> None:
+        self.corpus = corpus
+        self.direction = direction
+        self.length_multiple = length_multiple
+        self.sizes = corpus.sizes(np.arange(len(corpus)))
+
+    def __len__(self) -> int:
+        return len(self.corpus)
+
+    def __getitem__(self, index: int) -> int:
+        return index
+
+    def size(self, index: int) -> int:
+        return int(self.sizes[index])
+
+    num_tokens = size
+
+    def ordered_indices(self) -> np.ndarray:
+        return self.sizes.argsort(kind="stable")
+
+    def filter_indices_by_size(
+        self, indices: np.ndarray, max_sizes: tuple[int, int]
+    ) -> tuple[np.ndarray, list[int]]:
+        limits = dict.fromkeys(self.corpus.sides, min(max_sizes))
+        fits = self.corpus.fits(indices, limits | dict(zip(self.direction, max_sizes, strict=True)))
+        return indices[fits], indices[~fits].tolist()
+
+    def batch_by_size(
+        self,
+        indices: np.ndarray,
+        max_tokens: int | None = None,
+        max_sentences: int | None = None,
+        required_batch_size_multiple: int = 1,
+    ) -> list[np.ndarray]:
+        sizes = self.sizes[indices]
+        if max_tokens is not None:  # a sentence over the budget gets a batch to itself
+            sizes = sizes.clip(max=max_tokens)
+        return split_into_batches(
+            indices, sizes, max_tokens, max_sentences, required_batch_size_multiple
+        )
+
+    def collater(self, samples: list[int]) -> dict[str, Any]:
+        if not samples:
+            return {}
+        sentences = self.corpus.batch(samples, self.length_multiple)
+        source, target = sentences[self.direction.source], sentences.get(self.direction.target)
+        return {
+            "id": torch.tensor(samples),
+            "nsentences": len(samples),
+            "ntokens": int(lengths(source if target is None else target).sum()),
+            "net_input": {"src_tokens": source, "src_lengths": lengths(source)},
+            "target": target,
+            "parts": [sentences],
+        }

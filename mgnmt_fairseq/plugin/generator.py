@@ -1,0 +1,66 @@
+"""A decoder as a fairseq generator."""
+
+from typing import Any
+
+from torch import Tensor
+
+from mgnmt_fairseq.decoding.em import EmDecoder, Translation
+from mgnmt_fairseq.decoding.hypotheses import Hypothesis, NBest, per_token
+from mgnmt_fairseq.networks.tokens import EOS, PAD, lengths
+
+Output = list[list[dict[str, Any]]]
+
+
+class MirrorGenerator:
+    eos = EOS
+
+    def __init__(self, decoder: EmDecoder) -> None:
+        self.decoder = decoder
+
+    def generate(
+        self,
+        models: Any,
+        sample: dict[str, Any],
+        prefix_tokens: Tensor | None = None,
+        constraints: Tensor | None = None,
+    ) -> Output:
+        if constraints is not None:
+            raise ValueError("--constraints is not supported by --task mirror_translation")
+        translations = self.decoder(_source_of(sample), prefix_tokens)
+        return [_to_fairseq(translation) for translation in translations]
+
+
+class ReferenceScorer(MirrorGenerator):
+    """--score-reference: the decoding score of the given translations."""
+
+    def generate(self, models: Any, sample: dict[str, Any], *_: Any, **__: Any) -> Output:
+        target = sample.get("target")
+        if target is None:
+            raise ValueError("--score-reference needs binarised reference translations")
+        token_scores = self.decoder.score(_source_of(sample), target)
+        scores = per_token(token_scores.sum(1), lengths(target), self.decoder.search.length_penalty)
+        references = NBest(target.unsqueeze(1), token_scores.unsqueeze(1), scores.unsqueeze(1))
+        return [_to_fairseq(Translation(one, one)) for one in references.unbind()]
+
+
+def _source_of(sample: dict[str, Any]) -> Tensor:
+    """The source with its padding on the right, where fairseq's own datasets pad on the left."""
+    tokens = sample["net_input"]["src_tokens"]
+    return tokens.gather(1, tokens.eq(PAD).byte().argsort(dim=1, stable=True))
+
+
+def _to_fairseq(translation: Translation) -> list[dict[str, Any]]:
+    def entry(hypothesis: Hypothesis) -> dict[str, Any]:
+        return {
+            "tokens": hypothesis.tokens,
+            "score": hypothesis.token_scores.new_tensor(hypothesis.score),
+            "positional_scores": hypothesis.token_scores.clone(),  # fairseq divides it in place
+            "attention": None,
+            "alignment": None,
+        }
+
+    rounds = {
+        "steps": len(translation.history) - 1,
+        "history": [entry(winner) for winner in translation.history],
+    }
+    return [entry(candidate) | rounds for candidate in translation.candidates]

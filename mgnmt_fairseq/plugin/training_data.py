@@ -1,0 +1,103 @@
+"""Which batch each update sees.
+
+Batch number n is a function of n, the seed and the flags. Resuming therefore needs no state
+beyond fairseq's position in the epoch, and ranks and loader workers agree without talking.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from fairseq.data import FairseqDataset
+
+from mgnmt_fairseq.plugin.batch_stream import BatchLimits, BatchStream
+from mgnmt_fairseq.plugin.corpus import Corpus
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """From update `start` on, evenly spaced updates that make up `share` are monolingual."""
+
+    share: Fraction = Fraction(0)
+    start: int = 0
+
+    def monolingual_before(self, update: int) -> int:
+        return math.floor(max(update - self.start, 0) * self.share)
+
+    def parallel_before(self, update: int) -> int:
+        return update - self.monolingual_before(update)
+
+    def is_monolingual(self, update: int) -> bool:
+        return self.monolingual_before(update + 1) > self.monolingual_before(update)
+
+
+class TrainingData(FairseqDataset):
+    """Indexed by batch number. A batch's `parts` each map languages to their real sentences.
+
+    A parallel batch has one part. A monolingual one has an equal part for each language
+    (Zheng et al. 2020, Algorithm 1, line 2).
+    """
+
+    def __init__(
+        self,
+        parallel: Sequence[Corpus],
+        monolingual: Mapping[str, Sequence[Corpus]],
+        mixture: Mixture,
+        length_multiple: int = 1,
+    ) -> None:
+        self.parallel = parallel
+        self.monolingual = monolingual
+        self.mixture = mixture
+        self.length_multiple = length_multiple
+        self._plan: tuple[BatchLimits, int, int] | None = None
+
+    def plan(self, limits: BatchLimits, seed: int, batches_per_update: int) -> None:
+        if self._plan == (limits, seed, batches_per_update):
+            return
+        self._plan = (limits, seed, batches_per_update)
+        self.batches_per_update = batches_per_update
+        self.parallel_streams = (
+            [BatchStream("parallel", self.parallel, limits, seed)] if self.parallel else []
+        )
+        self.monolingual_streams = [
+            BatchStream(f"monolingual {name}", text, limits.shared_by(len(self.monolingual)), seed)
+            for name, text in sorted(self.monolingual.items())
+        ]
+
+    def epoch(self, number: int) -> range:
+        """The batches of one pass over the parallel text, or else over the longest text.
+
+        An epoch ends with a whole update, so that no rank is ever left without a batch.
+        """
+        streams = self.parallel_streams or self.monolingual_streams
+        batches = max(self.batches_per_update, *(stream.batches_per_pass for stream in streams))
+        mixture = self.mixture
+        progress = mixture.parallel_before if self.parallel else mixture.monolingual_before
+
+        def end_of(epoch: int) -> int:
+            updates = -(-epoch * batches // self.batches_per_update)
+            return bisect_left(range(1 << 60), updates, key=progress) * self.batches_per_update
+
+        return range(end_of(number - 1), end_of(number))
+
+    def __getitem__(self, number: int) -> dict[str, Any]:
+        update, offset = divmod(number, self.batches_per_update)
+        if self.mixture.is_monolingual(update):
+            streams, before = self.monolingual_streams, self.mixture.monolingual_before(update)
+        else:
+            streams, before = self.parallel_streams, self.mixture.parallel_before(update)
+        batches = [stream[before * self.batches_per_update + offset] for stream in streams]
+        return {
+            "parts": [corpus.batch(rows.tolist(), self.length_multiple) for corpus, rows in batches]
+        }
+
+    def __len__(self) -> int:
+        texts = [self.parallel, *self.monolingual.values()]
+        return sum(len(corpus) for text in texts for corpus in text)
+
+    def collater(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
+        (batch,) = samples
+        return batch

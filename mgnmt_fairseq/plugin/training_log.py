@@ -1,0 +1,80 @@
+"""What the criterion logs. Every batch reports every key, as summing over ranks requires."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from fairseq import utils
+from fairseq.logging import metrics
+from torch import Tensor
+
+from mgnmt_fairseq.networks.posterior import Gaussian
+
+logger = logging.getLogger(__name__)
+
+_ACTIVE_VARIANCE = 0.01  # of a unit's posterior mean over sentences (Burda et al. 2016)
+_BITS_PER_NAT = 1 / math.log(2)
+
+
+def latent_statistics(posteriors: Sequence[Gaussian], kl_weight: float) -> dict[str, Any]:
+    means = torch.cat([q.mean.detach() for q in posteriors])
+    return {
+        "kl": sum(q.kl_from_prior().detach().sum() for q in posteriors),
+        "kl_weight": kl_weight * len(means),
+        "latent_moments": torch.stack([means.sum(0), means.square().sum(0)]),
+    }
+
+
+def log_metrics(logging_outputs: Sequence[Mapping[str, Any]]) -> None:
+    """Likelihoods in bits a token, as fairseq has them; the KL in nats a sentence."""
+    sums = {key: sum(output[key] for output in logging_outputs) for key in logging_outputs[0]}
+
+    def log_bits(name: str, nats: Any, count: Any) -> None:
+        if count > 0:
+            metrics.log_scalar(name, float(nats / count) * _BITS_PER_NAT, float(count), round=3)
+
+    log_bits("loss", sums["loss"], sums["sample_size"])
+    log_bits("nll_loss", sums["nll_loss"], sums["nll_tokens"])
+    metrics.log_derived("ppl", lambda meters: utils.get_perplexity(meters["nll_loss"].avg))
+    for key in sums:
+        if key.startswith("term:"):
+            name = key.removeprefix("term:")
+            log_bits(f"nll_{name}", sums[key], sums[f"tokens:{name}"])
+
+    sentences = float(sums["nsentences"])
+    if "kl" in sums and sentences > 0:
+        metrics.log_scalar("kl", float(sums["kl"]) / sentences, sentences, round=3)
+        metrics.log_scalar("kl_weight", float(sums["kl_weight"]) / sentences, sentences, round=3)
+        metrics.log_scalar("_latent_moments", sums["latent_moments"].cpu() / sentences, sentences)
+        metrics.log_derived("active_units", _active_units)
+
+
+def _active_units(meters: Mapping[str, Any]) -> int:
+    mean, mean_square = meters["_latent_moments"].avg
+    return int((mean_square - mean.square() > _ACTIVE_VARIANCE).sum())
+
+
+class CollapseAlarm:
+    """Warns, once for each collapse, when z has carried next to nothing for a while."""
+
+    WINDOW = 50  # batches
+    THRESHOLD = 0.1  # nats a sentence
+
+    def __init__(self) -> None:
+        self.recent: list[Tensor] = []
+        self.collapsed = False
+
+    def observe(self, kl: Tensor) -> None:
+        self.recent.append(kl)
+        if len(self.recent) < self.WINDOW:
+            return
+        mean = float(torch.stack(self.recent).mean())
+        self.recent.clear()
+        if mean < self.THRESHOLD and not self.collapsed:
+            logger.warning(
+                f"the posterior has collapsed: KL is {mean:.3f} nats a sentence, so z is unused. "
+                "Raise --free-bits, --kl-anneal-updates or --word-dropout"
+            )
+        self.collapsed = mean < self.THRESHOLD

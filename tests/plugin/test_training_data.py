@@ -1,0 +1,104 @@
+from collections import Counter
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import torch
+
+from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
+from mgnmt_fairseq.plugin import batch_stream
+from mgnmt_fairseq.plugin.batch_stream import BatchLimits, BatchStream
+from mgnmt_fairseq.plugin.corpus import Corpus, Side
+from mgnmt_fairseq.plugin.training_data import Mixture, TrainingData
+
+LIMITS = BatchLimits(120, None, 8, {"de": 50, "en": 50})
+
+
+def side(sizes, token=4):
+    sentences = [torch.tensor([token] * (size - 1) + [EOS]) for size in sizes]
+    return Side("memory", sentences, np.array(sizes), vocabulary_size=10)
+
+
+def corpus(lines, *languages):
+    return Corpus({name: side(torch.randint(2, 14, (lines,)).tolist()) for name in languages})
+
+
+def planned(mixture, batches_per_update=1, parallel=True, languages=("de", "en")):
+    monolingual = {name: [corpus(150, name)] for name in languages}
+    data = TrainingData([corpus(101, "de", "en")] if parallel else [], monolingual, mixture)
+    data.plan(LIMITS, seed=1, batches_per_update=batches_per_update)
+    return data
+
+
+def test_each_pass_holds_every_line_once_in_a_new_order(monkeypatch):
+    monkeypatch.setattr(batch_stream, "_POOL_SENTENCES", 100)
+    corpora = [corpus(403, "de"), corpus(77, "de")]
+    stream = BatchStream("text", corpora, LIMITS, seed=1)
+
+    def lines_of(number):
+        count = stream.batches_per_pass
+        batches = [stream[number * count + offset] for offset in range(count)]
+        return [(len(text), line) for text, rows in batches for line in rows.tolist()]
+
+    everything = sorted((len(text), line) for text in corpora for line in range(len(text)))
+    assert sorted(lines_of(0)) == sorted(lines_of(3)) == everything
+    assert lines_of(0) != lines_of(3)
+
+
+def test_a_batch_is_the_same_whatever_was_read_before(monkeypatch):
+    monkeypatch.setattr(batch_stream, "_POOL_SENTENCES", 100)
+    text = [corpus(403, "de")]
+    in_order, jumping = (BatchStream("text", text, LIMITS, seed=1) for _ in range(2))
+    expected = [in_order[position][1].tolist() for position in range(100)]
+    for position in torch.randperm(100).tolist():
+        assert jumping[position][1].tolist() == expected[position]
+
+
+def test_an_overlong_line_is_skipped_with_a_warning(caplog):
+    stream = BatchStream("text", [Corpus({"de": side([3, 5000, 4])})], LIMITS, seed=1)
+    assert sorted(stream[0][1]) == [0, 2]
+    assert "skipping 1 over-long" in caplog.text
+
+
+def test_updates_mix_by_the_ratio_from_the_start_on():
+    data = planned(Mixture(Fraction(2, 3), start=4), batches_per_update=2)
+    kinds = "".join("pm"[len(data[number]["parts"]) - 1] for number in range(20))
+    assert kinds == "pp" * 4 + "ppmmmm" * 2
+
+
+@pytest.mark.parametrize("languages", [("de", "en"), ("en",)])
+def test_batches_stay_within_max_tokens(languages):
+    data = planned(Mixture(Fraction(1, 2)), languages=languages)
+    shapes = Counter()
+    for number in range(100):
+        parts = data[number]["parts"]
+        shapes[tuple(tuple(part) for part in parts)] += 1
+        assert sum(max(tokens.numel() for tokens in part.values()) for part in parts) <= 120
+    assert shapes == {(("de", "en"),): 50, tuple((name,) for name in languages): 50}
+
+
+@pytest.mark.parametrize("batches_per_update", [1, 4, 50])
+@pytest.mark.parametrize("parallel", [True, False])
+def test_epochs_adjoin_and_hold_whole_updates(batches_per_update, parallel):
+    mixture = Mixture(Fraction(3, 5), start=7) if parallel else Mixture(Fraction(1))
+    data = planned(mixture, batches_per_update, parallel)
+    epochs = [data.epoch(number) for number in range(1, 6)]
+    assert [number for epoch in epochs for number in epoch] == list(range(epochs[-1].stop))
+    assert all(len(epoch) > 0 and len(epoch) % batches_per_update == 0 for epoch in epochs)
+
+
+def test_an_epoch_is_one_pass_over_the_parallel_text():
+    data = planned(Mixture(Fraction(1, 2), start=3))
+    parts = [part for number in data.epoch(2) for part in data[number]["parts"]]
+    assert sum(len(part["de"]) for part in parts if len(part) == 2) == 101
+
+
+def test_a_literal_pad_is_an_unknown_word():
+    assert side([3, 2], token=PAD).batch([0, 1], 1).tolist() == [[UNK, UNK, EOS], [UNK, EOS, PAD]]
+
+
+def test_bad_corpora_are_refused():
+    with pytest.raises(ValueError, match="unequal line counts"):
+        Corpus({"de": side([2, 2]), "en": side([2])})
+    with pytest.raises(ValueError, match="holds token 10"):
+        side([3], token=10).batch([0], 1)
