@@ -1,0 +1,1 @@
+"""The `mgnmt` command: arguments in, calls out."""
