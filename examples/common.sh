@@ -36,3 +36,14 @@ translate_both_ways() {
     translate "$1" "$src" "$tgt" "${@:2}"
     translate "$1" "$tgt" "$src" "${@:2}"
 }
+
+# Stages that several recipes share. In one OUT folder, each is trained once.
+transformers=$out/transformers/checkpoint_last.pt
+train_transformers() {
+    train transformers "$updates" --arch mirror_transformer_tiny --translators all
+}
+
+lms=$out/lms/checkpoint_last.pt
+train_lms() {
+    train lms $((2 * updates)) --arch mirror_lm_tiny --dropout 0.1 --label-smoothing 0
+}

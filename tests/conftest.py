@@ -63,6 +63,15 @@ def mgnmt(trained):
 
 @pytest.fixture(scope="session")
 def transformer(trained):
-    return trained(
-        "transformer", "--arch mirror_transformer_tiny", commands.SMALL, "--max-update 300"
-    )
+    return trained("transformer", commands.PLAIN, "--max-update 300")
+
+
+@pytest.fixture(scope="session")
+def transformers(trained):
+    """Both directions, half trained."""
+    return trained("transformers", commands.PLAIN, "--translators all --max-update 90")
+
+
+@pytest.fixture(scope="session")
+def lms(trained):
+    return trained("lms", commands.SMALL_LM, "--share-all-embeddings --max-update 100")

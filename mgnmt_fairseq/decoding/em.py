@@ -19,6 +19,7 @@ from mgnmt_fairseq.networks.tokens import stack, trim
 class Translation(NamedTuple):
     candidates: list[Hypothesis]  # of the last round, best first
     history: list[Hypothesis]  # the draft, then the winner of each round
+    latents: Latents = ()  # of the last round, for this sentence alone
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,10 @@ class EmDecoder:
         else:
             draft = replace(self.search, width=self.draft_width)
             first = draft(self.committee.translator(source, latents), source, prefix)
-        results = [Translation(candidates, candidates[:1]) for candidates in first.unbind()]
+        results = [
+            Translation(candidates, candidates[:1], _of_sentence(latents, row))
+            for row, candidates in enumerate(first.unbind())
+        ]
 
         changing = list(range(len(source)))
         for round_number in range(1, self.rounds + 1):
@@ -54,8 +58,9 @@ class EmDecoder:
             y = stack([results[row].history[-1].tokens for row in changing]).to(source.device)
             latents = self._draw(self.committee.posteriors(x, y), round_number)
             refined = self._search_and_rerank(x, latents, keep(prefix, rows))
-            for row, candidates in zip(changing, refined.unbind(), strict=True):
-                results[row] = Translation(candidates, [*results[row].history, candidates[0]])
+            for place, (row, candidates) in enumerate(zip(changing, refined.unbind(), strict=True)):
+                history = [*results[row].history, candidates[0]]
+                results[row] = Translation(candidates, history, _of_sentence(latents, place))
             changing = [row for row in changing if not _repeats(results[row].history)]
             if not changing:
                 break
@@ -85,6 +90,10 @@ class EmDecoder:
             return q.at(noise.to(q.mean.device))
 
         return [None if q is None else sample(q) for q in gaussians]
+
+
+def _of_sentence(latents: Latents, row: int) -> Latents:
+    return [None if z is None else z[:, row : row + 1] for z in latents]
 
 
 def _repeats(history: list[Hypothesis]) -> bool:

@@ -15,7 +15,7 @@ from mgnmt_fairseq.networks.tokens import lengths
 class Reranker:
     """Weights of the terms of a candidate's score.
 
-        forward * (log p(y|x,z) + beta * log p(y|z)) / |y| ** length_penalty
+        (forward * decoding score + target_lm * log p(y|z)) / |y| ** length_penalty
         + (backward * log p(x|y,z) + source_lm * log p(x|z) - kl * KL) / |x| ** length_penalty
 
     `forward` = 0 is Algorithm 2, line 6. The last two terms tell candidates apart only if each
@@ -26,6 +26,7 @@ class Reranker:
     backward: float = 0.0
     source_lm: float = 0.0
     kl: float = 0.0
+    target_lm: float = 0.0
 
     def __call__(
         self,
@@ -56,8 +57,12 @@ class Reranker:
         if self.source_lm:
             language_model = committee.language_model(committee.direction.source, latents)
             of_source += self.source_lm * language_model.score(x).sum(1)
+        of_target *= self.forward
+        if self.target_lm:
+            language_model = committee.language_model(committee.direction.target, latents)
+            of_target += self.target_lm * language_model.score(y).sum(1)
 
-        scores = per_token(self.forward * of_target, lengths(y), length_penalty)
+        scores = per_token(of_target, lengths(y), length_penalty)
         scores += per_token(of_source, lengths(x), length_penalty)
         empty = candidates.scores.isinf()
         return candidates.ranked_by(scores.view_as(empty).masked_fill(empty, -math.inf))

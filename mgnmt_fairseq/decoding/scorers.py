@@ -42,6 +42,7 @@ class PredictorScorer(Scorer):
         temperature: float = 1.0,
     ) -> None:
         self.predictor = predictor
+        self.output_layer = predictor.output_layer
         self.source = source
         self.z = z
         self.temperature = temperature
@@ -51,14 +52,14 @@ class PredictorScorer(Scorer):
         return self.predictor.start(self.source, self.z)
 
     def step(self, tokens: Tensor) -> Tensor:
-        return self.predictor.embedding.log_probs(self.cursor.step(tokens) / self.temperature)
+        return self.output_layer.log_probs(self.cursor.step(tokens) / self.temperature)
 
     def select(self, sentences: Tensor | None, beams: Tensor) -> None:
         self.cursor.select(sentences, beams)
 
     def score(self, target: Tensor) -> Tensor:
         states = self.predictor(decoder_input(target), self.source, self.z)
-        return self.predictor.embedding.log_probs_of(target, states / self.temperature)[0]
+        return self.output_layer.log_probs_of(target, states / self.temperature)[0]
 
 
 class _Combination(Scorer):

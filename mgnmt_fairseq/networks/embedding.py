@@ -7,14 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.dropout import Dropout
-from mgnmt_fairseq.networks.matmul import Linear, linear
-from mgnmt_fairseq.networks.softmax import log_partition
-from mgnmt_fairseq.networks.tokens import PAD
+from mgnmt_fairseq.networks.matmul import Linear
+from mgnmt_fairseq.networks.output import OutputLayer
 
 
 class Embedding(nn.Module):
-    """Maps tokens to vectors, and decoder states back to probabilities of tokens."""
-
     def __init__(self, vocabulary_size: int, width: int, tied: bool = True) -> None:
         super().__init__()
         self.width = width
@@ -22,31 +19,11 @@ class Embedding(nn.Module):
         self.untied_weight = None if tied else _table(vocabulary_size, width)
 
     @property
-    def output_weight(self) -> Tensor:
-        return self.weight if self.untied_weight is None else self.untied_weight
+    def output_layer(self) -> OutputLayer:
+        return OutputLayer(self.weight if self.untied_weight is None else self.untied_weight)
 
     def forward(self, tokens: Tensor) -> Tensor:
         return F.embedding(tokens, self.weight) * math.sqrt(self.width)
-
-    def log_probs(self, states: Tensor) -> Tensor:
-        """[..., width] to [..., vocabulary], in float32."""
-        return linear(states, self.output_weight).log_softmax(-1, dtype=torch.float32)
-
-    def log_probs_of(self, tokens: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-        """Each token's log-probability, and the mean over the vocabulary at its position.
-
-        Both are shaped like `tokens`, with 0 at padding. Label smoothing needs the second.
-        """
-        weight = self.output_weight
-        positions = tokens.flatten().ne(PAD).nonzero().squeeze(1)
-        states = states.flatten(0, -2).index_select(0, positions)
-        chosen = F.embedding(tokens.flatten()[positions], weight)
-        logits = torch.stack(
-            [(states.float() * chosen).sum(1), states.float() @ weight.float().mean(0)]
-        )
-        log_probs = logits - log_partition(states, weight)
-        padded = log_probs.new_zeros(2, tokens.numel()).index_copy(1, positions, log_probs)
-        return padded[0].view_as(tokens), padded[1].view_as(tokens)
 
     def extra_repr(self) -> str:
         return f"{len(self.weight)}, {self.width}"
@@ -59,6 +36,7 @@ class InputLayer(nn.Module):
         super().__init__()
         self.embedding = embedding
         self.dropout = Dropout(dropout)
+        self.tag: nn.Parameter | None = None  # of the language, where one network serves several
         self.from_latent = None
         if latent_dim:
             self.from_latent = Linear(latent_dim, embedding.width, bias=False)
@@ -70,6 +48,8 @@ class InputLayer(nn.Module):
         x = self.embedding(tokens)
         if positions is not None:
             x = x + positions
+        if self.tag is not None:
+            x = x + self.tag
         if z is not None and self.from_latent is not None:
             x = x + self.from_latent(z.to(x.dtype)).unsqueeze(1)
         return self.dropout(x)

@@ -42,7 +42,7 @@ def _counterparts(stack: Stack, side: str) -> Iterator[tuple[Tensor, list[str]]]
     embedding = stack.input.embedding
     yield embedding.weight, [f"{side}.embed_tokens.weight"]
     if side == "decoder":
-        yield embedding.output_weight, ["decoder.output_projection.weight"]
+        yield embedding.output_layer.weight, ["decoder.output_projection.weight"]
     for depth, layer in enumerate(stack.layers):
         for name, parameter in layer.named_parameters():
             module, kind = name.rsplit(".", 1)

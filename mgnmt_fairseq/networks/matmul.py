@@ -72,7 +72,7 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
         _HAS_ONEDNN
         and x.is_cpu
         and x.numel() * weight.size(0) >= _MIN_MULTIPLICATIONS
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
     )
 
 

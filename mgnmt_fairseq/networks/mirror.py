@@ -6,24 +6,35 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
+from mgnmt_fairseq.networks.gates import GatedTranslator, Gates
 from mgnmt_fairseq.networks.keyed import Direction, Keyed
 from mgnmt_fairseq.networks.posterior import Posterior
 from mgnmt_fairseq.networks.predictor import Predictor
 
 
 class MirrorNetwork(nn.Module):
-    """With two translators, two language models and a posterior, this is MGNMT."""
+    """With two translators, two language models and a posterior, this is MGNMT.
+
+    With `gates`, each translator is fused with the language model of its target. The language
+    models are then frozen, and so is the posterior that they were trained with.
+    """
 
     def __init__(
         self,
         translators: Mapping[Direction, Predictor],
         language_models: Mapping[str, Predictor],
         posterior: Posterior | None = None,
+        gates: Mapping[Direction, Gates] | None = None,
     ) -> None:
         super().__init__()
         self.translators = Keyed(translators)
         self.language_models = Keyed(language_models)
         self.posterior = posterior
+        self.gates = Keyed(gates or {})
+        if self.gates:
+            self.language_models.requires_grad_(False)
+            if posterior is not None:
+                posterior.requires_grad_(False)
 
     @property
     def languages(self) -> list[str]:
@@ -31,15 +42,26 @@ class MirrorNetwork(nn.Module):
         return sorted(translated.union(self.language_models))
 
     def translator(self, direction: Direction) -> Predictor:
+        """The translator as it is trained and decoded: with its gates, if it has any."""
         if direction not in self.translators:
             known = ", ".join(map(str, self.translators)) or "nothing"
             raise ValueError(f"the model cannot translate {direction}: it translates {known}")
-        return self.translators[direction]
+        translator = self.translators[direction]
+        if not self.gates:
+            return translator
+        language_model = self.language_models[direction.target]
+        return GatedTranslator(translator, language_model, self.gates[direction])
 
     def predictor(self, language: str, given: str | None) -> Predictor:
         if given is None:
             return self.language_models[language]
-        return self.translators[Direction(given, language)]
+        return self.translator(Direction(given, language))
+
+    def train(self, mode: bool = True) -> "MirrorNetwork":
+        super().train(mode)
+        if self.gates:
+            self.language_models.eval()
+        return self
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from torch import Tensor, nn
 
-from mgnmt_fairseq.networks.embedding import Embedding
+from mgnmt_fairseq.networks.output import OutputLayer
 
 
 class Cursor(Protocol):
@@ -26,8 +26,8 @@ class Predictor(nn.Module, ABC):
 
     @property
     @abstractmethod
-    def embedding(self) -> Embedding:
-        """The table that turns this predictor's states into probabilities."""
+    def output_layer(self) -> OutputLayer:
+        """What turns this predictor's states into probabilities."""
 
     @abstractmethod
     def forward(self, previous: Tensor, source: Tensor | None, z: Tensor | None) -> Tensor:

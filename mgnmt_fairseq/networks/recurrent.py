@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from mgnmt_fairseq.networks.dropout import Dropout
 from mgnmt_fairseq.networks.embedding import Embedding, InputLayer
 from mgnmt_fairseq.networks.matmul import Linear
+from mgnmt_fairseq.networks.output import OutputLayer
 from mgnmt_fairseq.networks.predictor import Cursor, Predictor, follow_beams, keep
 
 
@@ -52,8 +53,8 @@ class GruLanguageModel(Predictor):
         self.output = Linear(hidden_width, embedding.width)
 
     @property
-    def embedding(self) -> Embedding:
-        return self.input.embedding
+    def output_layer(self) -> OutputLayer:
+        return self.input.embedding.output_layer
 
     def forward(self, previous: Tensor, source: Tensor | None, z: Tensor | None) -> Tensor:
         hidden, _ = self.gru(self.input(previous, z))

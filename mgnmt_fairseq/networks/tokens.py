@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+BOS = 0
 PAD = 1
 EOS = 2
 UNK = 3

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mgnmt_fairseq.networks.attention import KeyValueCache, padding_mask
 from mgnmt_fairseq.networks.embedding import Embedding
+from mgnmt_fairseq.networks.output import OutputLayer
 from mgnmt_fairseq.networks.predictor import Cursor, Predictor, follow_beams, keep
 from mgnmt_fairseq.networks.transformer_layers import Memory, Stack, StackConfig
 
@@ -27,8 +28,8 @@ class TransformerTranslator(Predictor):
         self.decoder = Stack(target_embedding, decoder, latent_dim, reads_source=True)
 
     @property
-    def embedding(self) -> Embedding:
-        return self.decoder.input.embedding
+    def output_layer(self) -> OutputLayer:
+        return self.decoder.input.embedding.output_layer
 
     def forward(self, previous: Tensor, source: Tensor | None, z: Tensor | None) -> Tensor:
         return self.decoder(self.decoder.embed(previous, z), memory=self._encode(source, z))
@@ -51,8 +52,8 @@ class TransformerLanguageModel(Predictor):
         self.decoder = Stack(embedding, config, latent_dim, reads_source=False)
 
     @property
-    def embedding(self) -> Embedding:
-        return self.decoder.input.embedding
+    def output_layer(self) -> OutputLayer:
+        return self.decoder.input.embedding.output_layer
 
     def forward(self, previous: Tensor, source: Tensor | None, z: Tensor | None) -> Tensor:
         return self.decoder(self.decoder.embed(previous, z))

@@ -8,19 +8,21 @@ import torch
 from torch import Tensor
 
 from mgnmt_fairseq.networks.dropout import drop_words
+from mgnmt_fairseq.networks.gates import GatedTranslator
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.posterior import Gaussian
-from mgnmt_fairseq.networks.tokens import decoder_input
+from mgnmt_fairseq.networks.tokens import PAD, decoder_input
 from mgnmt_fairseq.objectives.kl import KlPenalty
 from mgnmt_fairseq.objectives.terms import Term
 
 
 class Loss(NamedTuple):
-    """Sums over a batch, in nats."""
+    """Sums over a batch, in nats. All but `total` are for the log."""
 
     total: Tensor
     nll: dict[Term, Tensor]  # unweighted and unsmoothed
-    posterior: Gaussian | None
+    posterior: Gaussian | None = None
+    gates: Tensor | None = None  # the translator's and the LM's, summed over tokens
 
 
 @dataclass(frozen=True)
@@ -37,23 +39,44 @@ class Elbo:
     def __call__(
         self, network: MirrorNetwork, sentences: Mapping[str, Tensor], terms: Sequence[Term]
     ) -> Loss:
-        posterior, z, costs, nll = None, None, [], {}
+        posterior, z, costs = None, None, []
         if network.posterior is not None:
             posterior = network.posterior(sentences)
             mean = posterior.mean
             z = posterior.at(torch.randn_like(mean)) if network.training else mean
             costs.append(self.kl_penalty(posterior.kl_from_prior()))
 
-        word_dropout = self.word_dropout if network.training else 0.0
+        nll, gate_sums = {}, []
         for term in terms:
-            predictor = network.predictor(term.language, term.given)
-            target = sentences[term.language]
-            source = None if term.given is None else drop_words(sentences[term.given], word_dropout)
-            states = predictor(drop_words(decoder_input(target), word_dropout), source, z)
-            of_target, of_any = predictor.embedding.log_probs_of(target, states)
-            vocabulary = len(predictor.embedding.weight)
-            # As in fairseq, the smoothing mass goes to the tokens other than the target.
-            spread = self.label_smoothing * vocabulary / (vocabulary - 1)
-            costs.append(-term.weight * torch.lerp(of_target, of_any, spread).sum())
-            nll[term] = -of_target.detach().sum()
-        return Loss(torch.stack(costs).sum(), nll, posterior)
+            source = None if term.given is None else sentences[term.given]
+            smoothed, plain, gates = self.likelihood(
+                network, term, sentences[term.language], source, z
+            )
+            costs.append(-term.weight * smoothed.sum())
+            nll[term] = -plain.detach().sum()
+            if gates is not None:
+                gate_sums.append(gates)
+        gates = torch.stack(gate_sums).sum(0) if gate_sums else None
+        return Loss(torch.stack(costs).sum(), nll, posterior, gates)
+
+    def likelihood(
+        self,
+        network: MirrorNetwork,
+        term: Term,
+        target: Tensor,
+        source: Tensor | None,
+        z: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """A term for each sentence, with label smoothing and without; and its summed gates."""
+        predictor = network.predictor(term.language, term.given)
+        rate = self.word_dropout if network.training else 0.0
+        source = None if source is None else drop_words(source, rate)
+        previous, gate_sum = drop_words(decoder_input(target), rate), None
+        if isinstance(predictor, GatedTranslator):
+            states, gates = predictor.states_and_gates(previous, source, z)
+            gate_sum = (gates.detach().float() * target.ne(PAD).unsqueeze(2)).sum((0, 1))
+        else:
+            states = predictor(previous, source, z)
+        return *predictor.output_layer.log_likelihood(
+            target, states, self.label_smoothing
+        ), gate_sum

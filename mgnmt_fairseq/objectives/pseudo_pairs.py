@@ -1,27 +1,41 @@
-"""Completing monolingual text with the model's own translations."""
+"""Completing monolingual text with translations of our own making."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
+import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.networks.keyed import Direction
-from mgnmt_fairseq.networks.mirror import MirrorNetwork, as_teacher
-from mgnmt_fairseq.networks.tokens import stack
+from mgnmt_fairseq.networks.mirror import as_teacher
+from mgnmt_fairseq.networks.tokens import BOS, stack
 
 
 def complete(
-    network: MirrorNetwork,
     real: Mapping[str, Tensor],
-    decoder_for: Callable[[Direction], EmDecoder],
+    languages: Sequence[str],
+    translate: Callable[[Direction, Tensor], Tensor],
 ) -> dict[str, Tensor]:
-    """Translate into each language that `real` lacks (Zheng et al. 2020, Algorithm 1)."""
-    sentences = dict(real)
-    given = min(real)
-    for language in network.languages:
+    """Translate into each language that `real` lacks (Zheng et al. 2020, Algorithm 1).
+
+    The third side of a pair is translated from one of the two, chosen at random.
+    """
+    sentences, sources = dict(real), sorted(real)
+    for language in languages:
         if language not in real:
-            with as_teacher(network):
-                translations = decoder_for(Direction(given, language))(real[given])
-            tokens = stack([translation.candidates[0].tokens for translation in translations])
-            sentences[language] = tokens.to(real[given].device)
+            given = sources[int(torch.randint(len(sources), ()))]
+            sentences[language] = translate(Direction(given, language), real[given])
     return sentences
+
+
+def best_translations(decoder: EmDecoder, source: Tensor) -> Tensor:
+    (network,) = decoder.committee.networks
+    with as_teacher(network):
+        translations = decoder(source)
+    return stack([each.candidates[0].tokens for each in translations]).to(source.device)
+
+
+def tagged(tokens: Tensor) -> Tensor:
+    """Mark sentences as synthetic (Caswell et al. 2019) with <s>, which nothing else uses."""
+    return F.pad(tokens, (1, 0), value=BOS)

@@ -22,12 +22,18 @@ def joint_terms(network: MirrorNetwork) -> list[Term]:
     """The terms of log p(x, y | z) (Zheng et al. 2020, Eq. 1).
 
     Each language that the network translates from gives one factorisation, p(x|z) p(y|x,z), and
-    the objective is their mean: hence MGNMT's 1/2.
+    the objective is their mean: hence MGNMT's 1/2, and 1/3 with three languages. Without z there
+    is no KL to weigh them against, so they are summed. LMs that gates have frozen have no term.
     """
-    weight = 1 / max(len({direction.source for direction in network.translators}), 1)
+    factorisations = len({direction.source for direction in network.translators})
+    weight = 1.0 if network.posterior is None else 1 / factorisations
     return [
         *(Term(target, source, weight) for source, target in network.translators),
-        *(Term(language, None, weight) for language in network.language_models),
+        *(
+            Term(language, None, weight)
+            for language in network.language_models
+            if not network.gates
+        ),
     ]
 
 

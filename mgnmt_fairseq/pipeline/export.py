@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from ctranslate2.specs import Activation, TransformerSpec
 from ctranslate2.specs.transformer_spec import TransformerDecoderSpec, TransformerEncoderSpec
+from fairseq import utils
 from torch import Tensor
 
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.transformer import TransformerTranslator
 from mgnmt_fairseq.networks.transformer_layers import Stack, sinusoids
-from mgnmt_fairseq.plugin.checkpoints import load_model
+from mgnmt_fairseq.plugin.checkpoints import network_of, read_checkpoint
+from mgnmt_fairseq.plugin.vocabulary import Vocabulary
 
 _MAX_POSITIONS = 2048
 _ACTIVATIONS = {"relu": Activation.RELU, "gelu": Activation.GELU}
@@ -25,12 +27,14 @@ def export_checkpoint(
 ) -> None:
     if out.exists():
         raise FileExistsError(f"{out} exists: remove it, or choose another folder")
-    model = load_model(checkpoint, data)
-    translator = model.network.translator(Direction(source, target))
+    state = read_checkpoint(checkpoint)
+    folder = data or Path(utils.split_paths(state["cfg"].task.data)[0])
+    vocabularies = {name: Vocabulary.load(folder / f"dict.{name}.txt") for name in (source, target)}
+    translator = network_of(state, checkpoint, vocabularies).translator(Direction(source, target))
     if not isinstance(translator, TransformerTranslator):
-        raise ValueError(f"only Transformer translators can be exported, and {checkpoint} has none")
-    symbols = [model.version.vocabularies[name].dictionary.symbols for name in (source, target)]
-    write_model(translator, symbols[0], symbols[1], out, quantization)
+        raise ValueError(f"{checkpoint} is recurrent or gated, which CTranslate2 cannot run")
+    symbols = {name: vocabulary.dictionary.symbols for name, vocabulary in vocabularies.items()}
+    write_model(translator, symbols[source], symbols[target], out, quantization)
 
 
 def write_model(
@@ -43,8 +47,8 @@ def write_model(
     encoder = _stack_spec(TransformerEncoderSpec, translator.encoder)
     encoder.embeddings[0].weight = _array(translator.encoder.input.embedding.weight)
     decoder = _stack_spec(TransformerDecoderSpec, translator.decoder)
-    decoder.embeddings.weight = _array(translator.embedding.weight)
-    decoder.projection.weight = _array(translator.embedding.output_weight)
+    decoder.embeddings.weight = _array(translator.decoder.input.embedding.weight)
+    decoder.projection.weight = _array(translator.output_layer.weight)
 
     spec = TransformerSpec(encoder, decoder)
     spec.register_source_vocabulary(list(source_symbols))
@@ -71,6 +75,8 @@ def _stack_spec(spec_class: Any, stack: Stack) -> Any:
         activation=_ACTIVATIONS[config.activation],
     )
     positions = sinusoids(_MAX_POSITIONS, width, torch.device("cpu"), torch.float32)
+    if stack.input.tag is not None:
+        positions = positions + stack.input.tag
     spec.position_encodings.encodings = _array(positions)
     if config.pre_norm:
         _set_norm(spec.layer_norm, stack.final_norm)

@@ -1,5 +1,6 @@
 """The values of --arch: each system at each size."""
 
+from collections.abc import Callable
 from typing import Any
 
 from mgnmt_fairseq.plugin.flags import or_default, refuse_given
@@ -7,45 +8,71 @@ from mgnmt_fairseq.plugin.flags import or_default, refuse_given
 Settings = dict[str, Any]
 
 
-def _transformer(layers: int, heads: int, ffn_width: int, pre_norm: bool) -> Settings:
+def _transformer(
+    layers: int, heads: int, ffn: int, pre_norm: bool, inner_dropout: float = 0.0
+) -> Settings:
     stack = {
         "layers": layers,
         "attention_heads": heads,
-        "ffn_embed_dim": ffn_width,
+        "ffn_embed_dim": ffn,
         "normalize_before": pre_norm,
     }
     sides = {f"{side}_{key}": stack[key] for side in ("encoder", "decoder") for key in stack}
-    return {**sides, "activation_fn": "relu", "attention_dropout": 0.0, "activation_dropout": 0.0}
+    dropouts = dict.fromkeys(("attention_dropout", "activation_dropout"), inner_dropout)
+    return {**sides, **dropouts, "activation_fn": "relu"}
 
 
 _TINY = {
-    **_transformer(layers=3, heads=4, ffn_width=256, pre_norm=True),
+    **_transformer(layers=3, heads=4, ffn=256, pre_norm=True),
     "encoder_embed_dim": 128,
     "dropout": 0.2,
     "latent_dim": 16,
+    "rnmt_hidden_dim": 128,
     "lm_hidden_dim": 128,
     "posterior_hidden_dim": 64,
 }
 # Zheng et al. 2020, Appendix B.3.
 _BASE = {
-    **_transformer(layers=6, heads=8, ffn_width=2048, pre_norm=False),
+    **_transformer(layers=6, heads=8, ffn=2048, pre_norm=False),
     "encoder_embed_dim": 512,
     "dropout": 0.1,
     "latent_dim": 100,
+    "rnmt_hidden_dim": 512,
     "lm_hidden_dim": 512,
     "posterior_hidden_dim": 512,
 }
 _IWSLT = {
     **_BASE,
-    **_transformer(layers=6, heads=4, ffn_width=1024, pre_norm=False),
+    **_transformer(layers=6, heads=4, ffn=1024, pre_norm=False),
     "dropout": 0.3,
     "posterior_hidden_dim": 256,
 }
-_SIZES = {"tiny": _TINY, "iwslt": _IWSLT, "base": _BASE}
+# Skorokhodov et al. 2018, section 4.3.
+_MEDIUM = {**_BASE, **_transformer(layers=4, heads=4, ffn=2048, pre_norm=True, inner_dropout=0.1)}
+_SIZES = {"tiny": _TINY, "iwslt": _IWSLT, "medium": _MEDIUM, "base": _BASE}
 
+_MGNMT = {
+    "translators": "all",
+    "language_models": "all",
+    "backbone": "transformer",
+    "lm_type": "gru",
+}
+_PLAIN = {
+    **_MGNMT,
+    "translators": "forward",
+    "language_models": "none",
+    "lm_type": "transformer",
+    "latent_dim": 0,
+}
 _SYSTEMS: dict[str, Settings] = {
-    "mgnmt": {"translators": "all", "language_models": "all"},
-    "mirror_transformer": {"translators": "forward", "language_models": "none", "latent_dim": 0},
+    "mgnmt": _MGNMT,
+    "mgnmt_rnmt": {**_MGNMT, "backbone": "rnmt"},
+    "gnmt": {**_MGNMT, "translators": "forward", "language_models": "source"},
+    "gnmt_m_ssl": {**_MGNMT, "share_networks": True, "share_all_embeddings": True},
+    "mirror_transformer": _PLAIN,
+    "mirror_rnmt": {**_PLAIN, "backbone": "rnmt"},
+    "mirror_lm": {**_PLAIN, "translators": "none", "language_models": "all"},
+    "lm_init_transformer": _PLAIN,
 }
 
 ARCHITECTURES = {
@@ -53,18 +80,25 @@ ARCHITECTURES = {
     for system in _SYSTEMS
     for size in _SIZES
 }
+KNOWN_ARCHITECTURES = f"one of {', '.join(_SYSTEMS)}, followed by _{', _'.join(_SIZES)}"
+
+
+def system_of(architecture: str) -> str:
+    return architecture.rpartition("_")[0]
 
 
 def apply_architecture(name: str, cfg: Any) -> None:
     """Fill in the flags that the user left out, and refuse those of parts that the model lacks."""
-    preset = ARCHITECTURES[name]
+    preset = dict(ARCHITECTURES[name])
 
     def setting(key: str) -> Any:
         return or_default(getattr(cfg, key, None), preset.get(key))
 
+    if setting("gated_fusion") and preset["language_models"] == "none":
+        preset["language_models"] = "target" if setting("translators") == "forward" else "all"
     unused = _flags_of_absent_parts(setting)
     for key, reason in unused.items():
-        refuse_given(cfg, [key], reason)
+        refuse_given(cfg, [key], f"the model has no {reason}")
     width = getattr(cfg, "decoder_embed_dim", None)
     cfg.encoder_embed_dim = or_default(getattr(cfg, "encoder_embed_dim", None), width)
     for key in preset:
@@ -73,10 +107,16 @@ def apply_architecture(name: str, cfg: Any) -> None:
     cfg.decoder_embed_dim = or_default(width, cfg.encoder_embed_dim)
 
 
-def _flags_of_absent_parts(setting: Any) -> dict[str, str]:
-    unused = {}
-    if not setting("latent_dim"):
-        unused["posterior_hidden_dim"] = "the model has no latent variable"
-    if setting("language_models") == "none":
-        unused["lm_hidden_dim"] = "the model has no GRU language model"
-    return unused
+def _flags_of_absent_parts(setting: Callable[[str], Any]) -> dict[str, str]:
+    backbone = None if setting("translators") == "none" else setting("backbone")
+    lm_type = None if setting("language_models") == "none" else setting("lm_type")
+    parts = [
+        ("translator", backbone, ["backbone"]),
+        ("language model", lm_type, ["lm_type"]),
+        ("latent variable", setting("latent_dim"), ["posterior_hidden_dim"]),
+        ("recurrent translator", backbone == "rnmt", ["rnmt_hidden_dim"]),
+        ("GRU language model", lm_type == "gru", ["lm_hidden_dim"]),
+        ("Transformer", "transformer" in (backbone, lm_type), _transformer(0, 0, 0, False)),
+        ("gates (--gated-fusion)", setting("gated_fusion"), ["fusion_lm"]),
+    ]
+    return {key: part for part, present, keys in parts if not present for key in keys}

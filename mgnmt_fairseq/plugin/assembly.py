@@ -1,16 +1,19 @@
 """From flags to a network."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import permutations
 from typing import Any
 
 from mgnmt_fairseq.networks.embedding import Embedding
+from mgnmt_fairseq.networks.gates import Gates
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.posterior import Posterior, SentenceReader
 from mgnmt_fairseq.networks.predictor import Predictor
 from mgnmt_fairseq.networks.recurrent import GruLanguageModel
-from mgnmt_fairseq.networks.transformer import TransformerTranslator
+from mgnmt_fairseq.networks.rnmt import RecurrentTranslator
+from mgnmt_fairseq.networks.sharing import share_weights
+from mgnmt_fairseq.networks.transformer import TransformerLanguageModel, TransformerTranslator
 from mgnmt_fairseq.networks.transformer_layers import StackConfig
 
 
@@ -23,24 +26,34 @@ def assemble(cfg: Any, vocabulary_sizes: Mapping[str, int]) -> MirrorNetwork:
         "forward": [Direction(source, target)],
         "none": [],
     }[cfg.translators]
-    modelled = {"all": languages, "source": [source], "target": [target], "none": []}
+    choices = {"all": languages, "source": [source], "target": [target], "none": []}
+    modelled = choices[cfg.language_models]
+    predicted = {*modelled, *(direction.target for direction in directions)}
 
-    embeddings = _embeddings(cfg, vocabulary_sizes)
-    translators = {pair: _translator(cfg, embeddings, pair) for pair in directions}
+    tables = _embeddings(cfg, vocabulary_sizes, predicted)
+    translators = {pair: _translator(cfg, tables, pair) for pair in directions}
+    # Without z, a gated LM is a frozen copy from elsewhere, and must not freeze the translator.
+    apart = cfg.gated_fusion and not cfg.latent_dim
     language_models = {
-        language: GruLanguageModel(
-            embeddings[language], cfg.lm_hidden_dim, cfg.latent_dim, cfg.dropout
+        language: _language_model(
+            cfg,
+            _table(cfg, vocabulary_sizes[language], predicts=True) if apart else tables[language],
+            "encoder" if language == source else "decoder",
         )
-        for language in modelled[cfg.language_models]
+        for language in modelled
     }
-    posterior = None
-    if cfg.latent_dim:
-        readers = {
-            language: SentenceReader(embeddings[language], cfg.posterior_hidden_dim)
-            for language in languages
-        }
-        posterior = Posterior(readers, cfg.latent_dim)
-    return MirrorNetwork(translators, language_models, posterior)
+    readers = {
+        language: SentenceReader(tables[language], cfg.posterior_hidden_dim)
+        for language in (languages if cfg.latent_dim else [])
+    }
+    if cfg.share_networks:
+        share_weights([(pair.target, translators[pair]) for pair in directions])
+        share_weights(list(language_models.items()))
+        share_weights(list(readers.items()))
+
+    posterior = Posterior(readers, cfg.latent_dim) if readers else None
+    gates = {pair: Gates(cfg.decoder_embed_dim) for pair in directions if cfg.gated_fusion}
+    return MirrorNetwork(translators, language_models, posterior, gates)
 
 
 def stack_config(cfg: Any, side: str) -> StackConfig:
@@ -56,20 +69,30 @@ def stack_config(cfg: Any, side: str) -> StackConfig:
     )
 
 
-def _embeddings(cfg: Any, sizes: Mapping[str, int]) -> dict[str, Embedding]:
-    def table(size: int) -> Embedding:
-        return Embedding(size, cfg.encoder_embed_dim, tied=not cfg.untie_output_embeddings)
-
-    if cfg.share_all_embeddings:
-        return dict.fromkeys(sizes, table(max(sizes.values())))
-    return {language: table(sizes[language]) for language in sorted(sizes)}
-
-
-def _translator(cfg: Any, embeddings: Mapping[str, Embedding], direction: Direction) -> Predictor:
-    return TransformerTranslator(
-        embeddings[direction.source],
-        embeddings[direction.target],
-        stack_config(cfg, "encoder"),
-        stack_config(cfg, "decoder"),
-        cfg.latent_dim,
+def _table(cfg: Any, size: int, predicts: bool) -> Embedding:
+    return Embedding(
+        size, cfg.encoder_embed_dim, tied=not (predicts and cfg.untie_output_embeddings)
     )
+
+
+def _embeddings(
+    cfg: Any, sizes: Mapping[str, int], predicted: Collection[str]
+) -> dict[str, Embedding]:
+    if cfg.share_all_embeddings:
+        return dict.fromkeys(sizes, _table(cfg, max(sizes.values()), predicts=True))
+    return {name: _table(cfg, sizes[name], name in predicted) for name in sorted(sizes)}
+
+
+def _translator(cfg: Any, tables: Mapping[str, Embedding], direction: Direction) -> Predictor:
+    source, target = tables[direction.source], tables[direction.target]
+    if cfg.backbone == "rnmt":
+        return RecurrentTranslator(source, target, cfg.rnmt_hidden_dim, cfg.latent_dim, cfg.dropout)
+    encoder, decoder = stack_config(cfg, "encoder"), stack_config(cfg, "decoder")
+    return TransformerTranslator(source, target, encoder, decoder, cfg.latent_dim)
+
+
+def _language_model(cfg: Any, table: Embedding, shaped_like: str) -> Predictor:
+    if cfg.lm_type == "gru":
+        return GruLanguageModel(table, cfg.lm_hidden_dim, cfg.latent_dim, cfg.dropout)
+    config = stack_config(cfg, "decoder" if cfg.share_networks else shaped_like)
+    return TransformerLanguageModel(table, config, cfg.latent_dim)

@@ -18,7 +18,7 @@ from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import PAD
 from mgnmt_fairseq.plugin.decoders import build_decoder
-from mgnmt_fairseq.plugin.flags import spelled
+from mgnmt_fairseq.plugin.flags import refuse_given, spelled
 from mgnmt_fairseq.plugin.generation_options import generation_options
 from mgnmt_fairseq.plugin.vocabulary import Vocabulary
 
@@ -32,6 +32,7 @@ class BleuValidator:
         if not network.translators:
             raise ValueError("--eval-bleu cannot be honoured: the model has no translator")
         options = generation_options(cfg, _json_flag(cfg, "eval_bleu_args"))
+        refuse_given(options, ["print_gates"], "use fairseq-generate for that")
         self.decoders: dict[Direction, EmDecoder] = {
             direction: build_decoder([network], direction, options, seed=1)
             for direction in network.translators
@@ -46,6 +47,8 @@ class BleuValidator:
         """Counts that can be summed over batches and ranks."""
         counts = {}
         for direction, decoder in self.decoders.items():
+            if not sentences.keys() >= set(direction):
+                continue
             target = self.languages[direction.target]
             translations = decoder(sentences[direction.source])
             outputs = [target.text(each.candidates[0].tokens, "<unk>") for each in translations]
@@ -64,7 +67,9 @@ def log_bleu(logging_outputs: Sequence[Mapping[str, Any]]) -> None:
     """Log `bleu_de-en` and so on, and their mean as `bleu`."""
     keys = [key for key in logging_outputs[0] if key.startswith(_PREFIX)]
     for key in keys:
-        metrics.log_scalar(key, sum(output[key] for output in logging_outputs).cpu())
+        metrics.log_scalar(
+            key, torch.stack([output[key] for output in logging_outputs]).sum(0).cpu()
+        )
         metrics.log_derived(key[1:], partial(_mean_bleu, [key]))
     if keys:
         metrics.log_derived("bleu", partial(_mean_bleu, keys))

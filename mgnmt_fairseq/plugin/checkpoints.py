@@ -1,10 +1,19 @@
 """Opening a checkpoint that one of our own flags or commands names."""
 
 import pickle
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from fairseq import checkpoint_utils
+
+from mgnmt_fairseq.networks.keyed import Direction
+from mgnmt_fairseq.networks.mirror import MirrorNetwork
+from mgnmt_fairseq.plugin.assembly import assemble
+from mgnmt_fairseq.plugin.model_config import with_every_flag
+from mgnmt_fairseq.plugin.version import check_weights, saved_fingerprint
+from mgnmt_fairseq.plugin.vocabulary import Vocabulary
 
 
 def read_checkpoint(path: Path | str) -> dict[str, Any]:
@@ -18,15 +27,29 @@ def read_checkpoint(path: Path | str) -> dict[str, Any]:
         ) from error
 
 
-def load_model(path: Path | str, data: Path | None = None) -> Any:
-    """One of our models, with the dictionaries in `data` or else those it was trained with."""
-    state = read_checkpoint(path)
-    if "version.format" not in state["model"]:
-        raise ValueError(f"{path} is not a checkpoint of a mgnmt_fairseq model")
-    if data is not None:
-        state["cfg"].task.data = str(data)
-    try:
-        models, _ = checkpoint_utils.load_model_ensemble([str(path)], state=state)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
-    return models[0].eval()
+def network_of(
+    state: Mapping[str, Any], path: Path | str, vocabularies: Mapping[str, Vocabulary]
+) -> MirrorNetwork:
+    """The frozen network of a checkpoint, which must have been trained with `vocabularies`."""
+    weights = state["model"]
+    check_weights(weights, vocabularies, str(path))
+    cfg = with_every_flag(state["cfg"].model)
+    sizes = {name: len(saved_fingerprint(weights, name)) for name in cfg.model_languages.split(",")}
+    with torch.random.fork_rng(devices=[]):  # opening a file must not move the run's own draws
+        network = assemble(cfg, sizes)
+    prefix = "network."
+    network.load_state_dict(
+        {key.removeprefix(prefix): weights[key] for key in weights if key.startswith(prefix)}
+    )
+    return network.requires_grad_(False).eval()
+
+
+def load_translator(
+    path: Path | str, direction: Direction, vocabularies: Mapping[str, Vocabulary]
+) -> MirrorNetwork:
+    """A frozen network that translates `direction`."""
+    needed = {language: vocabularies[language] for language in direction}
+    network = network_of(read_checkpoint(path), path, needed)
+    if direction not in network.translators:
+        raise ValueError(f"{path} has no {direction} translator")
+    return network

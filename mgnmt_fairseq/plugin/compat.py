@@ -57,14 +57,14 @@ def keep_bf16_off_the_tpu(args: Any) -> None:
 
 def _allow_fairseq_checkpoints() -> None:
     """Let `weights_only` loading accept the plain data types that fairseq saves."""
-    array, scalar = np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0]
+    rebuilders: list[Any] = [value.__reduce__()[0] for value in (np.zeros(1), np.float64(0))]
     dtypes = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
     plain_types: list[Any] = [argparse.Namespace, defaultdict, dict, np.ndarray, np.dtype]
-    torch.serialization.add_safe_globals([*plain_types, array, scalar, *dtypes])
+    torch.serialization.add_safe_globals([*plain_types, *rebuilders, *dtypes])
 
 
 def _accept_user_dir_by_name() -> None:
     """Mark the package as loaded, or fairseq takes it for a namesake of its own --user-dir."""
     beside_fairseq = os.path.join(os.path.dirname(fairseq.__file__), "..", _PACKAGE)
-    loaded = getattr(utils.import_user_module, "memo", set())
+    loaded: set[str] = getattr(utils.import_user_module, "memo", set())
     utils.import_user_module.memo = loaded | {beside_fairseq, os.path.abspath(_PACKAGE)}

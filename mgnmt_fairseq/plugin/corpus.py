@@ -1,7 +1,8 @@
 """Binarised text, found where fairseq-preprocess writes it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from fairseq.data import data_utils
 from torch import Tensor
 
+from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.tokens import PAD, UNK
 from mgnmt_fairseq.plugin.vocabulary import Vocabulary
 
@@ -21,6 +23,13 @@ class Side:
     sentences: Any  # maps an index to tokens
     sizes: np.ndarray
     vocabulary_size: int
+
+    def repeats(self, other: "Side") -> bool:
+        """Whether both hold one text, judging by every length and by a sample of the lines."""
+        if not np.array_equal(self.sizes, other.sizes):
+            return False
+        lines = range(0, len(self.sizes), len(self.sizes) // 1000 + 1)
+        return all(self.sentences[line].equal(other.sentences[line]) for line in lines)
 
     def batch(self, indices: Sequence[int], length_multiple: int) -> Tensor:
         rows = [self.sentences[index] for index in indices]
@@ -49,6 +58,14 @@ class Corpus:
     def __len__(self) -> int:
         return len(next(iter(self.sides.values())).sizes)
 
+    def head(self, lines: int) -> "Corpus":
+        sides = self.sides.items()
+        return Corpus({name: replace(side, sizes=side.sizes[:lines]) for name, side in sides})
+
+    def is_aligned_with(self, other: "Corpus") -> bool:
+        shared = self.sides.keys() & other.sides.keys()
+        return bool(shared) and all(self.sides[name].repeats(other.sides[name]) for name in shared)
+
     def sizes(self, indices: np.ndarray) -> np.ndarray:
         """The length of each line's longest side."""
         return np.max([side.sizes[indices] for side in self.sides.values()], axis=0)
@@ -68,7 +85,22 @@ class CorpusFinder:
     dataset_impl: str | None = None
     combine: bool = False
 
-    def parallel(self, folder: Path, split: str, first: str, second: str) -> Corpus | None:
+    def parallel(self, folder: Path, split: str, languages: Sequence[str]) -> list[Corpus]:
+        """The pairs among `languages`. Those that share a side are joined into one text."""
+        corpora: list[Corpus] = []
+        for first, second in combinations(languages, 2):
+            pair = self._pair(folder, split, first, second)
+            if pair is None:
+                continue
+            for place, earlier in enumerate(corpora):
+                if earlier.is_aligned_with(pair):
+                    corpora[place] = Corpus({**pair.sides, **earlier.sides})
+                    break
+            else:
+                corpora.append(pair)
+        return corpora
+
+    def _pair(self, folder: Path, split: str, first: str, second: str) -> Corpus | None:
         for pair in (f"{first}-{second}", f"{second}-{first}"):
             one, other = (self._side(folder, f"{split}.{pair}", name) for name in (first, second))
             if one is not None and other is not None:
@@ -99,6 +131,14 @@ class CorpusFinder:
                     f"Binarise it again with --srcdict {vocabulary.path}"
                 )
         return Side(path, sentences, sentences.sizes, len(vocabulary))
+
+
+def length_limits(
+    languages: Iterable[str], direction: Direction, max_positions: tuple[int, int]
+) -> dict[str, int]:
+    """The limits of the source and target, and the stricter of them for any other language."""
+    named = dict(zip(direction, max_positions, strict=True))
+    return {language: named.get(language, min(max_positions)) for language in languages}
 
 
 def infer_language_pair(folder: Path) -> tuple[str, str]:

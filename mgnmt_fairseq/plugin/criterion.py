@@ -14,7 +14,7 @@ from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import lengths
 from mgnmt_fairseq.objectives.elbo import Elbo, Loss
 from mgnmt_fairseq.objectives.kl import KlPenalty, annealed_weight
-from mgnmt_fairseq.objectives.terms import joint_terms, terms_for
+from mgnmt_fairseq.objectives.terms import joint_terms
 from mgnmt_fairseq.plugin.flags import flag, or_default, refuse_given, require_range
 from mgnmt_fairseq.plugin.training_log import CollapseAlarm, latent_statistics, log_metrics
 
@@ -61,13 +61,20 @@ class MirrorElbo(FairseqCriterion):
             penalty = KlPenalty(weight, self.free_bits)
         elbo = Elbo(penalty, self.word_dropout, self.label_smoothing)
 
-        pairs = [(self.task.complete(real), terms_for(network, real)) for real in parts]
-        losses = model(lambda net: [elbo(net, sentences, terms) for sentences, terms in pairs])
+        dual = self.task.dual_learning
+        if dual is not None and len(parts[0]) == 1:
+            losses = model(lambda net: [dual.loss(net, real, elbo) for real in parts])
+        else:
+            self.task.teacher.notice(sample.get("begun_pass"))
+            lessons = [self.task.teacher.lesson(real) for real in parts]
+            losses = model(lambda net: [elbo(net, *lesson) for lesson in lessons])
         total = torch.stack([loss.total for loss in losses]).sum()
 
         log = _likelihood_statistics(network, parts, losses)
         log["loss"] = total.detach().clone()
         log["sample_size"] = log["nsentences" if self.sentence_avg else "ntokens"]
+        if network.gates:
+            log["gates"] = sum(loss.gates for loss in losses)
         if posteriors := [loss.posterior for loss in losses if loss.posterior is not None]:
             log |= latent_statistics(posteriors, penalty.weight)
             if network.training:

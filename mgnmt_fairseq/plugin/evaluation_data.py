@@ -1,5 +1,6 @@
 """Sentences to validate on or to translate, none of which may go missing."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,24 @@ from fairseq.data import FairseqDataset
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.tokens import lengths
 from mgnmt_fairseq.plugin.compat import split_into_batches
-from mgnmt_fairseq.plugin.corpus import Corpus
+from mgnmt_fairseq.plugin.corpus import Corpus, CorpusFinder, length_limits
+
+
+def find_evaluation_text(
+    finder: CorpusFinder, folder: Path, split: str, direction: Direction
+) -> Corpus:
+    """Text with both sides if there is any; otherwise the source alone, or the target for an LM."""
+    for corpus in finder.parallel(folder, split, list(finder.vocabularies)):
+        if corpus.sides.keys() >= set(direction):
+            return corpus
+    found = (
+        finder.one_side(folder, f"{split}.{direction}", direction.source)
+        or finder.monolingual(folder, split, direction.source)
+        or finder.monolingual(folder, split, direction.target)
+    )
+    if found is None:
+        raise FileNotFoundError(f"{folder} has no text {split}.{direction}.{direction.source}")
+    return found
 
 
 class EvaluationData(FairseqDataset):
@@ -36,8 +54,8 @@ class EvaluationData(FairseqDataset):
     def filter_indices_by_size(
         self, indices: np.ndarray, max_sizes: tuple[int, int]
     ) -> tuple[np.ndarray, list[int]]:
-        limits = dict.fromkeys(self.corpus.sides, min(max_sizes))
-        fits = self.corpus.fits(indices, limits | dict(zip(self.direction, max_sizes, strict=True)))
+        limits = length_limits(self.corpus.sides, self.direction, max_sizes)
+        fits = self.corpus.fits(indices, limits)
         return indices[fits], indices[~fits].tolist()
 
     def batch_by_size(
@@ -58,6 +76,8 @@ class EvaluationData(FairseqDataset):
         if not samples:
             return {}
         sentences = self.corpus.batch(samples, self.length_multiple)
+        if self.direction.source not in sentences:
+            raise ValueError(f"the text to translate has no {self.direction.source} side")
         source, target = sentences[self.direction.source], sentences.get(self.direction.target)
         return {
             "id": torch.tensor(samples),

@@ -21,7 +21,7 @@ _HONOURED = {
     *("beam", "nbest", "lenpen", "unnormalized", "unkpen", "temperature"),
     *("min_len", "max_len_a", "max_len_b", "no_repeat_ngram_size", "prefix_size"),
     *("sampling", "sampling_topk", "sampling_topp", "score_reference"),
-    *("print_step", "retain_iter_history", "sacrebleu", "no_beamable_mm"),
+    *("print_step", "retain_iter_history", "sacrebleu", "no_beamable_mm", "lm_path", "lm_weight"),
     *("_name", "no_seed_provided"),
 }
 _OURS = [name for name in DecodingFlags.__dataclass_fields__ if name != "_name"]

@@ -1,12 +1,17 @@
 """A decoder as a fairseq generator."""
 
+import logging
+from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from mgnmt_fairseq.decoding.em import EmDecoder, Translation
 from mgnmt_fairseq.decoding.hypotheses import Hypothesis, NBest, per_token
 from mgnmt_fairseq.networks.tokens import EOS, PAD, lengths
+
+logger = logging.getLogger(__name__)
 
 Output = list[list[dict[str, Any]]]
 
@@ -26,8 +31,33 @@ class MirrorGenerator:
     ) -> Output:
         if constraints is not None:
             raise ValueError("--constraints is not supported by --task mirror_translation")
-        translations = self.decoder(_source_of(sample), prefix_tokens)
+        return self.report(sample, self.decoder(_source_of(sample), prefix_tokens))
+
+    def report(self, sample: dict[str, Any], translations: Sequence[Translation]) -> Output:
         return [_to_fairseq(translation) for translation in translations]
+
+
+class GatePrinter(MirrorGenerator):
+    """--print-gates: logs "G-id", then token:translator's gate/LM's gate for the best output."""
+
+    def __init__(self, decoder: EmDecoder, symbols: Sequence[str]) -> None:
+        super().__init__(decoder)
+        self.symbols = symbols
+
+    @torch.no_grad()
+    def report(self, sample: dict[str, Any], translations: Sequence[Translation]) -> Output:
+        output, source = super().report(sample, translations), _source_of(sample)
+        labels = [f"G-{number}" for number in sample["id"].tolist()] if "id" in sample else None
+        for row, translation in enumerate(translations):
+            tokens = translation.candidates[0].tokens
+            x, y = source[row : row + 1], tokens.unsqueeze(0).to(source.device)
+            gates = output[row][0]["gates"] = self.decoder.committee.gates(
+                x, y, translation.latents
+            )[0]
+            pairs = zip(tokens.tolist(), gates.tolist(), strict=True)
+            shown = " ".join(f"{self.symbols[token]}:{a:.2f}/{b:.2f}" for token, (a, b) in pairs)
+            logger.info(f"{labels[row] if labels else 'G'}\t{shown}")
+        return output
 
 
 class ReferenceScorer(MirrorGenerator):

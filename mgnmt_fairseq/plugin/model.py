@@ -5,18 +5,19 @@ from functools import partial
 from typing import Any, TypeVar
 
 from fairseq.models import BaseFairseqModel, register_model, register_model_architecture
-from omegaconf import open_dict
 from torch import Tensor
 
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.plugin import compat
 from mgnmt_fairseq.plugin.architectures import ARCHITECTURES, apply_architecture
 from mgnmt_fairseq.plugin.assembly import assemble
-from mgnmt_fairseq.plugin.model_config import MirrorModelConfig, check_model_config
-from mgnmt_fairseq.plugin.version import Version
-from mgnmt_fairseq.plugin.vocabulary import Vocabulary
+from mgnmt_fairseq.plugin.model_config import MirrorModelConfig, check_model_config, with_every_flag
+from mgnmt_fairseq.plugin.version import Version, check_weights
+from mgnmt_fairseq.plugin.vocabulary import Vocabulary, require_one_dictionary
 
 Result = TypeVar("Result")
+
+_TEACHER = "teacher."
 
 
 @register_model("mirror", dataclass=MirrorModelConfig)
@@ -25,38 +26,51 @@ class MirrorModel(BaseFairseqModel):
         super().__init__()
         self.network = network
         self.version = Version(vocabularies)
+        self.restored: set[str] = set()  # the parts of the network that a checkpoint has filled
+        # An earlier state of the network that is making pseudo pairs. Saved, for exact resuming.
+        self.teacher_weights: dict[str, Tensor] = {}
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "MirrorModel":
-        if cfg._name not in ARCHITECTURES:
-            raise ValueError(f"--arch must be one of {', '.join(ARCHITECTURES)}")
         if not hasattr(task, "vocabulary"):
             raise ValueError(f"a {cfg._name} model needs --task mirror_translation")
-        with open_dict(cfg):  # flags newer than a checkpoint take their defaults
-            for name in MirrorModelConfig.__dataclass_fields__:
-                cfg[name] = cfg.get(name)
-        apply_architecture(cfg._name, cfg)
-        check_model_config(cfg)
+        apply_architecture(cfg._name, with_every_flag(cfg))
         cfg.model_languages = cfg.model_languages or ",".join(task.languages)
+        check_model_config(cfg)
 
         vocabularies = {name: task.vocabulary(name) for name in cfg.model_languages.split(",")}
-        first, *others = vocabularies.values()
-        for other in others if cfg.share_all_embeddings else ():
-            if difference := other.difference_from(first.fingerprint):
-                raise ValueError(
-                    f"--share-all-embeddings needs one dictionary (--joined-dictionary), "
-                    f"but unlike {first.path}, {difference}"
-                )
+        if cfg.share_all_embeddings:
+            needs_it = (
+                "one network for all languages" if cfg.share_networks else "--share-all-embeddings"
+            )
+            require_one_dictionary(vocabularies, needs_it)
         sizes = {language: len(vocabulary) for language, vocabulary in vocabularies.items()}
         return cls(assemble(cfg, sizes), vocabularies)
 
-    def forward(self, compute: Callable[[MirrorNetwork], Result]) -> Result:
+    def forward(self, compute: Callable[..., Result], **inputs: Tensor) -> Result:
         """Run `compute` on the network. Distributed training needs one call for the whole loss."""
-        return compute(self.network)
+        return compute(self.network, **inputs)
+
+    def get_normalized_probs(self, net_output: Any, log_probs: bool, sample: Any = None) -> Tensor:
+        """For fairseq-eval-lm, whose `compute` gives log-probabilities."""
+        return net_output[0] if log_probs else net_output[0].exp()
+
+    def state_dict(self, *args: Any, prefix: str = "", **kwargs: Any) -> dict[str, Tensor]:
+        weights = super().state_dict(*args, prefix=prefix, **kwargs)
+        weights.update({prefix + _TEACHER + k: v for k, v in self.teacher_weights.items()})
+        return weights
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
-        self.version.check(state_dict)
-        return super().load_state_dict(state_dict, *args, **kwargs)
+        check_weights(state_dict, self.version.vocabularies)
+        weights = {k: v for k, v in state_dict.items() if not k.startswith(_TEACHER)}
+        self.teacher_weights = {
+            k.removeprefix(_TEACHER): state_dict[k] for k in state_dict if k not in weights
+        }
+        self.restored = {key.split(".")[1] for key in weights if key.startswith("network.")}
+        if self.network.gates:  # gates, and an LM for them, can be added to a trained model
+            for part in {"gates", "language_models"} - self.restored:
+                weights |= getattr(self.network, part).state_dict(prefix=f"network.{part}.")
+        return super().load_state_dict(weights, *args, **kwargs)
 
     def set_num_updates(self, num_updates: int) -> None:
         """Nothing here listens, so spare each update fairseq's walk over all the modules."""

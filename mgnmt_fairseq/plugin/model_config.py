@@ -5,17 +5,28 @@ from dataclasses import dataclass
 from typing import Any, Optional
 
 from fairseq.dataclass import FairseqDataclass
+from omegaconf import open_dict
 
 from mgnmt_fairseq.networks.transformer_layers import ACTIVATIONS
-from mgnmt_fairseq.plugin.flags import flag, require_choice, require_range, spelled
+from mgnmt_fairseq.plugin.architectures import system_of
+from mgnmt_fairseq.plugin.flags import flag, refuse_given, require_choice, require_range, spelled
 
 
 @dataclass
 class MirrorModelConfig(FairseqDataclass):
     translators: Optional[str] = flag(None, "all directions, forward (-s to -t) only, or none")
     language_models: Optional[str] = flag(None, "all languages, source, target, or none")
+    backbone: Optional[str] = flag(None, "the translators: transformer or rnmt")
+    lm_type: Optional[str] = flag(None, "the language models: gru or transformer")
+    share_networks: Optional[bool] = flag(None, "one translator, LM and reader for all languages")
+    gated_fusion: Optional[bool] = flag(None, "fuse frozen LMs through learnt gates")
+    source_lm: Optional[str] = flag(None, "LM checkpoint to initialise the source side from")
+    target_lm: Optional[str] = flag(None, "LM checkpoint to initialise the target side from")
+    fusion_lm: Optional[str] = flag(None, "LM checkpoint for the gates (default: --target-lm)")
+
     latent_dim: Optional[int] = flag(None, "size of z; 0 for a model without it")
     posterior_hidden_dim: Optional[int] = flag(None, "width of each GRU of the posterior")
+    rnmt_hidden_dim: Optional[int] = flag(None, "width of each GRU of a recurrent translator")
     lm_hidden_dim: Optional[int] = flag(None, "width of the language models' GRU")
 
     encoder_embed_dim: Optional[int] = flag(None, "width of embeddings and layers")
@@ -40,18 +51,48 @@ class MirrorModelConfig(FairseqDataclass):
     model_languages: Optional[str] = flag(None, "recorded in training: -s, -t, then any others")
 
 
+def with_every_flag(cfg: Any) -> Any:
+    """Add to a saved configuration the flags that are newer than it."""
+    with open_dict(cfg):
+        for name in MirrorModelConfig.__dataclass_fields__:
+            cfg[name] = cfg.get(name)
+    return cfg
+
+
 def check_model_config(cfg: Any) -> None:
+    _check_parts(cfg)
+    _check_sizes(cfg)
+
+
+def _check_parts(cfg: Any) -> None:
+    require_choice(cfg, "backbone", ("transformer", "rnmt"))
+    require_choice(cfg, "lm_type", ("gru", "transformer"))
     require_choice(cfg, "translators", ("all", "forward", "none"))
     require_choice(cfg, "language_models", ("all", "source", "target", "none"))
+    if cfg.translators == cfg.language_models == "none":
+        raise ValueError("--translators none with --language-models none leaves nothing to train")
+    if cfg.translators == "none" and (cfg.latent_dim or cfg.gated_fusion):
+        raise ValueError("--latent-dim and --gated-fusion need a model with translators")
+    if cfg.translators == "forward" and cfg.model_languages.count(",") > 1:
+        raise ValueError("--extra-langs needs --translators all")
+    if system_of(cfg._name) == "lm_init_transformer" and not (cfg.source_lm or cfg.target_lm):
+        raise ValueError(f"--arch {cfg._name} needs --source-lm, --target-lm or both")
+    fused = ("all", "target") if cfg.translators == "forward" else ("all",)
+    if cfg.gated_fusion and cfg.language_models not in fused:
+        raise ValueError("--gated-fusion needs a language model for each target language")
+    if cfg.share_networks:
+        if not cfg.share_all_embeddings:
+            raise ValueError("--share-networks needs --share-all-embeddings")
+        reason = "--share-networks has one set of weights for all languages"
+        refuse_given(cfg, ("source_lm", "target_lm", "fusion_lm"), reason)
+
+
+def _check_sizes(cfg: Any) -> None:
     require_choice(cfg, "activation_fn", ACTIVATIONS)
     require_range(cfg, ("dropout", "attention_dropout", "activation_dropout"), 0, 1)
     require_range(cfg, ("latent_dim",), 0)
-    require_range(cfg, ("posterior_hidden_dim", "lm_hidden_dim"), 1)
+    require_range(cfg, ("posterior_hidden_dim", "rnmt_hidden_dim", "lm_hidden_dim"), 1)
     require_range(cfg, ("encoder_embed_dim",), 4)
-    if cfg.translators == cfg.language_models == "none":
-        raise ValueError("--translators none with --language-models none leaves nothing to train")
-    if cfg.translators == "none" and cfg.latent_dim:
-        raise ValueError("--latent-dim needs translators: z is inferred from a sentence pair")
     if cfg.encoder_embed_dim != cfg.decoder_embed_dim:
         raise ValueError(
             "--encoder-embed-dim and --decoder-embed-dim must be equal: "

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mgnmt_fairseq.plugin.architectures import ARCHITECTURES
+from mgnmt_fairseq.plugin.architectures import ARCHITECTURES, KNOWN_ARCHITECTURES
 from mgnmt_fairseq.plugin.flags import refuse_given, spelled
 from mgnmt_fairseq.plugin.task_config import DecodingFlags
 
@@ -13,7 +13,7 @@ def require_our_model(cfg: Any) -> None:
     if name not in ARCHITECTURES:
         raise ValueError(
             f"--task mirror_translation cannot use a {name} model: "
-            f"--arch must be one of {', '.join(ARCHITECTURES)}"
+            f"--arch must be {KNOWN_ARCHITECTURES}"
         )
 
 
@@ -45,7 +45,7 @@ def refuse_generator_extras(extra: Mapping[str, Any]) -> None:
 def refuse_search_flags(options: Any) -> None:
     reason = "--score-reference does not search"
     names = [name for name in DecodingFlags.__dataclass_fields__ if name.startswith("rerank_")]
-    refuse_given(options, [*names, "draft_beam"], reason)
+    refuse_given(options, [*names, "draft_beam", "backward_path", "print_gates"], reason)
     _refuse_if_set(options, ("sampling", "prefix_size", "no_repeat_ngram_size", "unkpen"), reason)
 
 

@@ -1,9 +1,7 @@
 """The task `mirror_translation`."""
 
-import logging
 from argparse import ArgumentParser
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,25 +13,33 @@ from torch import Tensor
 
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
-from mgnmt_fairseq.objectives import pseudo_pairs
-from mgnmt_fairseq.plugin import run_checks, training_text
+from mgnmt_fairseq.plugin import run_checks
 from mgnmt_fairseq.plugin.allocator import keep_freed_memory
+from mgnmt_fairseq.plugin.architectures import system_of
 from mgnmt_fairseq.plugin.batch_stream import BatchLimits
 from mgnmt_fairseq.plugin.bleu import BleuValidator, log_bleu
 from mgnmt_fairseq.plugin.compat import run_config
-from mgnmt_fairseq.plugin.corpus import Corpus, CorpusFinder, Side, infer_language_pair
-from mgnmt_fairseq.plugin.decoders import build_decoder, build_pseudo_decoder
-from mgnmt_fairseq.plugin.evaluation_data import EvaluationData
+from mgnmt_fairseq.plugin.corpus import (
+    Corpus,
+    CorpusFinder,
+    Side,
+    infer_language_pair,
+    length_limits,
+)
+from mgnmt_fairseq.plugin.decoders import build_decoder
+from mgnmt_fairseq.plugin.dual_learning import DualLearning
+from mgnmt_fairseq.plugin.evaluation_data import EvaluationData, find_evaluation_text
 from mgnmt_fairseq.plugin.generation_options import FOLLOW_THE_SOURCE, generation_options
-from mgnmt_fairseq.plugin.generator import MirrorGenerator, ReferenceScorer
+from mgnmt_fairseq.plugin.generator import GatePrinter, MirrorGenerator, ReferenceScorer
+from mgnmt_fairseq.plugin.lm_evaluation import LanguageModelData
+from mgnmt_fairseq.plugin.lm_initialisation import initialise_from_lms
 from mgnmt_fairseq.plugin.model import MirrorModel
+from mgnmt_fairseq.plugin.outsiders import OutsiderLoader
 from mgnmt_fairseq.plugin.task_config import MirrorTaskConfig, check_task_config
+from mgnmt_fairseq.plugin.teacher import Teacher
 from mgnmt_fairseq.plugin.training_data import TrainingData
+from mgnmt_fairseq.plugin.training_text import find_training_data, folders
 from mgnmt_fairseq.plugin.vocabulary import Vocabulary
-
-logger = logging.getLogger(__name__)
-
-_FEWEST_UPDATES_OF_A_TEACHER = 100
 
 
 @register_task("mirror_translation", dataclass=MirrorTaskConfig)
@@ -41,22 +47,29 @@ class MirrorTranslationTask(FairseqTask):
     """Translation in both directions, learnt from parallel and monolingual text."""
 
     model: MirrorModel
+    teacher: Teacher
 
     def __init__(self, cfg: Any, **_: Any) -> None:
         super().__init__(cfg)
         check_task_config(cfg)
         self.run = run_config(cfg)
-        self.folder = training_text.folders(cfg.data)[0]
+        self.folder = folders(cfg.data)[0]
         if cfg.source_lang is None and cfg.target_lang is None:
             cfg.source_lang, cfg.target_lang = infer_language_pair(self.folder)
         self.direction = Direction(cfg.source_lang, cfg.target_lang)
-        self.languages = list(self.direction)
+        self.languages = [*self.direction, *(cfg.extra_langs.split(",") if cfg.extra_langs else [])]
         if None in self.languages or len(set(self.languages)) < len(self.languages):
-            raise ValueError(f"-s and -t must name two languages, not {self.direction}")
+            raise ValueError(
+                f"-s, -t and --extra-langs must name different languages, not {self.languages}"
+            )
         self.vocabularies: dict[str, Vocabulary] = {}
         for language in self.languages:
             self.vocabulary(language)
         self.bleu: BleuValidator | None = None
+        self.dual_learning: DualLearning | None = None
+        self.outsiders = OutsiderLoader(self.vocabularies)
+        if self.run.generation.lm_path:  # before fairseq opens it, so that faults get our messages
+            self.outsiders.language_model(self.run.generation.lm_path, self.direction.target)
         keep_freed_memory()
 
     @classmethod
@@ -87,6 +100,12 @@ class MirrorTranslationTask(FairseqTask):
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> MirrorModel:
         run_checks.require_our_model(cfg)
         self.model = super().build_model(cfg, from_checkpoint)
+        self.model_cfg = cfg
+        wants_translations = (
+            self.cfg.pseudo_search or self.cfg.teacher_path or self.cfg.teacher_refresh
+        )
+        copies = system_of(cfg._name) == "gnmt_m_ssl" and not wants_translations
+        self.teacher = Teacher(self.cfg, self.model, copies or self.cfg.pseudo_search == "copy")
         if self.run.common.bf16:  # of fairseq's commands, only training would see to it
             self.model.to(torch.bfloat16)
         return self.model
@@ -106,33 +125,39 @@ class MirrorTranslationTask(FairseqTask):
         multiple = self.run.dataset.required_seq_len_multiple
         # Only the trainer passes this argument; other commands may evaluate on "train" too.
         if "data_selector" in kwargs:
-            self.datasets[split] = self._training_data(finder, split, multiple)
+            self.datasets[split] = self._begin_training(finder, split, multiple)
             return
-        source, target = self.direction
-        corpus = (
-            finder.parallel(self.folder, split, source, target)
-            or finder.one_side(self.folder, f"{split}.{self.direction}", source)
-            or finder.monolingual(self.folder, split, source)
-        )
-        if corpus is None:
-            raise FileNotFoundError(f"{self.folder} has no text {split}.{self.direction}.{source}")
-        self.datasets[split] = EvaluationData(corpus, self.direction, multiple)
+        direction = self.direction
+        if not self.network.translators and direction.source not in self.network.language_models:
+            direction = Direction(direction.target, direction.target)
+        corpus = find_evaluation_text(finder, self.folder, split, self.direction)
+        self.datasets[split] = EvaluationData(corpus, direction, multiple)
 
-    def _training_data(self, finder: CorpusFinder, split: str, multiple: int) -> TrainingData:
+    def _begin_training(self, finder: CorpusFinder, split: str, multiple: int) -> TrainingData:
+        """The trainer loads its text just after any checkpoint, and before the first update."""
         run_checks.prepare_for_training(self.run)
-        parallel = training_text.find_parallel(finder, self.cfg, split)
-        monolingual = training_text.find_monolingual(finder, self.cfg, split, self.network)
-        for language in monolingual:
-            for other in set(self.network.languages) - {language}:
-                build_pseudo_decoder(self.network, Direction(language, other), self.cfg)
-        mixture = training_text.mixture(self.cfg, bool(monolingual))
-        age = int(self.model.version.updates) + mixture.start
-        if monolingual and age < _FEWEST_UPDATES_OF_A_TEACHER:
-            logger.warning(
-                "an untrained model will translate the monolingual text: "
-                "give --mono-start-update, or --finetune-from-model"
+        initialise_from_lms(
+            self.model, self.model_cfg, bool(self.run.checkpoint.finetune_from_model)
+        )
+        data = find_training_data(finder, self.cfg, split, self.network, multiple)
+        if self.cfg.dual_learning:
+            self.dual_learning = DualLearning(self.cfg, self.model, data.monolingual)
+        self.teacher.prepare(data.monolingual, data.mixture.start)
+        return data
+
+    def eval_lm_dataloader(
+        self, dataset: EvaluationData, batch_size: int | None, **batching: Any
+    ) -> Any:
+        language = self.direction.target
+        if language not in self.network.language_models or language not in dataset.corpus.sides:
+            raise ValueError(
+                f"fairseq-eval-lm -t {language} needs both text and an LM in {language}"
             )
-        return TrainingData(parallel, monolingual, mixture, multiple)
+        text = Corpus({language: dataset.corpus.sides[language]})
+        del batching["context_window"]  # fairseq has refused any but 0 by now
+        batching |= {"max_sentences": batch_size, "max_positions": self.max_positions()}
+        data = LanguageModelData(text, Direction(language, language))
+        return self.get_batch_iterator(data, **batching).next_epoch_itr(shuffle=False)
 
     def build_dataset_for_inference(
         self, src_tokens: Sequence[Tensor], src_lengths: Sequence[int], **_: Any
@@ -157,7 +182,7 @@ class MirrorTranslationTask(FairseqTask):
             batching["max_tokens"],
             batching["max_sentences"],
             batching["required_batch_size_multiple"],
-            dict(zip(self.direction, batching["max_positions"], strict=True)),
+            length_limits(self.languages, self.direction, batching["max_positions"]),
         )
         batches_per_update = batching["num_shards"] * self.run.optimization.update_freq[0]
         dataset.plan(limits, self.run.common.seed, batches_per_update)
@@ -173,18 +198,13 @@ class MirrorTranslationTask(FairseqTask):
             disable_shuffling=True,
         )
 
-    def complete(self, real: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Add pseudo translations for the languages that a batch lacks."""
-        decoder_for = partial(build_pseudo_decoder, self.network, cfg=self.cfg)
-        return pseudo_pairs.complete(self.network, real, decoder_for)
-
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
         super().optimizer_step(optimizer, model, update_num)
         self.model.version.updates.add_(1)
 
     def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Any:
         (sentences,) = sample["parts"]
-        if missing := set(self.network.languages) - set(sentences):
+        if missing := set(self.network.languages).intersection(self.direction) - set(sentences):
             raise ValueError(f"the validation text has no {' or '.join(sorted(missing))} side")
         loss, sample_size, log = super().valid_step(sample, model, criterion)
         if self.bleu is not None:
@@ -200,8 +220,12 @@ class MirrorTranslationTask(FairseqTask):
         given = vars(args) if not isinstance(args, Mapping) else args
         options = generation_options(self.cfg, given)
         networks = [model.network for model in models]
-        decoder = build_decoder(networks, self.direction, options, self.run.common.seed)
+        decoder = build_decoder(
+            networks, self.direction, options, self.run.common.seed, self.outsiders
+        )
         if options.score_reference:
             run_checks.refuse_search_flags(options)
             return ReferenceScorer(decoder)
+        if options.print_gates:
+            return GatePrinter(decoder, self.target_dictionary.symbols)
         return MirrorGenerator(decoder)

@@ -17,9 +17,12 @@ class DecodingFlags(FairseqDataclass):
     latent_samples: Optional[int] = flag(None, "K samples of z a round (default: 0, its mean)")
     fusion_weight: Optional[float] = flag(None, "weight of the model's own LM in the search")
     rerank_forward_weight: Optional[float] = flag(None, "weight of the search's score")
+    rerank_lm_weight: Optional[float] = flag(None, "weight of log p(y|z), or of --lm-path's LM")
     rerank_backward_weight: Optional[float] = flag(None, "weight of log p(x|y,z)")
     rerank_source_lm_weight: Optional[float] = flag(None, "weight of log p(x|z)")
     rerank_kl_weight: Optional[float] = flag(None, "weight of -KL(q(z|x,y) || p(z))")
+    backward_path: Optional[str] = flag(None, "checkpoint of a separate model for log p(x|y)")
+    print_gates: Optional[bool] = flag(None, "log the gates of each output token")
 
 
 @dataclass
@@ -27,16 +30,27 @@ class MirrorTaskConfig(DecodingFlags):
     data: Optional[str] = flag(None, "folder written by fairseq-preprocess, or several as A:B")
     source_lang: Optional[str] = flag(None, "source language", argparse_alias="-s")
     target_lang: Optional[str] = flag(None, "target language", argparse_alias="-t")
+    extra_langs: Optional[str] = flag(None, "further languages of the model, as fr or fr,cs")
     max_source_positions: int = flag(1024, "most tokens in a source sentence")
     max_target_positions: int = flag(1024, "most tokens in a target sentence")
 
     mono_data: Optional[str] = flag(None, "folders of monolingual text, as A:B (default: DATA)")
+    mono_langs: Optional[str] = flag(None, "use the monolingual text of these only, as de,en")
+    mono_max_lines: Optional[int] = flag(None, "use this many lines of each language at most")
     mono_ratio: Optional[float] = flag(None, "monolingual updates for each parallel one")
     mono_start_update: Optional[int] = flag(None, "parallel updates before the first of them")
     mono_only: bool = flag(False, "train on monolingual text alone")
-    pseudo_search: Optional[str] = flag(None, "greedy (default), sampling, beam or em")
+    pseudo_search: Optional[str] = flag(None, "greedy (default), sampling, beam, em or copy")
     pseudo_beam: Optional[int] = flag(None, "beam of --pseudo-search beam or em (default: 2)")
     pseudo_sampling_topk: Optional[int] = flag(None, "sample from this many likeliest tokens")
+    tag_pseudo_source: Optional[bool] = flag(None, "begin each pseudo translation with <s>")
+    teacher_refresh: Optional[str] = flag(None, "each update (default), each pass, or never")
+    teacher_path: Optional[str] = flag(None, "checkpoint of a frozen model that translates instead")
+
+    dual_learning: Optional[bool] = flag(None, "learn from round trips instead of pseudo pairs")
+    reward_lm: Optional[str] = flag(None, "checkpoint of its frozen LMs, or two as SOURCE:TARGET")
+    dual_candidates: Optional[int] = flag(None, "K translations of each sentence (default: 2)")
+    dual_lm_weight: Optional[float] = flag(None, "the LM's share of the reward (default: 0.005)")
 
     eval_bleu: bool = flag(False, "validate every direction with sacreBLEU")
     eval_bleu_args: Optional[str] = flag(None, 'its decoding flags as JSON: {"beam": 1}')
@@ -48,14 +62,41 @@ class MirrorTaskConfig(DecodingFlags):
     eval_bleu_print_samples: bool = flag(False, "log a translation from each batch")
 
 
-PSEUDO_FLAGS = ("pseudo_search", "pseudo_beam", "pseudo_sampling_topk")
-MONOLINGUAL_FLAGS = ("mono_data", "mono_start_update", *PSEUDO_FLAGS)
+_TEACHER_FLAGS = ("teacher_refresh", "teacher_path")
+_DUAL_FLAGS = ("reward_lm", "dual_candidates", "dual_lm_weight")
+PSEUDO_FLAGS = (
+    "pseudo_search",
+    "pseudo_beam",
+    "pseudo_sampling_topk",
+    "tag_pseudo_source",
+    *_TEACHER_FLAGS,
+)
+MONOLINGUAL_FLAGS = (
+    "mono_data",
+    "mono_langs",
+    "mono_max_lines",
+    "mono_start_update",
+    "dual_learning",
+)
 
 
 def check_task_config(cfg: Any) -> None:
     require_range(cfg, ("mono_ratio", "mono_start_update"), 0)
-    require_range(cfg, ("pseudo_beam", "pseudo_sampling_topk"), 1)
-    require_choice(cfg, "pseudo_search", ("greedy", "sampling", "beam", "em"))
+    require_range(cfg, ("pseudo_beam", "pseudo_sampling_topk", "mono_max_lines"), 1)
+    require_range(cfg, ("dual_candidates",), 2)
+    require_range(cfg, ("dual_lm_weight",), 0, 1)
+    require_choice(cfg, "pseudo_search", ("greedy", "sampling", "beam", "em", "copy"))
+    require_choice(cfg, "teacher_refresh", ("update", "pass", "never"))
+    if cfg.teacher_path:
+        refuse_given(cfg, ["teacher_refresh"], "the teacher of --teacher-path is frozen")
+    if cfg.pseudo_search == "copy":
+        refuse_given(cfg, _TEACHER_FLAGS, "copies need no teacher")
+    if not cfg.dual_learning:
+        refuse_given(cfg, _DUAL_FLAGS, "it needs --dual-learning")
+    elif not cfg.reward_lm:
+        raise ValueError("--dual-learning needs --reward-lm: frozen LMs give part of the reward")
+    else:
+        refuse_given(cfg, PSEUDO_FLAGS, "--dual-learning makes no pseudo pairs")
     if cfg.pseudo_search not in ("beam", "em"):
         refuse_given(cfg, ["pseudo_beam"], "it needs --pseudo-search beam or em")
     if cfg.pseudo_search != "sampling":

@@ -85,14 +85,24 @@ class TrainingData(FairseqDataset):
 
     def __getitem__(self, number: int) -> dict[str, Any]:
         update, offset = divmod(number, self.batches_per_update)
+        begun_pass = None
         if self.mixture.is_monolingual(update):
             streams, before = self.monolingual_streams, self.mixture.monolingual_before(update)
+            begun_pass = self._pass_begun_by(before)
         else:
             streams, before = self.parallel_streams, self.mixture.parallel_before(update)
         batches = [stream[before * self.batches_per_update + offset] for stream in streams]
-        return {
-            "parts": [corpus.batch(rows.tolist(), self.length_multiple) for corpus, rows in batches]
-        }
+        parts = [corpus.batch(rows.tolist(), self.length_multiple) for corpus, rows in batches]
+        return {"parts": parts, "begun_pass": begun_pass}
+
+    def _pass_begun_by(self, monolingual_update: int) -> int | None:
+        """The number of the pass over the longest monolingual text, in its first update only."""
+        batches = max(stream.batches_per_pass for stream in self.monolingual_streams)
+        last, this = (
+            update * self.batches_per_update // batches
+            for update in (monolingual_update - 1, monolingual_update)
+        )
+        return this if this > last else None
 
     def __len__(self) -> int:
         texts = [self.parallel, *self.monolingual.values()]

@@ -29,7 +29,9 @@ def latent_statistics(posteriors: Sequence[Gaussian], kl_weight: float) -> dict[
 
 def log_metrics(logging_outputs: Sequence[Mapping[str, Any]]) -> None:
     """Likelihoods in bits a token, as fairseq has them; the KL in nats a sentence."""
-    sums = {key: sum(output[key] for output in logging_outputs) for key in logging_outputs[0]}
+    sums: dict[str, Any] = {
+        key: sum(output[key] for output in logging_outputs) for key in logging_outputs[0]
+    }
 
     def log_bits(name: str, nats: Any, count: Any) -> None:
         if count > 0:
@@ -42,6 +44,10 @@ def log_metrics(logging_outputs: Sequence[Mapping[str, Any]]) -> None:
         if key.startswith("term:"):
             name = key.removeprefix("term:")
             log_bits(f"nll_{name}", sums[key], sums[f"tokens:{name}"])
+
+    if "gates" in sums and (tokens := float(sums["nll_tokens"])) > 0:
+        for name, total in zip(("gate_translator", "gate_lm"), sums["gates"], strict=True):
+            metrics.log_scalar(name, float(total) / tokens, tokens, round=3)
 
     sentences = float(sums["nsentences"])
     if "kl" in sums and sentences > 0:

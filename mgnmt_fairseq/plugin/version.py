@@ -11,41 +11,53 @@ FORMAT = 1
 
 
 class Version(nn.Module):
-    """The format, the dictionaries and the age of a set of weights.
+    """The format, the dictionaries and the past of a set of weights.
 
     They are integer buffers, so that they follow the weights through --finetune-from-model and
     checkpoint averaging. fairseq's EMA skips keys that contain "version".
     """
 
     updates: Tensor
+    lm_initialised: Tensor
 
     def __init__(self, vocabularies: Mapping[str, Vocabulary]) -> None:
         super().__init__()
         self.vocabularies = vocabularies
         self.register_buffer("format", torch.tensor(FORMAT))
         self.register_buffer("updates", torch.tensor(0))
+        self.register_buffer("lm_initialised", torch.tensor(0))
         for language, vocabulary in vocabularies.items():
             self.register_buffer(f"dictionary[{language}]", vocabulary.fingerprint.clone())
 
-    def check(self, weights: Mapping[str, Tensor]) -> None:
-        """Refuse a model's state dict that this release or these dictionaries would misread."""
-        if "version.format" not in weights:
-            raise ValueError("the checkpoint is not one of a mgnmt_fairseq model")
-        if (found := int(weights["version.format"])) > FORMAT:
+
+def is_ours(weights: Mapping[str, Tensor]) -> bool:
+    return "version.format" in weights
+
+
+def saved_fingerprint(weights: Mapping[str, Tensor], language: str) -> Tensor:
+    return weights[f"version.dictionary[{language}]"]
+
+
+def check_weights(
+    weights: Mapping[str, Tensor],
+    vocabularies: Mapping[str, Vocabulary],
+    name: str = "the checkpoint",
+) -> None:
+    """Refuse a model's state dict that this release or these dictionaries would misread."""
+    if not is_ours(weights):
+        raise ValueError(f"{name} does not hold a mgnmt_fairseq model")
+    if (found := int(weights["version.format"])) > FORMAT:
+        raise ValueError(
+            f"{name} has format {found}, and this release reads up to {FORMAT}: "
+            "upgrade mgnmt_fairseq"
+        )
+    for language, vocabulary in vocabularies.items():
+        try:
+            difference = vocabulary.difference_from(saved_fingerprint(weights, language))
+        except KeyError:
+            raise ValueError(f"{name} does not know {language} ({vocabulary.path})") from None
+        if difference:
             raise ValueError(
-                f"the checkpoint has format {found}, and this release reads up to {FORMAT}: "
-                "upgrade mgnmt_fairseq"
+                f"{name} was trained with another dictionary: {difference}. "
+                "Binarise the text with the training dictionary (--srcdict, --tgtdict)"
             )
-        for language, vocabulary in self.vocabularies.items():
-            saved = saved_fingerprint(weights, language)
-            if saved is None:
-                raise ValueError(f"the checkpoint does not know the language {language}")
-            if difference := vocabulary.difference_from(saved):
-                raise ValueError(
-                    f"the checkpoint was trained with another dictionary: {difference}. "
-                    "Binarise the text with the training dictionary (--srcdict, --tgtdict)"
-                )
-
-
-def saved_fingerprint(weights: Mapping[str, Tensor], language: str) -> Tensor | None:
-    return weights.get(f"version.dictionary[{language}]")

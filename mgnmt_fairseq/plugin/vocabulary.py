@@ -1,6 +1,7 @@
 """A language's dictionary, and how to tell it from another."""
 
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,3 +42,13 @@ class Vocabulary:
             f"{self.path} has other symbols on {len(differing):,} lines, "
             f"first {self.dictionary[first]!r} on line {line}"
         )
+
+
+def require_one_dictionary(vocabularies: Mapping[str, Vocabulary], needed_by: str) -> None:
+    first, *others = vocabularies.values()
+    for other in others:
+        if difference := other.difference_from(first.fingerprint):
+            raise ValueError(
+                f"{needed_by} needs one dictionary (--joined-dictionary), "
+                f"but unlike {first.path}, {difference}"
+            )

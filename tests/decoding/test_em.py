@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from mgnmt_fairseq.decoding.committee import Committee
+from mgnmt_fairseq.decoding.committee import Committee, Outsiders
 from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.decoding.reranking import Reranker
 from mgnmt_fairseq.decoding.rules import Rules
@@ -33,7 +33,13 @@ def rounds_of(translation):
 
 @pytest.mark.parametrize(
     "weights",
-    [Reranker(1, 0.5), Reranker(0, 1), Reranker(1, 0.5, 0.7, 0.2), Reranker(0.5, 0, 0, 1)],
+    [
+        Reranker(1, 0.5),
+        Reranker(0, 1),
+        Reranker(1, 0.5, 0.7, 0.2),
+        Reranker(0.5, 0, 0, 1),
+        Reranker(0.5, 1, target_lm=0.4),
+    ],
 )
 def test_candidates_are_ranked_by_equation_7(network, decoder, weights):
     x = tiny.batch(4)
@@ -44,15 +50,29 @@ def test_candidates_are_ranked_by_equation_7(network, decoder, weights):
     for y in (candidate.tokens[None] for candidate in translation.candidates):
         q = network.posterior({"de": x, "en": y if weights.source_lm or weights.kl else draft})
         forward = log_p(network.translators[DE_EN], y, x, q.mean)
-        forward += BETA * log_p(network.language_models["en"], y, z=q.mean)
+        fluency = log_p(network.language_models["en"], y, z=q.mean)
+        forward = weights.forward * (forward + BETA * fluency) + weights.target_lm * fluency
         backward = weights.backward * log_p(network.translators[EN_DE], x, y, q.mean)
         backward += weights.source_lm * log_p(network.language_models["de"], x, z=q.mean)
         backward -= weights.kl * q.kl_from_prior()[0]
-        score = weights.forward * forward / y.numel() ** 0.7 + backward / x.numel() ** 0.7
+        score = forward / y.numel() ** 0.7 + backward / x.numel() ** 0.7
         expected.append(float(score))
     assert len(expected) == 4
     assert expected == sorted(expected, reverse=True)
     assert [c.score for c in translation.candidates] == pytest.approx(expected, abs=1e-3)
+
+
+def test_noisy_channel_reranking_uses_the_separate_models(network, decoder):
+    other, x = tiny.mgnmt(), tiny.batch(4)
+    outsiders = Outsiders(other.language_models["en"], backward=other.translators[EN_DE])
+    committee = Committee([network], DE_EN, outsiders=outsiders)
+    search = replace(decoder.search, length_penalty=0)
+    (found,) = EmDecoder(committee, search, Reranker(backward=1, target_lm=0.3))(x)
+    for candidate in found.candidates:
+        y = candidate.tokens[None]
+        expected = log_p(network.translators[DE_EN], y, x) + log_p(outsiders.backward, x, y)
+        expected += 0.3 * log_p(outsiders.language_model, y)
+        assert candidate.score == pytest.approx(float(expected), abs=1e-3)
 
 
 def test_the_draft_is_the_translators_alone_at_z_zero(network, decoder):

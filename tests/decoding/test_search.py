@@ -149,6 +149,6 @@ def test_looking_for_finished_sentences_rarely_changes_nothing(monkeypatch):
 
 def test_broken_weights_are_an_error_and_not_an_empty_translation():
     network = tiny.mgnmt()
-    network.translators[tiny.DE_EN].embedding.weight.fill_(torch.nan)
+    network.translators[tiny.DE_EN].output_layer.weight.fill_(torch.nan)
     with pytest.raises(FloatingPointError, match="finite"):
         translate(Search(2), tiny.batch(3), network)

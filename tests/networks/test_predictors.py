@@ -7,18 +7,31 @@ import torch
 from torch.testing import assert_close
 
 from mgnmt_fairseq.networks.embedding import Embedding
+from mgnmt_fairseq.networks.gates import GatedTranslator, Gates
 from mgnmt_fairseq.networks.keyed import Keyed
 from mgnmt_fairseq.networks.recurrent import BiGRU, GruLanguageModel
+from mgnmt_fairseq.networks.rnmt import RecurrentTranslator
 from mgnmt_fairseq.networks.tokens import decoder_input
 from mgnmt_fairseq.networks.transformer import TransformerLanguageModel, TransformerTranslator
 from tests.support import tiny
 from tests.support.tiny import LATENT, STACK
+
+
+def gated(table, lm_table):
+    translator = TransformerTranslator(table, table, STACK, STACK, LATENT)
+    gates = Gates(tiny.WIDTH)
+    gates.output.bias.data.zero_()
+    return GatedTranslator(translator, GruLanguageModel(lm_table, 10, LATENT, 0.1), gates)
+
 
 POST_NORM = replace(STACK, pre_norm=False, activation="gelu")
 PREDICTORS = {
     "pre-norm": lambda table: TransformerTranslator(table, table, STACK, STACK, LATENT),
     "post-norm": lambda table: TransformerTranslator(table, table, POST_NORM, POST_NORM, LATENT),
     "transformer-lm": lambda table: TransformerLanguageModel(table, STACK, LATENT),
+    "rnmt": lambda table: RecurrentTranslator(table, table, 10, LATENT, 0.1),
+    "gated": lambda table: gated(table, Embedding(tiny.VOCABULARY, tiny.WIDTH)),
+    "gated-one-table": lambda table: gated(table, table),
     "gru-lm": lambda table: GruLanguageModel(table, 10, LATENT, 0.1),
 }
 
@@ -51,7 +64,7 @@ def test_steps_equal_teacher_forcing_while_beams_and_sentences_change(predictor)
 def test_padding_and_neighbours_change_nothing(predictor):
     source, target, z = tiny.batch(6, 1, 3), tiny.batch(2, 7, 4), torch.randn(3, LATENT)
     states = predictor(decoder_input(target), source, z)
-    together = predictor.embedding.log_probs_of(target, states)[0].sum(1)
+    together = predictor.output_layer.log_probs_of(target, states)[0].sum(1)
     alone = [
         tiny.naive_log_likelihood(predictor, y, x, latent[None])
         for x, y, latent in zip(tiny.unpadded(source), tiny.unpadded(target), z, strict=True)
@@ -64,6 +77,35 @@ def test_z_matters_and_zero_is_its_absence(predictor):
     without = predictor(previous, source, None)
     assert_close(predictor(previous, source, torch.zeros(1, LATENT)), without)
     assert not torch.allclose(predictor(previous, source, torch.ones(1, LATENT)), without)
+
+
+@pytest.mark.parametrize("name", ["gated", "gated-one-table"])
+def test_gated_scores_are_the_papers_sum_renormalised(name):
+    model = tiny.scramble(PREDICTORS[name](Embedding(tiny.VOCABULARY, tiny.WIDTH)))
+    x, y = tiny.batch(4), tiny.batch(5)
+    gates = model.gates(model.translator(decoder_input(y), x, None))[0]
+    mixed = gates[:, :1] * tiny.naive_log_probs(model.translator, y, x)
+    mixed += gates[:, 1:] * tiny.naive_log_probs(model.language_model, y)
+    fused = model.output_layer.log_probs(model(decoder_input(y), x, None))[0]
+    assert not torch.allclose(gates.sum(1), torch.ones(6))  # two gates, not g and 1 - g
+    assert_close(fused, mixed.log_softmax(1), atol=1e-4, rtol=1e-4)
+    assert_close(fused.exp().sum(1), torch.ones(6))
+
+
+def test_rnmt_follows_equations_15_to_17():
+    model = tiny.scramble(PREDICTORS["rnmt"](Embedding(tiny.VOCABULARY, tiny.WIDTH)))
+    x, previous = tiny.batch(4), tiny.batch(3)
+    values = model.encoder(model.source_input(x, None), torch.tensor([5]))[0]
+    state, expected = model.initial_state(values.mean(0)).tanh(), []
+    for word in model.target_input(previous, None)[0]:
+        state = model.word_cell(word, state)
+        energies = torch.cat(
+            [model.energy((model.query(state) + model.key(v)).tanh()) for v in values]
+        )
+        context = energies.softmax(0) @ values
+        state = model.context_cell(context, state)
+        expected.append(model.norm(model.readout(torch.cat([state, context, word])).tanh()))
+    assert_close(model(previous, x, None)[0], torch.stack(expected), atol=1e-4, rtol=1e-4)
 
 
 def test_bigru_equals_torchs_on_packed_sequences():

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import ctranslate2
 import pytest
+import torch
 from click.testing import CliRunner
 
 from mgnmt_fairseq.cli.main import main
@@ -41,6 +42,7 @@ def test_every_shape_of_transformer_survives(tmp_path, pre_norm, activation):
     decoder = replace(encoder, layers=1, ffn_width=8)
     tables = Embedding(12, 16), Embedding(20, 16, tied=False)
     translator = tiny.scramble(TransformerTranslator(*tables, encoder, decoder, latent_dim=3))
+    translator.encoder.input.tag = torch.nn.Parameter(torch.randn(16))
     symbols = ["<s>", "<pad>", "</s>", "<unk>", *map(str, range(4, 20))]
     write_model(translator, symbols[:12], symbols, tmp_path / "model")
 

@@ -6,13 +6,13 @@ import subprocess
 import pytest
 import torch
 
-from mgnmt_fairseq.plugin.checkpoints import load_model
 from mgnmt_fairseq.plugin.training_log import CollapseAlarm
 from tests.support import tiny, toy_language
+from tests.support.checkpoints import load_model, weights
 from tests.support.commands import (
     OPTIMISATION,
+    PLAIN,
     PLUGIN,
-    SMALL,
     SMALL_MGNMT,
     accuracy,
     error_of,
@@ -21,10 +21,6 @@ from tests.support.commands import (
     logs,
     train,
 )
-
-
-def weights(folder):
-    return torch.load(folder / "checkpoint_last.pt")["model"]
 
 
 @pytest.mark.parametrize("direction", ["-s de -t en", "-s en -t de"])
@@ -167,9 +163,6 @@ def test_training_warns_of_a_collapse(data, mgnmt, tmp_path):
     flags = "--free-bits 0 --kl-anneal-updates 0 --mono-ratio 0 --max-update 100 --max-tokens 100"
     assert "has collapsed" in train(data, tmp_path, SMALL_MGNMT, flags)
     assert "has collapsed" not in (mgnmt.parent / "log").read_text()
-
-
-PLAIN = f"--arch mirror_transformer_tiny {SMALL}"
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,9 @@ import sys
 import tempfile
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["fairseq_cli.train", "torch._dynamo"])
@@ -22,6 +25,8 @@ SMALL = (
 SMALL_MGNMT = (
     f"--arch mgnmt_tiny {SMALL} --latent-dim 4 --lm-hidden-dim 32 --posterior-hidden-dim 8"
 )
+PLAIN = f"--arch mirror_transformer_tiny {SMALL}"
+SMALL_LM = f"--arch mirror_lm_tiny {SMALL}"
 OPTIMISATION = (
     "--optimizer adam --adam-betas (0.9,0.98) --lr 0.01 --lr-scheduler inverse_sqrt "
     "--warmup-updates 50 --clip-norm 1 --max-tokens 400 --num-workers 0 --cpu "
@@ -31,6 +36,9 @@ OPTIMISATION = (
 
 def _run(command, arguments, output, cwd):
     os.chdir(cwd)
+    multiprocessing.set_start_method("fork", force=True)  # for loader workers, as in a real run
+    # Stock fairseq's language_modeling task still uses this name, which NumPy 2 has dropped.
+    np.compat = SimpleNamespace(long=int)
     descriptor = os.open(output, os.O_WRONLY | os.O_APPEND)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
@@ -42,17 +50,23 @@ def _run(command, arguments, output, cwd):
         sys.exit(1)
 
 
+def run(command, arguments, output, cwd):
+    """Return the exit status, and leave all that was printed in the file `output`."""
+    output.write_text("")
+    process = _CONTEXT.Process(target=_run, args=(command, arguments, output, cwd))
+    process.start()
+    process.join()
+    return process.exitcode
+
+
 def fairseq(command, *flags, fails=False):
     """Run `fairseq-<command>` outside the checkout and return all that it printed."""
     arguments = shlex.split(" ".join(map(str, flags)))
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "output"
-        output.touch()
-        process = _CONTEXT.Process(target=_run, args=(command, arguments, output, folder))
-        process.start()
-        process.join()
+        status = run(command, arguments, output, folder)
         printed = output.read_text(encoding="utf-8")
-    assert (process.exitcode != 0) == fails, printed[-4000:]
+    assert (status != 0) == fails, printed[-4000:]
     return printed
 
 

@@ -51,7 +51,7 @@ def unpadded(tokens):
 def naive_log_probs(predictor, target, source=None, z=None):
     """[length, vocabulary] for one unpadded sentence, by the textbook formula."""
     previous = torch.cat([torch.tensor([[EOS]]), target[:, :-1]], dim=1)
-    return (predictor(previous, source, z)[0] @ predictor.embedding.output_weight.T).log_softmax(1)
+    return (predictor(previous, source, z)[0] @ predictor.output_layer.weight.T).log_softmax(1)
 
 
 def naive_log_likelihood(predictor, target, source=None, z=None):

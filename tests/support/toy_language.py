@@ -1,6 +1,7 @@
 """Synthetic languages: the same meanings in other words and another order."""
 
 import random
+import shutil
 
 from tests.support.commands import fairseq
 
@@ -57,4 +58,5 @@ def prepare(root):
     for seed, language in enumerate(("de", "en"), start=10):
         write(text / "mono", meanings(800, seed), [language])
         binarise_monolingual(text / "mono", language, text / "dict.txt", data)
+    shutil.copy(text / "dict.txt", data / "dict.fr.txt")
     return data

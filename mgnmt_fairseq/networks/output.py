@@ -1,0 +1,46 @@
+"""From decoder states to probabilities of tokens."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from mgnmt_fairseq.networks.matmul import linear
+from mgnmt_fairseq.networks.softmax import log_partition
+from mgnmt_fairseq.networks.tokens import PAD
+
+
+@dataclass(frozen=True)
+class OutputLayer:
+    """A softmax over the rows of `weight` [vocabulary, width], in float32."""
+
+    weight: Tensor
+
+    def log_probs(self, states: Tensor) -> Tensor:
+        """[..., width] to [..., vocabulary]."""
+        return linear(states, self.weight).log_softmax(-1, dtype=torch.float32)
+
+    def log_probs_of(self, tokens: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        """Each token's log-probability, and the mean over the vocabulary at its position.
+
+        Both are shaped like `tokens`, with 0 at padding. Label smoothing needs the second.
+        """
+        positions = tokens.flatten().ne(PAD).nonzero().squeeze(1)
+        states = states.flatten(0, -2).index_select(0, positions)
+        chosen = F.embedding(tokens.flatten()[positions], self.weight)
+        logits = torch.stack(
+            [(states.float() * chosen).sum(1), states.float() @ self.weight.float().mean(0)]
+        )
+        log_probs = logits - log_partition(states, self.weight)
+        padded = log_probs.new_zeros(2, tokens.numel()).index_copy(1, positions, log_probs)
+        return padded[0].view_as(tokens), padded[1].view_as(tokens)
+
+    def log_likelihood(
+        self, tokens: Tensor, states: Tensor, smoothing: float
+    ) -> tuple[Tensor, Tensor]:
+        """Each sentence's log-likelihood, with label smoothing and without."""
+        of_token, of_any = (scores.sum(1) for scores in self.log_probs_of(tokens, states))
+        # As in fairseq, the smoothing mass goes to the tokens other than the target.
+        spread = smoothing * len(self.weight) / (len(self.weight) - 1)
+        return torch.lerp(of_token, of_any, spread), of_token

@@ -1,0 +1,99 @@
+"""--source-lm, --target-lm and --fusion-lm. They are read once, so a checkpoint stands alone."""
+
+import logging
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from mgnmt_fairseq.networks.mirror import MirrorNetwork
+from mgnmt_fairseq.networks.predictor import Predictor
+from mgnmt_fairseq.networks.transfer import body_of, differences, receivers, transfer
+from mgnmt_fairseq.plugin.flags import refuse_given
+from mgnmt_fairseq.plugin.model import MirrorModel
+from mgnmt_fairseq.plugin.pretrained_lm import load_language_model
+
+logger = logging.getLogger(__name__)
+
+
+def initialise_from_lms(model: MirrorModel, cfg: Any, finetuning: bool) -> None:
+    """Fill those parts of `model` that did not come from a checkpoint."""
+    if finetuning:
+        refuse_given(cfg, ("source_lm", "target_lm"), "--finetune-from-model sets those weights")
+    network, vocabularies = model.network, model.version.vocabularies
+    source, target, *_ = vocabularies
+    given = {source: cfg.source_lm, target: cfg.target_lm}
+    paths = {language: path for language, path in given.items() if path}
+
+    if paths and "translators" not in model.restored:
+        lms = {name: load_language_model(paths[name], name, vocabularies[name]) for name in paths}
+        if cfg.share_all_embeddings:
+            _require_one_table(lms, paths)
+        _fill_network(network, lms, paths)
+        model.version.lm_initialised.fill_(1)
+    if not network.gates:
+        return
+
+    if "language_models" in model.restored and finetuning and network.posterior is not None:
+        refuse_given(cfg, ["fusion_lm"], "the model has language models of its own")
+    if "language_models" not in model.restored:
+        for language in network.language_models:
+            path = cfg.fusion_lm or paths.get(language)
+            if path is None:
+                raise ValueError(
+                    f"--gated-fusion needs a trained {language} LM: give --target-lm or --fusion-lm"
+                )
+            language_model = load_language_model(path, language, vocabularies[language])
+            receiver = body_of(network.language_models[language])
+            _fill(language_model, path, f"frozen {language} language model", receiver)
+    if not model.version.lm_initialised:
+        logger.warning(
+            "gated fusion without LM initialisation did harm in Skorokhodov et al. 2018: "
+            "consider --source-lm and --target-lm"
+        )
+
+
+def _fill_network(
+    network: MirrorNetwork, lms: Mapping[str, Predictor], paths: Mapping[str, str]
+) -> None:
+    filled: set[nn.Parameter] = set()
+    for language, language_model in lms.items():
+        parts = list(receivers(network, language, language_model))
+        if not parts:
+            kind = type(language_model).__name__
+            raise ValueError(f"no part of the model can start from {paths[language]}, a {kind}")
+        for name, receiver in parts:
+            filled.update(_fill(language_model, paths[language], name, receiver))
+    fresh = [name for name, p in network.named_parameters() if p.requires_grad and p not in filled]
+    logger.info(f"not transferred: {', '.join(dict.fromkeys(map(_part_name, fresh))) or 'nothing'}")
+
+
+def _fill(language_model: Predictor, path: str, name: str, receiver: Any) -> list[nn.Parameter]:
+    if found := differences(language_model, receiver):
+        raise ValueError(f"{path} does not fit the {name}: it has {'; '.join(found)}")
+    untied = [
+        part.input.embedding.untied_weight is not None
+        for part in (body_of(language_model), receiver)
+    ]
+    if untied == [True, False] and not name.endswith("encoder"):
+        raise ValueError(f"{path} has an output table of its own: give --untie-output-embeddings")
+    filled = transfer(language_model, receiver)
+    logger.info(f"transferred {sum(p.numel() for p in filled):,} weights from {path} to the {name}")
+    return filled
+
+
+def _require_one_table(lms: Mapping[str, Predictor], paths: Mapping[str, str]) -> None:
+    first, *others = (body_of(lm).input.embedding.weight for lm in lms.values())
+    if not all(torch.equal(first, other) for other in others):
+        raise ValueError(
+            f"the LMs in {' and '.join(paths.values())} have different embeddings, and "
+            "--share-all-embeddings has room for one table: pre-train both LMs in one run with it"
+        )
+
+
+def _part_name(parameter: str) -> str:
+    """As short as tells the parts apart: "translators.de-en.decoder.cross_attention"."""
+    path = re.sub(r"layers\.\d+\.|input\.|[][]", "", parameter).split(".")[:-1]
+    return ".".join(path[: 4 if path[0] == "translators" else 3])

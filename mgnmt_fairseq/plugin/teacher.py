@@ -1,0 +1,92 @@
+"""Who makes the pseudo translations: the model itself, an earlier state of it, or another model."""
+
+import copy
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from torch import Tensor
+
+from mgnmt_fairseq.networks.keyed import Direction
+from mgnmt_fairseq.networks.mirror import MirrorNetwork
+from mgnmt_fairseq.objectives import pseudo_pairs
+from mgnmt_fairseq.objectives.terms import Term, terms_for
+from mgnmt_fairseq.plugin.checkpoints import load_translator
+from mgnmt_fairseq.plugin.decoders import build_pseudo_decoder
+from mgnmt_fairseq.plugin.flags import refuse_given
+from mgnmt_fairseq.plugin.model import MirrorModel
+from mgnmt_fairseq.plugin.task_config import PSEUDO_FLAGS
+from mgnmt_fairseq.plugin.vocabulary import require_one_dictionary
+
+logger = logging.getLogger(__name__)
+
+_FEWEST_UPDATES = 100
+
+
+class Teacher:
+    def __init__(self, cfg: Any, model: MirrorModel, copies: bool) -> None:
+        """With `copies`, a sentence stands in for its own translation."""
+        self.cfg = cfg
+        self.model = model
+        self.network: MirrorNetwork = model.network
+        self.copies = copies
+        self.takes_snapshots = cfg.teacher_refresh in ("pass", "never")
+
+    def prepare(self, languages: Iterable[str], updates_to_wait: int) -> None:
+        """Get ready to translate monolingual text in `languages`, or refuse."""
+        student, vocabularies = self.model.network, self.model.version.vocabularies
+        if not self.takes_snapshots:
+            self.model.teacher_weights = {}
+        if not student.translators:
+            refuse_given(self.cfg, PSEUDO_FLAGS, "language models need no translations")
+            return
+        if self.copies:
+            require_one_dictionary(vocabularies, "--pseudo-search copy")
+            return
+
+        directions = [Direction(x, y) for x in languages for y in student.languages if x != y]
+        for direction in directions:
+            if self.cfg.teacher_path:
+                self.network = load_translator(self.cfg.teacher_path, direction, vocabularies)
+            build_pseudo_decoder(self.network, direction, self.cfg)
+        age = int(self.model.version.updates) + updates_to_wait
+        if directions and not self.cfg.teacher_path and age < _FEWEST_UPDATES:
+            logger.warning(
+                "an untrained model will translate the monolingual text: "
+                "give --mono-start-update, or --finetune-from-model"
+            )
+        if self.model.teacher_weights:
+            self._snapshot(self.model.teacher_weights)
+
+    def notice(self, begun_pass: int | None) -> None:
+        """Take a snapshot if a pass over the monolingual text begins, and one is due."""
+        due = begun_pass == 0 or (begun_pass is not None and self.cfg.teacher_refresh == "pass")
+        if self.takes_snapshots and due:
+            self._snapshot(self.model.network.state_dict())
+
+    def lesson(self, real: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], list[Term]]:
+        """Sentences in all the languages of the model, and the terms to train on them."""
+        student = self.model.network
+        terms = terms_for(student, real)
+        if not student.translators:
+            return dict(real), terms
+        if self.copies and len(real) == 1:
+            # Translating x into itself has one factorisation, p(x|z) p(x|x,z), of full weight.
+            copies = len(student.languages) - 1
+            terms = [term._replace(weight=1 / copies if term.given else 1.0) for term in terms]
+        return pseudo_pairs.complete(real, student.languages, self._translate), terms
+
+    def _translate(self, direction: Direction, source: Tensor) -> Tensor:
+        output = source
+        if not self.copies:
+            if self.network is not self.model.network:
+                self.network.to(next(self.model.parameters()))
+            decoder = build_pseudo_decoder(self.network, direction, self.cfg)
+            output = pseudo_pairs.best_translations(decoder, source)
+        return pseudo_pairs.tagged(output) if self.cfg.tag_pseudo_source else output
+
+    def _snapshot(self, weights: Mapping[str, Tensor]) -> None:
+        if self.network is self.model.network:
+            self.network = copy.deepcopy(self.network).requires_grad_(False).eval()
+        self.network.load_state_dict(weights)
+        self.model.teacher_weights = self.network.state_dict()

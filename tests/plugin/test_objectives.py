@@ -1,0 +1,98 @@
+"""Each system's criterion, built from its flags, against its equation written out by hand."""
+
+import shlex
+
+import pytest
+import torch
+from fairseq import options, tasks
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+
+from mgnmt_fairseq.networks.tokens import BOS
+from tests.support import tiny
+from tests.support.commands import PLUGIN
+from tests.support.objectives import expected_loss, training_without_dropout
+
+BOTH = [("en", "de"), ("de", "en")]
+MIRROR = [*BOTH, ("de", None), ("en", None)]
+INTO = {
+    name: [(name, given) for given in ("de", "en", "fr", None) if given != name]
+    for name in ("de", "en", "fr")
+}
+THREE = "mgnmt_tiny --extra-langs fr"
+
+
+def build(data, flags):
+    command = (
+        f"{data} {PLUGIN} -s de -t en --criterion mirror_elbo --encoder-embed-dim 16 --arch {flags}"
+    )
+    args = options.parse_args_and_arch(options.get_training_parser(), shlex.split(command))
+    cfg = convert_namespace_to_omegaconf(args)
+    task = tasks.setup_task(cfg.task)
+    model = training_without_dropout(task.build_model(cfg.model))
+    criterion = task.build_criterion(cfg.criterion)
+    criterion.word_dropout = criterion.free_bits = criterion.anneal_updates = 0
+    return task, model, criterion
+
+
+@pytest.mark.parametrize(
+    ("flags", "real", "terms", "weight"),
+    [
+        ("mirror_transformer_tiny", "de en", [("en", "de")], 1),
+        ("mirror_rnmt_tiny", "de en", [("en", "de")], 1),
+        ("mirror_lm_tiny", "en", [("en", None)], 1),
+        ("mirror_transformer_tiny --gated-fusion", "de en", [("en", "de")], 1),
+        ("mirror_transformer_tiny --translators all", "de en", BOTH, 1),
+        ("mirror_transformer_tiny --translators all", "en", [("en", "de")], 1),
+        ("mgnmt_tiny", "de en", MIRROR, 1 / 2),
+        ("mgnmt_rnmt_tiny", "de en", MIRROR, 1 / 2),
+        ("mgnmt_rnmt_tiny", "de", [("de", "en"), ("de", None)], 1 / 2),
+        ("gnmt_tiny", "de en", [("en", "de"), ("de", None)], 1),
+        ("gnmt_m_ssl_tiny", "de en", MIRROR, 1 / 2),
+        ("gnmt_m_ssl_tiny", "en", [("en", "de"), ("en", None)], 1),
+        (THREE, "de en fr", INTO["de"] + INTO["en"] + INTO["fr"], 1 / 3),
+        (THREE, "de fr", INTO["de"] + INTO["fr"], 1 / 3),
+        (THREE, "en", INTO["en"], 1 / 3),
+    ],
+)
+def test_the_loss_equals_the_equation(data, flags, real, terms, weight):
+    task, model, criterion = build(data, flags)
+    batch = {language: tiny.batch(3, 1 + place) for place, language in enumerate(real.split())}
+    sentences, lesson = task.teacher.lesson(batch)
+    assert all(sentences[language] is batch[language] for language in batch)
+    assert sorted(sentences) == model.network.languages or not model.network.translators
+
+    task.teacher.lesson = lambda real: (sentences, lesson)  # so that z is the only draw
+    torch.manual_seed(3)
+    loss, sample_size, _ = criterion(model, {"parts": [batch]})
+    torch.testing.assert_close(loss, expected_loss(model.network, sentences, terms, weight, seed=3))
+    assert sample_size == sum(batch[language].ne(1).sum() for language in dict(terms))
+
+
+def test_gnmt_m_ssl_is_one_network_that_translates_text_into_itself(data):
+    task, model, _ = build(data, "gnmt_m_ssl_tiny")
+    network, text = model.network, tiny.batch(4)
+    assert task.teacher.lesson({"en": text})[0]["de"] is text
+    for part in (network.translators, network.language_models):
+        first, second = (dict(part[key].named_parameters()) for key in part)
+        assert {name.split(".")[-1] for name in first if first[name] is not second[name]} == {"tag"}
+    assert len(list(network.posterior.readers.parameters())) == len(
+        list(network.posterior.readers["de"].parameters())
+    )
+
+
+def test_only_the_pseudo_side_is_tagged(data):
+    task, _, _ = build(data, "mirror_transformer_tiny --translators all --tag-pseudo-source")
+    text = tiny.batch(4, 2)
+    sentences, _ = task.teacher.lesson({"en": text})
+    assert sentences["en"] is text
+    assert sentences["de"][:, 0].tolist() == [BOS, BOS]
+
+
+def test_frozen_lms_run_without_dropout_or_gradients(data):
+    _, model, criterion = build(data, "mgnmt_tiny --gated-fusion")
+    criterion(model, {"parts": [{"de": tiny.batch(3), "en": tiny.batch(2)}]})[0].backward()
+    network = model.train().network
+    assert network.translators.training
+    assert not any(module.training for module in network.language_models.modules())
+    assert all(parameter.grad is None for parameter in network.language_models.parameters())
+    assert all(parameter.grad.any() for parameter in network.gates.parameters())

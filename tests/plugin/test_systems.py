@@ -1,0 +1,136 @@
+"""The baselines of Zheng et al. 2020 learn the toy language through fairseq's commands."""
+
+import pytest
+import torch
+
+from tests.support import toy_language
+from tests.support.checkpoints import weights
+from tests.support.commands import (
+    PLAIN,
+    SMALL,
+    SMALL_MGNMT,
+    accuracy,
+    error_of,
+    fairseq,
+    generate,
+    logs,
+    train,
+)
+
+LATENT = (
+    "--latent-dim 4 --lm-hidden-dim 32 --posterior-hidden-dim 8 --free-bits 0.5 "
+    "--word-dropout 0.02 --kl-anneal-updates 50"
+)
+RECURRENT = "--encoder-embed-dim 32 --rnmt-hidden-dim 32 --dropout 0"
+TWO_WAY = f"{PLAIN} --translators all"
+BOTH_WAYS = ["-s de -t en", "-s en -t de"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "directions"),
+    [
+        (f"--arch mirror_rnmt_tiny {RECURRENT} --max-update 150", BOTH_WAYS[:1]),
+        (
+            f"--arch mgnmt_rnmt_tiny {RECURRENT} {LATENT} --mono-start-update 150 --max-update 200",
+            BOTH_WAYS,
+        ),
+        (f"--arch gnmt_tiny {SMALL} {LATENT} --max-update 300", BOTH_WAYS[:1]),
+        (f"--arch gnmt_m_ssl_tiny {SMALL} {LATENT} --mono-ratio 0.5 --max-update 450", BOTH_WAYS),
+        (
+            f"{TWO_WAY} --mono-start-update 200 --teacher-refresh never "
+            "--pseudo-search beam --tag-pseudo-source --max-update 330",
+            BOTH_WAYS,
+        ),
+        (f"{TWO_WAY} --mono-start-update 150 --teacher-refresh pass --max-update 330", BOTH_WAYS),
+    ],
+    ids=["rnmt", "mgnmt-rnmt", "gnmt", "gnmt-m-ssl", "bt", "jbt"],
+)
+def test_the_language_is_learnt(data, tmp_path, flags, directions):
+    train(data, tmp_path, flags)
+    for direction in directions:
+        assert accuracy(generate(data, tmp_path / "checkpoint_last.pt", direction)) > 0.85
+
+
+def test_a_frozen_teacher_teaches_from_monolingual_text_alone(data, transformer, tmp_path):
+    train(
+        data,
+        tmp_path,
+        PLAIN,
+        f"-s en -t de --mono-only --teacher-path {transformer} --max-update 250",
+    )
+    assert accuracy(generate(data, tmp_path / "checkpoint_last.pt", "-s en -t de")) > 0.85
+
+
+def test_round_trips_alone_improve_both_directions(data, transformers, lms, tmp_path):
+    flags = f"--finetune-from-model {transformers} --dual-learning --reward-lm {lms} --mono-only"
+    train(data, tmp_path, TWO_WAY, flags, "--max-update 150 --lr 0.005")
+    for direction in BOTH_WAYS:
+        before = accuracy(generate(data, transformers, direction))
+        after = accuracy(generate(data, tmp_path / "checkpoint_last.pt", direction))
+        assert after > max(before + 0.1, 0.85)
+
+
+@pytest.mark.parametrize(("refresh", "taken_at"), [("never", 3), ("pass", 7)])
+def test_the_teacher_is_a_snapshot_and_resumes_exactly(data, tmp_path, refresh, taken_at):
+    """Updates 4, 6, 8 and 10 are monolingual, and two of them make a pass."""
+    flags = (
+        f"{TWO_WAY} --teacher-refresh {refresh} --mono-start-update 2 "
+        "--mono-max-lines 16 --batch-size 16 --warmup-updates 1"
+    )
+    train(data, tmp_path / "whole", flags, "--max-update 10")
+    train(data, tmp_path / "parts", flags, "--max-update", taken_at)
+    snapshot = weights(tmp_path / "parts", "network.")
+    for stop in (9, 10):
+        train(data, tmp_path / "parts", flags, "--max-update", stop)
+    torch.testing.assert_close(weights(tmp_path / "whole", "teacher."), snapshot, atol=0, rtol=0)
+    torch.testing.assert_close(
+        weights(tmp_path / "parts"), weights(tmp_path / "whole"), atol=0, rtol=0
+    )
+
+
+def test_three_languages_from_triples_pairs_and_monolingual_text(data, tmp_path):
+    text, triples, pairs = data.parent / "text", tmp_path / "triples", tmp_path / "pairs"
+    joint = f"--srcdict {text}/dict.txt --joined-dictionary"
+    for third in ("en", "fr"):
+        sets = f"--trainpref {text}/train --validpref {text}/valid"
+        fairseq("preprocess", f"-s de -t {third} {sets} {joint} --destdir {triples}")
+    toy_language.write(tmp_path / "more", toy_language.meanings(60, seed=30), ("en", "fr"))
+    fairseq("preprocess", f"-s en -t fr --trainpref {tmp_path}/more {joint} --destdir {pairs}")
+
+    flags = (
+        f"--extra-langs fr --mono-data {data} --mono-langs en --mono-start-update 260 "
+        "--max-update 300 --free-bits 0.5 --word-dropout 0.02 --eval-bleu"
+    )
+    printed = train(f"{triples}:{pairs}", tmp_path, SMALL_MGNMT, flags)
+    assert "600 lines in de, en, fr" in printed
+    assert "60 lines in en, fr" in printed
+    assert "monolingual de" not in printed
+    bleu = [score for name, score in logs(printed, "valid")[-1].items() if name.startswith("bleu_")]
+    assert len(bleu) == 6
+    assert min(bleu) > 85
+    assert accuracy(generate(triples, tmp_path / "checkpoint_last.pt", "-s fr -t en")) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (f"{TWO_WAY} --dual-learning", "--dual-learning needs --reward-lm"),
+        (f"{PLAIN} --dual-learning --reward-lm x", "needs two plain translators"),
+        (f"{TWO_WAY} --reward-lm x", "--reward-lm cannot be honoured"),
+        (f"{TWO_WAY} --teacher-path x --teacher-refresh pass", "--teacher-refresh cannot be"),
+        (f"{TWO_WAY} --teacher-path /no/teacher.pt", "there is no checkpoint /no/teacher.pt"),
+        (f"{TWO_WAY} --share-networks", "--share-networks needs --share-all-embeddings"),
+        (f"{PLAIN} --mono-langs de", "the model predicts en, not de"),
+        ("--arch gnmt_tiny --mono-ratio 1", "needs a en-de translator"),
+        ("--arch mirror_rnmt_tiny --encoder-layers 2", "the model has no Transformer"),
+    ],
+)
+def test_what_makes_no_sense_is_refused_before_training(data, tmp_path, flags, message):
+    assert message in error_of(train(data, tmp_path, flags, "--max-update 1", fails=True))
+    assert not list(tmp_path.glob("*.pt"))
+
+
+def test_gnmt_m_ssl_refuses_separate_vocabularies(data, tmp_path):
+    fairseq("preprocess", f"-s de -t en --trainpref {data.parent}/text/train --destdir {tmp_path}")
+    error = error_of(train(tmp_path, tmp_path, "--arch gnmt_m_ssl_tiny", fails=True))
+    assert "one network for all languages needs one dictionary" in error

@@ -1,0 +1,53 @@
+"""Every recipe runs to its end at toy size."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.shims import fairseq_on_the_path
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+NOT_RECIPES = {"common", "prepare", "analyses"}
+RECIPES = sorted({path.stem for path in EXAMPLES.glob("*.sh")} - NOT_RECIPES)
+TOY_SIZE = ["--encoder-embed-dim", "16", "--max-tokens", "200"]
+
+
+@pytest.fixture(scope="module")
+def run(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    text = folder / "text"
+    text.mkdir()
+    for path in (data.parent / "text").glob("*.??"):
+        lines = {"train": 100, "mono": 40, "valid": 3}.get(path.stem)
+        if lines:
+            (text / path.name).write_text("".join(path.read_text().splitlines(True)[:lines]))
+
+    with fairseq_on_the_path(folder / "bin") as path:
+
+        def script(name, *arguments):
+            done = subprocess.run(
+                [EXAMPLES / f"{name}.sh", *arguments],
+                env=os.environ | {"PATH": path, "UPDATES": "4", "PIECES": "80"},
+                cwd=folder,
+                capture_output=True,
+                text=True,
+            )
+            assert done.returncode == 0, (done.stdout + done.stderr)[-4000:]
+            return done.stdout
+
+        script("prepare", "text", "data", "de", "en", "fr")
+        yield lambda name: (script(name, "data", "out", "de", "en", *TOY_SIZE), folder / "out")
+
+
+@pytest.mark.parametrize("recipe", [*RECIPES, "analyses"])
+def test_a_recipe_translates_and_scores_the_valid_set(run, recipe):
+    if recipe == "analyses":
+        run("mgnmt")
+    printed, out = run(recipe)
+    results = re.findall(r"^(\w+) \w+-(\w+): Generate valid .* BLEU = \d", printed, re.MULTILINE)
+    assert results
+    for name, language in results:
+        assert (out / f"{name}.{language}").read_text().count("\n") == 3
