@@ -19,6 +19,10 @@ from mgnmt_fairseq.networks.tokens import decoder_input
 Latents = Sequence[Tensor | None]
 
 
+def latents_of(latents: Latents, sentences: Tensor | slice) -> Latents:
+    return [None if z is None else z[:, sentences] for z in latents]
+
+
 @dataclass(frozen=True)
 class Outsiders:
     """Separately trained models. They know nothing of the committee's z, and run at their z = 0."""

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mgnmt_fairseq.decoding.committee import Committee, Latents
+from mgnmt_fairseq.decoding.committee import Committee, Latents, latents_of
 from mgnmt_fairseq.decoding.hypotheses import Hypothesis, NBest
-from mgnmt_fairseq.decoding.reranking import Reranker
+from mgnmt_fairseq.decoding.reranking import Reranker, Verdicts
 from mgnmt_fairseq.decoding.search import Search
 from mgnmt_fairseq.networks.posterior import Gaussian
 from mgnmt_fairseq.networks.predictor import keep
@@ -42,28 +42,29 @@ class EmDecoder:
     def __call__(self, source: Tensor, prefix: Tensor | None = None) -> list[Translation]:
         latents = self._draw(self.committee.priors(source), round_number=0)
         if self.rounds == 0:
-            first = self._search_and_rerank(source, latents, prefix)
+            first, _ = self._search_and_rerank(source, latents, prefix, None)
         else:
             draft = replace(self.search, width=self.draft_width)
             first = draft(self.committee.translator(source, latents), source, prefix)
-        results = [
-            Translation(candidates, candidates[:1], _of_sentence(latents, row))
-            for row, candidates in enumerate(first.unbind())
-        ]
+        results = _translations(first, latents, [[]] * len(source))
 
-        changing = list(range(len(source)))
+        changing, verdicts = list(range(len(source))), None
         for round_number in range(1, self.rounds + 1):
             rows = torch.tensor(changing, device=source.device)
-            x = trim(source[rows])
-            y = stack([results[row].history[-1].tokens for row in changing]).to(source.device)
-            latents = self._draw(self.committee.posteriors(x, y), round_number)
-            refined = self._search_and_rerank(x, latents, keep(prefix, rows))
-            for place, (row, candidates) in enumerate(zip(changing, refined.unbind(), strict=True)):
-                history = [*results[row].history, candidates[0]]
-                results[row] = Translation(candidates, history, _of_sentence(latents, place))
-            changing = [row for row in changing if not _repeats(results[row].history)]
-            if not changing:
+            histories = [results[row].history for row in changing]
+            x, y = trim(source[rows]), stack([past[-1].tokens for past in histories])
+            latents = self._draw(self.committee.posteriors(x, y.to(x.device)), round_number)
+            refined, verdicts = self._search_and_rerank(x, latents, keep(prefix, rows), verdicts)
+            for row, result in zip(
+                changing, _translations(refined, latents, histories), strict=True
+            ):
+                results[row] = result
+
+            places = [at for at, row in enumerate(changing) if not _repeats(results[row].history)]
+            if not places:
                 break
+            changing = [changing[at] for at in places]
+            verdicts = None if verdicts is None else verdicts.keep(places)
         return results
 
     @torch.no_grad()
@@ -75,9 +76,12 @@ class EmDecoder:
         )
         return committee.fused(source, self._draw(gaussians, round_number=0)).score(target)
 
-    def _search_and_rerank(self, source: Tensor, latents: Latents, prefix: Tensor | None) -> NBest:
+    def _search_and_rerank(
+        self, source: Tensor, latents: Latents, prefix: Tensor | None, earlier: Verdicts | None
+    ) -> tuple[NBest, Verdicts | None]:
         found = self.search(self.committee.fused(source, latents), source, prefix)
-        return self.reranker(self.committee, source, found, latents, self.search.length_penalty)
+        penalty = self.search.length_penalty
+        return self.reranker(self.committee, source, found, latents, penalty, earlier)
 
     def _draw(self, gaussians: Sequence[Gaussian | None], round_number: int) -> Latents:
         if not self.latent_samples:
@@ -92,8 +96,13 @@ class EmDecoder:
         return [None if q is None else sample(q) for q in gaussians]
 
 
-def _of_sentence(latents: Latents, row: int) -> Latents:
-    return [None if z is None else z[:, row : row + 1] for z in latents]
+def _translations(
+    found: NBest, latents: Latents, histories: Sequence[list[Hypothesis]]
+) -> list[Translation]:
+    return [
+        Translation(candidates, [*past, candidates[0]], latents_of(latents, slice(row, row + 1)))
+        for row, (candidates, past) in enumerate(zip(found.unbind(), histories, strict=True))
+    ]
 
 
 def _repeats(history: list[Hypothesis]) -> bool:

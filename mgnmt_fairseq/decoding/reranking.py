@@ -2,13 +2,33 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from mgnmt_fairseq.decoding.committee import Committee, Latents
+from mgnmt_fairseq.decoding.committee import Committee, Latents, latents_of
 from mgnmt_fairseq.decoding.hypotheses import NBest, per_token
-from mgnmt_fairseq.networks.tokens import lengths
+from mgnmt_fairseq.networks.tokens import PAD, lengths, trim
+
+_CPU_GROUP_SIZE = 96  # candidates of like length scored together: little padding, warm caches
+
+
+class Verdicts(NamedTuple):
+    """What reranking added to each candidate's score, so that a later round need not ask again."""
+
+    tokens: Tensor  # [sentences, candidates, length]
+    values: Tensor  # [sentences, candidates]
+
+    def keep(self, sentences: list[int]) -> "Verdicts":
+        return Verdicts(self.tokens[sentences], self.values[sentences])
+
+    def on(self, tokens: Tensor) -> Tensor:
+        """The values of other candidates for the same sentences; NaN for those that are new."""
+        known = F.pad(self.tokens, (0, tokens.size(2) - self.tokens.size(2)), value=PAD)
+        seen, place = tokens.unsqueeze(2).eq(known.unsqueeze(1)).all(3).max(2)
+        return self.values.gather(1, place).where(seen, math.nan)
 
 
 @dataclass(frozen=True)
@@ -28,41 +48,54 @@ class Reranker:
     kl: float = 0.0
     target_lm: float = 0.0
 
+    @property
+    def uses_own_latents(self) -> bool:
+        return bool(self.source_lm or self.kl)
+
     def __call__(
         self,
         committee: Committee,
         source: Tensor,
-        candidates: NBest,
+        found: NBest,
         latents: Latents,
         length_penalty: float,
-    ) -> NBest:
-        """Rank `candidates`, which the decoding score found at `latents`."""
+        earlier: Verdicts | None = None,
+    ) -> tuple[NBest, Verdicts | None]:
+        """Rank what the decoding score `found` at `latents`."""
         if self == Reranker():
-            return candidates
-        count = candidates.tokens.size(1)
-        x, y = source.repeat_interleave(count, dim=0), candidates.tokens.flatten(0, 1)
-        of_target = candidates.token_scores.flatten(0, 1).sum(1)
-        of_source = torch.zeros_like(of_target)
+            return found, None
+        real = found.scores.isfinite()
+        values = earlier.on(found.tokens) if earlier else torch.full_like(found.scores, math.nan)
+        new = (values.isnan() & real).nonzero()
+        new = new[lengths(found.tokens)[new[:, 0], new[:, 1]].argsort(stable=True)]
+        group_size = _CPU_GROUP_SIZE if source.is_cpu else values.numel()
+        for start in range(0, len(new), group_size):
+            rows, ranks = new[start : start + group_size].unbind(1)
+            x, y = trim(source[rows]), trim(found.tokens[rows, ranks])
+            values[rows, ranks] = self._judge(
+                committee, x, y, latents_of(latents, rows), length_penalty
+            )
 
-        if self.source_lm or self.kl:
+        scores = values if self.uses_own_latents else values + self.forward * found.scores
+        return found.ranked_by(scores.where(real, -math.inf)), Verdicts(found.tokens, values)
+
+    def _judge(
+        self, committee: Committee, x: Tensor, y: Tensor, latents: Latents, length_penalty: float
+    ) -> Tensor:
+        """The terms that the search has not computed."""
+        of_source, of_target = torch.zeros(2, len(x), device=x.device)
+        if self.uses_own_latents:
             posteriors = committee.posteriors(x, y)
             latents = [None if q is None else q.mean.unsqueeze(0) for q in posteriors]
-            of_target = committee.fused(x, latents).score(y).sum(1)
+            of_target += self.forward * committee.fused(x, latents).score(y).sum(1)
             kl = torch.stack([q.kl_from_prior() for q in posteriors if q is not None]).mean(0)
             of_source -= self.kl * kl
-        else:
-            latents = [None if z is None else z.repeat_interleave(count, dim=1) for z in latents]
+        source, target = committee.direction
         if self.backward:
             of_source += self.backward * committee.backward(y, latents).score(x).sum(1)
         if self.source_lm:
-            language_model = committee.language_model(committee.direction.source, latents)
-            of_source += self.source_lm * language_model.score(x).sum(1)
-        of_target *= self.forward
+            of_source += self.source_lm * committee.language_model(source, latents).score(x).sum(1)
         if self.target_lm:
-            language_model = committee.language_model(committee.direction.target, latents)
-            of_target += self.target_lm * language_model.score(y).sum(1)
-
-        scores = per_token(of_target, lengths(y), length_penalty)
-        scores += per_token(of_source, lengths(x), length_penalty)
-        empty = candidates.scores.isinf()
-        return candidates.ranked_by(scores.view_as(empty).masked_fill(empty, -math.inf))
+            of_target += self.target_lm * committee.language_model(target, latents).score(y).sum(1)
+        of_source = per_token(of_source, lengths(x), length_penalty)
+        return of_source + per_token(of_target, lengths(y), length_penalty)

@@ -52,7 +52,7 @@ class Search:
 
             going_on = None
             if (step + 1) % check_every == 0:
-                alive = totals[:, 0].isfinite().nonzero().squeeze(1)
+                alive = _compacted(totals[:, 0].isfinite())
                 if len(alive) == 0:
                     break
                 if len(alive) < len(rows):
@@ -70,6 +70,14 @@ class Search:
 def _steps_between_checks(device: torch.device) -> int:
     """Asking which sentences are done makes the host wait for a GPU, so there it is done rarely."""
     return 1 if device.type == "cpu" else 4
+
+
+def _compacted(alive: Tensor) -> Tensor:
+    """The indices in the mask `alive`, ordered so that few move: the last ones fill the gaps."""
+    indices = alive.nonzero().squeeze(1)
+    count = len(indices)
+    places = torch.arange(count, device=alive.device)
+    return places.masked_scatter(~alive[:count], indices.flip(0))
 
 
 def _extend(past: Tensor, beams: Tensor, latest: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Multi-head attention, and the cache that makes it incremental.
 
-Keys and values travel together as one tensor [sentences, 2, heads, length, head width]. Masks
-are added to the attention logits, and broadcast to [sentences, heads, queries, keys].
+Masks are added to the attention logits, and broadcast to [sentences, heads, queries, keys].
 """
 
 import math
@@ -25,29 +24,31 @@ class KeyValueCache:
     Nothing moves when the search reorders beams: a mask tells each beam its own ancestors.
     """
 
-    _INITIAL_CAPACITY = 64
+    _INITIAL_CAPACITY = 128
 
     def __init__(self) -> None:
-        self._buffer: Tensor | None = None
+        self._buffer: Tensor | None = None  # [sentences, capacity, 2 * width]
         self._length = 0
 
     def extend(self, keys_values: Tensor) -> Tensor:
-        """Append, and return everything so far."""
-        start, end = self._length, self._length + keys_values.size(3)
-        if self._buffer is None or end > self._buffer.size(3):
-            sentences, _, heads, _, width = keys_values.shape
+        """Append [sentences, beams, 2 * width], and return everything so far."""
+        start, end = self._length, self._length + keys_values.size(1)
+        if self._buffer is None or end > self._buffer.size(1):
             capacity = max(2 * end, self._INITIAL_CAPACITY)
-            grown = keys_values.new_empty(sentences, 2, heads, capacity, width)
+            grown = keys_values.new_empty(len(keys_values), capacity, keys_values.size(2))
             if self._buffer is not None:
-                grown[:, :, :, :start] = self._buffer[:, :, :, :start]
+                grown[:, :start] = self._buffer[:, :start]
             self._buffer = grown
-        self._buffer[:, :, :, start:end] = keys_values
+        self._buffer[:, start:end] = keys_values
         self._length = end
-        return self._buffer[:, :, :, :end]
+        return self._buffer[:, :end]
 
     def keep(self, sentences: Tensor) -> None:
+        """Only the sentences that change places are copied."""
         assert self._buffer is not None
-        self._buffer = self._buffer.index_select(0, sentences)
+        moved = sentences.ne(torch.arange(len(sentences), device=sentences.device)).nonzero()[:, 0]
+        self._buffer[moved, : self._length] = self._buffer[sentences[moved], : self._length]
+        self._buffer = self._buffer[: len(sentences)]
 
 
 class _Attention(nn.Module):
@@ -66,9 +67,10 @@ class _Attention(nn.Module):
             nn.init.xavier_uniform_(part, gain=math.sqrt(0.5))
         return projection
 
-    def _split_heads(self, x: Tensor) -> Tensor:
-        """[sentences, length, parts * width] to [sentences, parts, heads, length, head width]."""
-        return x.unflatten(2, (-1, self.heads, self.head_width)).permute(0, 2, 3, 1, 4)
+    def _split_heads(self, x: Tensor) -> list[Tensor]:
+        """[sentences, length, parts * width] to parts of [sentences, heads, length, head width]."""
+        parts = x.unflatten(2, (-1, self.heads, self.head_width)).unbind(2)
+        return [part.transpose(1, 2) for part in parts]
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
         mixed = F.scaled_dot_product_attention(
@@ -90,14 +92,9 @@ class SelfAttention(_Attention):
     def forward(self, x: Tensor, mask: Tensor | None, cache: KeyValueCache | None) -> Tensor:
         """Without a mask, each position sees those up to itself."""
         projected = self.query_key_value(x)
-        if cache is None:
-            # Unbound before the permutation, so that the gradient arrives in the input's layout.
-            parts = projected.unflatten(2, (3, self.heads, self.head_width)).unbind(2)
-            queries, keys, values = (part.transpose(1, 2) for part in parts)
-        else:
-            heads = self._split_heads(projected)
-            queries = heads[:, 0]
-            keys, values = cache.extend(heads[:, 1:]).unbind(1)
+        queries, keys, values = self._split_heads(projected)
+        if cache is not None:
+            keys, values = self._split_heads(cache.extend(projected[:, :, x.size(2) :]))
         return self._attend(queries, keys, values, mask)
 
 
@@ -110,8 +107,9 @@ class CrossAttention(_Attention):
         self.key_value = self._projection(2)
 
     def remember(self, encoded: Tensor) -> Tensor:
-        return self._split_heads(self.key_value(encoded))
+        return self.key_value(encoded)
 
     def forward(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
-        keys, values = keys_values.unbind(1)
-        return self._attend(self._split_heads(self.query(x)).squeeze(1), keys, values, mask)
+        (queries,) = self._split_heads(self.query(x))
+        keys, values = self._split_heads(keys_values)
+        return self._attend(queries, keys, values, mask)

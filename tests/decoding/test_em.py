@@ -5,7 +5,7 @@ import torch
 
 from mgnmt_fairseq.decoding.committee import Committee, Outsiders
 from mgnmt_fairseq.decoding.em import EmDecoder
-from mgnmt_fairseq.decoding.reranking import Reranker
+from mgnmt_fairseq.decoding.reranking import Reranker, Verdicts
 from mgnmt_fairseq.decoding.rules import Rules
 from mgnmt_fairseq.decoding.search import Search
 from tests.support import tiny
@@ -60,6 +60,24 @@ def test_candidates_are_ranked_by_equation_7(network, decoder, weights):
     assert len(expected) == 4
     assert expected == sorted(expected, reverse=True)
     assert [c.score for c in translation.candidates] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_candidate_is_judged_once(decoder, monkeypatch):
+    """At its own z, a candidate's score is the same in every round, so nothing may change."""
+    decoder = replace(decoder, reranker=Reranker(1, 0.5, kl=1))
+    source, judged = tiny.batch(*[1, 2, 3, 4, 5] * 3), []
+    judge = Reranker._judge
+    monkeypatch.setattr(Reranker, "_judge", lambda *args: judged.extend(args[2]) or judge(*args))
+
+    def outcome():
+        judged.clear()
+        return [c.score for t in decoder(source) for c in t.candidates], len(judged)
+
+    scores, count = outcome()
+    monkeypatch.setattr(Verdicts, "on", lambda _, tokens: torch.full(tokens.shape[:2], torch.nan))
+    expected, count_without_memory = outcome()
+    assert scores == pytest.approx(expected, abs=1e-4)
+    assert count < count_without_memory
 
 
 def test_noisy_channel_reranking_uses_the_separate_models(network, decoder):

@@ -31,6 +31,7 @@ LM_INIT = f"--arch lm_init_transformer_tiny {SMALL}"
 STOCK_LM = (
     "--task language_modeling --sample-break-mode eos --arch transformer_lm --dropout 0 "
     "--decoder-embed-dim 32 --decoder-ffn-embed-dim 64 --decoder-layers 1 "
+    "--decoder-normalize-before "
     "--decoder-attention-heads 4 --decoder-input-dim 32 --decoder-output-dim 32"
 )
 
@@ -199,7 +200,9 @@ def test_shallow_fusion_equals_stock_fairseq(data, stock_lm, transformers, tmp_p
         f"--lm-path {stock_lm} --lm-weight 0.6 --nbest 3 --max-len-b 12 "
         "--required-batch-size-multiple 1"
     )
-    theirs = fairseq("generate", data, f"-s de -t en --gen-subset valid --path {twin}", fusion)
+    # Without the plugin's list of safe types, this fairseq cannot open its own checkpoints.
+    stock = f"--user-dir mgnmt_fairseq --task translation --gen-subset valid --path {twin}"
+    theirs = fairseq("generate", data, "-s de -t en", stock, fusion)
     ours = generate(data, transformers, fusion)
     assert texts(ours) == texts(theirs) != texts(generate(data, transformers, "--nbest 3"))
     assert scores(ours) == pytest.approx(scores(theirs), abs=1e-4)
