@@ -2,10 +2,21 @@
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import wrapt
 
+if TYPE_CHECKING:
+    from mgnmt_fairseq.plugin.model import MirrorModel
+
+__all__ = ["MirrorModel"]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    if name == "MirrorModel":
+        return importlib.import_module("mgnmt_fairseq.plugin.model").MirrorModel
+    raise AttributeError(f"module {__name__} has no attribute {name}")
 
 
 def _register_plugin(_fairseq: ModuleType) -> None:

@@ -1,5 +1,7 @@
 import os
+import sys
 
+os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"  # ranks stay local
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side, on tensors too small to share
 
 import pytest

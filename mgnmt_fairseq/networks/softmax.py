@@ -14,7 +14,7 @@ _BITS_PER_NAT = 1 / math.log(2)
 
 def log_partition(states: Tensor, weight: Tensor) -> Tensor:
     """`logsumexp(states @ weight.T)` in float32: [rows, width], [vocabulary, width] to [rows]."""
-    return _LogPartition.apply(states, weight, torch.is_grad_enabled())
+    return _LogPartition.apply(states, weight.to(states.dtype), torch.is_grad_enabled())
 
 
 class _LogPartition(torch.autograd.Function):

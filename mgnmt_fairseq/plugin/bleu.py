@@ -18,8 +18,8 @@ from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import PAD
 from mgnmt_fairseq.plugin.decoders import build_decoder
-from mgnmt_fairseq.plugin.flags import refuse_given, spelled
-from mgnmt_fairseq.plugin.generation_options import generation_options
+from mgnmt_fairseq.plugin.flags import refuse_if_set, spelled
+from mgnmt_fairseq.plugin.generation_options import GENERATE_ONLY, generation_options
 from mgnmt_fairseq.plugin.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class BleuValidator:
         if not network.translators:
             raise ValueError("--eval-bleu cannot be honoured: the model has no translator")
         options = generation_options(cfg, _json_flag(cfg, "eval_bleu_args"))
-        refuse_given(options, ["print_gates"], "use fairseq-generate for that")
+        refuse_if_set(options, [*GENERATE_ONLY, "print_gates"], "use fairseq-generate for that")
         self.decoders: dict[Direction, EmDecoder] = {
             direction: build_decoder([network], direction, options, seed=1)
             for direction in network.translators

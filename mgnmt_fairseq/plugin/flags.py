@@ -21,6 +21,11 @@ def refuse_given(cfg: Any, names: Iterable[str], reason: str) -> None:
         raise ValueError(f"{', '.join(given)} cannot be honoured: {reason}")
 
 
+def refuse_if_set(cfg: Any, names: Iterable[str], reason: str) -> None:
+    """The same for flags, such as fairseq's, whose default is false or 0."""
+    refuse_given(cfg, [name for name in names if getattr(cfg, name, None)], reason)
+
+
 def require_range(cfg: Any, names: Iterable[str], low: float, below: float = math.inf) -> None:
     for name in names:
         value = getattr(cfg, name, None)

@@ -16,13 +16,15 @@ from mgnmt_fairseq.plugin.task_config import DecodingFlags
 # The default of --max-len-b under this task: fairseq's 200 would cut long translations.
 FOLLOW_THE_SOURCE = -1
 
+GENERATE_ONLY = ("print_step", "retain_iter_history", "prefix_size", "score_reference")
+
 _FAIRSEQ_DEFAULTS = asdict(GenerationConfig())
 _HONOURED = {
-    *("beam", "nbest", "lenpen", "unnormalized", "unkpen", "temperature"),
-    *("min_len", "max_len_a", "max_len_b", "no_repeat_ngram_size", "prefix_size"),
-    *("sampling", "sampling_topk", "sampling_topp", "score_reference"),
-    *("print_step", "retain_iter_history", "sacrebleu", "no_beamable_mm", "lm_path", "lm_weight"),
-    *("_name", "no_seed_provided"),
+    *GENERATE_ONLY,
+    *("beam", "nbest", "lenpen", "unnormalized", "unkpen", "temperature", "lm_path", "lm_weight"),
+    *("min_len", "max_len_a", "max_len_b", "no_repeat_ngram_size"),
+    *("sampling", "sampling_topk", "sampling_topp"),
+    *("sacrebleu", "no_beamable_mm", "no_seed_provided", "_name"),
 }
 _OURS = [name for name in DecodingFlags.__dataclass_fields__ if name != "_name"]
 

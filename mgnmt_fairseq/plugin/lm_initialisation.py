@@ -11,6 +11,7 @@ from torch import nn
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.predictor import Predictor
 from mgnmt_fairseq.networks.transfer import body_of, differences, receivers, transfer
+from mgnmt_fairseq.plugin.architectures import system_of
 from mgnmt_fairseq.plugin.flags import refuse_given
 from mgnmt_fairseq.plugin.model import MirrorModel
 from mgnmt_fairseq.plugin.pretrained_lm import load_language_model
@@ -27,27 +28,39 @@ def initialise_from_lms(model: MirrorModel, cfg: Any, finetuning: bool) -> None:
     given = {source: cfg.source_lm, target: cfg.target_lm}
     paths = {language: path for language, path in given.items() if path}
 
-    if paths and "translators" not in model.restored:
+    if model.restored:
+        if paths:
+            logger.info("the weights come from the checkpoint, so the LM files are not read")
+    elif paths:
         lms = {name: load_language_model(paths[name], name, vocabularies[name]) for name in paths}
         if cfg.share_all_embeddings:
             _require_one_table(lms, paths)
         _fill_network(network, lms, paths)
         model.version.lm_initialised.fill_(1)
-    if not network.gates:
-        return
+    elif system_of(cfg._name) == "lm_init_transformer":
+        raise ValueError(f"--arch {cfg._name} needs --source-lm, --target-lm or both")
+    if network.gates:
+        _fill_gated_lms(model, cfg, paths)
 
-    if "language_models" in model.restored and finetuning and network.posterior is not None:
-        refuse_given(cfg, ["fusion_lm"], "the model has language models of its own")
-    if "language_models" not in model.restored:
-        for language in network.language_models:
-            path = cfg.fusion_lm or paths.get(language)
-            if path is None:
-                raise ValueError(
-                    f"--gated-fusion needs a trained {language} LM: give --target-lm or --fusion-lm"
-                )
-            language_model = load_language_model(path, language, vocabularies[language])
-            receiver = body_of(network.language_models[language])
-            _fill(language_model, path, f"frozen {language} language model", receiver)
+
+def _fill_gated_lms(model: MirrorModel, cfg: Any, paths: Mapping[str, str]) -> None:
+    network = model.network
+    if network.posterior is not None:
+        refuse_given(cfg, ["fusion_lm"], "a model with z gates language models of its own")
+        if "language_models" not in model.restored:
+            raise ValueError(
+                "--gated-fusion freezes the LMs and the posterior of a model with z: "
+                "train it without gates first, and then give --finetune-from-model"
+            )
+    for language in () if "language_models" in model.restored else network.language_models:
+        path = cfg.fusion_lm or paths.get(language)
+        if path is None:
+            raise ValueError(
+                f"--gated-fusion needs a trained {language} LM: give --target-lm or --fusion-lm"
+            )
+        language_model = load_language_model(path, language, model.version.vocabularies[language])
+        receiver = body_of(network.language_models[language])
+        _fill(language_model, path, f"frozen {language} language model", receiver)
     if not model.version.lm_initialised:
         logger.warning(
             "gated fusion without LM initialisation did harm in Skorokhodov et al. 2018: "

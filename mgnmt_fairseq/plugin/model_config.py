@@ -8,7 +8,6 @@ from fairseq.dataclass import FairseqDataclass
 from omegaconf import open_dict
 
 from mgnmt_fairseq.networks.transformer_layers import ACTIVATIONS
-from mgnmt_fairseq.plugin.architectures import system_of
 from mgnmt_fairseq.plugin.flags import flag, refuse_given, require_choice, require_range, spelled
 
 
@@ -75,8 +74,6 @@ def _check_parts(cfg: Any) -> None:
         raise ValueError("--latent-dim and --gated-fusion need a model with translators")
     if cfg.translators == "forward" and cfg.model_languages.count(",") > 1:
         raise ValueError("--extra-langs needs --translators all")
-    if system_of(cfg._name) == "lm_init_transformer" and not (cfg.source_lm or cfg.target_lm):
-        raise ValueError(f"--arch {cfg._name} needs --source-lm, --target-lm or both")
     fused = ("all", "target") if cfg.translators == "forward" else ("all",)
     if cfg.gated_fusion and cfg.language_models not in fused:
         raise ValueError("--gated-fusion needs a language model for each target language")

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from mgnmt_fairseq.plugin.architectures import ARCHITECTURES, KNOWN_ARCHITECTURES
-from mgnmt_fairseq.plugin.flags import refuse_given, spelled
-from mgnmt_fairseq.plugin.task_config import DecodingFlags
+from mgnmt_fairseq.plugin.flags import refuse_given, refuse_if_set
+from mgnmt_fairseq.plugin.generation_options import GENERATE_ONLY
+from mgnmt_fairseq.plugin.task_config import TRAINING_FLAGS, DecodingFlags
 
 
 def require_our_model(cfg: Any) -> None:
@@ -27,13 +28,19 @@ def prepare_for_training(run: Any) -> None:
     if len(set(run.optimization.update_freq)) > 1:
         raise ValueError("--update-freq takes one value with --task mirror_translation")
     ordering = ("curriculum", "grouped_shuffling", "update_ordered_indices_seed")
-    _refuse_if_set(run.dataset, ordering, "the task orders the batches itself")
-    _refuse_if_set(run.optimization, ["skip_remainder_batch"], "epochs have no partial update")
+    refuse_if_set(run.dataset, ordering, "the task orders the batches itself")
+    refuse_if_set(run.optimization, ["skip_remainder_batch"], "epochs have no partial update")
 
 
 def refuse_what_interactive_ignores(run: Any) -> None:
-    names = ("print_step", "retain_iter_history", "prefix_size", "score_reference")
-    _refuse_if_set(run.generation, names, "use fairseq-generate for that")
+    refuse_if_set(run.generation, GENERATE_ONLY, "use fairseq-generate for that")
+    if run.dataset.num_shards > 1:
+        raise ValueError("--num-shards cannot be honoured: use fairseq-generate for that")
+
+
+def refuse_training_flags(run: Any) -> None:
+    if run.common_eval.path:  # a command line, and not the flags that a checkpoint has saved
+        refuse_if_set(run.task, TRAINING_FLAGS, "it is a flag of training")
 
 
 def refuse_generator_extras(extra: Mapping[str, Any]) -> None:
@@ -46,10 +53,4 @@ def refuse_search_flags(options: Any) -> None:
     reason = "--score-reference does not search"
     names = [name for name in DecodingFlags.__dataclass_fields__ if name.startswith("rerank_")]
     refuse_given(options, [*names, "draft_beam", "backward_path", "print_gates"], reason)
-    _refuse_if_set(options, ("sampling", "prefix_size", "no_repeat_ngram_size", "unkpen"), reason)
-
-
-def _refuse_if_set(cfg: Any, names: Any, reason: str) -> None:
-    for name in names:
-        if getattr(cfg, name, None):
-            raise ValueError(f"{spelled(name)} cannot be honoured: {reason}")
+    refuse_if_set(options, ("sampling", "prefix_size", "no_repeat_ngram_size", "unkpen"), reason)

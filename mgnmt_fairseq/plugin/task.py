@@ -15,7 +15,6 @@ from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.plugin import run_checks
 from mgnmt_fairseq.plugin.allocator import keep_freed_memory
-from mgnmt_fairseq.plugin.architectures import system_of
 from mgnmt_fairseq.plugin.batch_stream import BatchLimits
 from mgnmt_fairseq.plugin.bleu import BleuValidator, log_bleu
 from mgnmt_fairseq.plugin.compat import run_config
@@ -101,11 +100,7 @@ class MirrorTranslationTask(FairseqTask):
         run_checks.require_our_model(cfg)
         self.model = super().build_model(cfg, from_checkpoint)
         self.model_cfg = cfg
-        wants_translations = (
-            self.cfg.pseudo_search or self.cfg.teacher_path or self.cfg.teacher_refresh
-        )
-        copies = system_of(cfg._name) == "gnmt_m_ssl" and not wants_translations
-        self.teacher = Teacher(self.cfg, self.model, copies or self.cfg.pseudo_search == "copy")
+        self.teacher = Teacher(self.cfg, self.model, cfg._name)
         if self.run.common.bf16:  # of fairseq's commands, only training would see to it
             self.model.to(torch.bfloat16)
         return self.model
@@ -217,6 +212,7 @@ class MirrorTranslationTask(FairseqTask):
 
     def build_generator(self, models: Sequence[MirrorModel], args: Any, **extra: Any) -> Any:
         run_checks.refuse_generator_extras(extra)
+        run_checks.refuse_training_flags(self.run)
         given = vars(args) if not isinstance(args, Mapping) else args
         options = generation_options(self.cfg, given)
         networks = [model.network for model in models]

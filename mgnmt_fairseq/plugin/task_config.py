@@ -5,7 +5,13 @@ from typing import Any, Optional
 
 from fairseq.dataclass import FairseqDataclass
 
-from mgnmt_fairseq.plugin.flags import flag, refuse_given, require_choice, require_range
+from mgnmt_fairseq.plugin.flags import (
+    flag,
+    refuse_given,
+    refuse_if_set,
+    require_choice,
+    require_range,
+)
 
 
 @dataclass
@@ -78,6 +84,7 @@ MONOLINGUAL_FLAGS = (
     "mono_start_update",
     "dual_learning",
 )
+TRAINING_FLAGS = (*MONOLINGUAL_FLAGS, *PSEUDO_FLAGS, "mono_ratio", "mono_only", "eval_bleu")
 
 
 def check_task_config(cfg: Any) -> None:
@@ -104,7 +111,5 @@ def check_task_config(cfg: Any) -> None:
     if cfg.mono_only:
         refuse_given(cfg, ["mono_ratio", "mono_start_update"], "--mono-only is given")
     if not cfg.eval_bleu:
-        names = ("args", "remove_bpe", "detok", "detok_args")
-        refuse_given(cfg, [f"eval_bleu_{name}" for name in names], "it needs --eval-bleu")
-        if cfg.eval_bleu_print_samples:
-            raise ValueError("--eval-bleu-print-samples needs --eval-bleu")
+        names = ("args", "remove_bpe", "detok", "detok_args", "print_samples")
+        refuse_if_set(cfg, [f"eval_bleu_{name}" for name in names], "it needs --eval-bleu")

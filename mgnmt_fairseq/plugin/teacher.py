@@ -11,6 +11,7 @@ from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.objectives import pseudo_pairs
 from mgnmt_fairseq.objectives.terms import Term, terms_for
+from mgnmt_fairseq.plugin.architectures import system_of
 from mgnmt_fairseq.plugin.checkpoints import load_translator
 from mgnmt_fairseq.plugin.decoders import build_pseudo_decoder
 from mgnmt_fairseq.plugin.flags import refuse_given
@@ -24,12 +25,13 @@ _FEWEST_UPDATES = 100
 
 
 class Teacher:
-    def __init__(self, cfg: Any, model: MirrorModel, copies: bool) -> None:
-        """With `copies`, a sentence stands in for its own translation."""
+    def __init__(self, cfg: Any, model: MirrorModel, architecture: str) -> None:
         self.cfg = cfg
         self.model = model
         self.network: MirrorNetwork = model.network
-        self.copies = copies
+        # A sentence stands in for its own translation, which is how GNMT-M-SSL learns by default.
+        chosen = cfg.pseudo_search or cfg.teacher_path or cfg.teacher_refresh
+        self.copies = chosen == "copy" if chosen else system_of(architecture) == "gnmt_m_ssl"
         self.takes_snapshots = cfg.teacher_refresh in ("pass", "never")
 
     def prepare(self, languages: Iterable[str], updates_to_wait: int) -> None:

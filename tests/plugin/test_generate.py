@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from mgnmt_fairseq.plugin.model import MirrorModel
+from mgnmt_fairseq import MirrorModel
 from tests.support.commands import (
     PLUGIN,
     accuracy,
@@ -151,6 +151,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(hub, option, message):
     [
         ("--print-alignment", "--print-alignment is not supported"),
         ("--em-iterations 2", "--em-iterations cannot be honoured: the model has no latent"),
+        ("--mono-ratio 2", "--mono-ratio cannot be honoured: it is a flag of training"),
         ("--fusion-weight 0.3", "the model has no en language model"),
         ("-s en -t de", "cannot translate en-de: it translates de-en"),
     ],

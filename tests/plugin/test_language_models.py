@@ -6,8 +6,8 @@ import shutil
 import pytest
 import torch
 
+from mgnmt_fairseq import MirrorModel
 from mgnmt_fairseq.networks.fairseq_weights import to_fairseq
-from mgnmt_fairseq.plugin.model import MirrorModel
 from tests.support import tiny
 from tests.support.checkpoints import load_model, weights
 from tests.support.commands import (

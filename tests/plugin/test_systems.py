@@ -121,6 +121,7 @@ def test_three_languages_from_triples_pairs_and_monolingual_text(data, tmp_path)
         (f"{TWO_WAY} --teacher-path /no/teacher.pt", "there is no checkpoint /no/teacher.pt"),
         (f"{TWO_WAY} --share-networks", "--share-networks needs --share-all-embeddings"),
         (f"{PLAIN} --mono-langs de", "the model predicts en, not de"),
+        (f"{SMALL_MGNMT} --gated-fusion", "train it without gates first"),
         ("--arch gnmt_tiny --mono-ratio 1", "needs a en-de translator"),
         ("--arch mirror_rnmt_tiny --encoder-layers 2", "the model has no Transformer"),
     ],
