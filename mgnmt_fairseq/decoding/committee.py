@@ -51,7 +51,7 @@ class Committee:
             sentences = {self.direction.source: source, self.direction.target: target}
             for third in set(network.languages) - set(sentences):
                 scorer = PredictorScorer(network.predictor(third, self.direction.source), source)
-                sentences[third] = Search(width=1)(scorer, source).tokens[:, 0]
+                sentences[third] = Search(width=1)(scorer, source).best()
             return network.posterior(sentences)
 
         return [infer(network) for network in self.networks]

@@ -12,8 +12,7 @@ from mgnmt_fairseq.decoding.hypotheses import Hypothesis, NBest
 from mgnmt_fairseq.decoding.reranking import Reranker, Verdicts
 from mgnmt_fairseq.decoding.search import Search
 from mgnmt_fairseq.networks.posterior import Gaussian
-from mgnmt_fairseq.networks.predictor import keep
-from mgnmt_fairseq.networks.tokens import stack, trim
+from mgnmt_fairseq.networks.tokens import trim
 
 
 class Translation(NamedTuple):
@@ -24,10 +23,11 @@ class Translation(NamedTuple):
 
 @dataclass(frozen=True)
 class EmDecoder:
-    """Drafts a translation, then infers z from it and translates again until it repeats.
+    """Drafts a translation, then infers z from it and translates again until it has converged.
 
-    With no rounds this is one search at the prior. With no `latent_samples`, z is the mean of the
-    prior or posterior.
+    A sentence has converged when its output repeats, or moves its posterior by no more than
+    `tolerance` nats. With no rounds this is one search at the prior. With no `latent_samples`,
+    z is the mean of the prior or posterior.
     """
 
     committee: Committee
@@ -37,34 +37,38 @@ class EmDecoder:
     draft_width: int = 1
     latent_samples: int = 0
     seed: int = 1
+    tolerance: float = 0.0
 
     @torch.no_grad()
     def __call__(self, source: Tensor, prefix: Tensor | None = None) -> list[Translation]:
         latents = self._draw(self.committee.priors(source), round_number=0)
+        no_history: list[list[Hypothesis]] = [[] for _ in range(len(source))]
         if self.rounds == 0:
-            first, _ = self._search_and_rerank(source, latents, prefix, None)
-        else:
-            draft = replace(self.search, width=self.draft_width)
-            first = draft(self.committee.translator(source, latents), source, prefix)
-        results = _translations(first, latents, [[]] * len(source))
+            found, _ = self._search_and_rerank(source, latents, prefix, None)
+            return _translations(found, latents, no_history)
+        draft = replace(self.search, width=self.draft_width)
+        found = draft(self.committee.translator(source, latents), source, prefix)
+        results = _translations(found, latents, no_history)
 
-        changing, verdicts = list(range(len(source))), None
+        rows, verdicts = list(range(len(source))), None  # of the sentences still changing
+        posteriors = self.committee.posteriors(source, found.best())
         for round_number in range(1, self.rounds + 1):
-            rows = torch.tensor(changing, device=source.device)
-            histories = [results[row].history for row in changing]
-            x, y = trim(source[rows]), stack([past[-1].tokens for past in histories])
-            latents = self._draw(self.committee.posteriors(x, y.to(x.device)), round_number)
-            refined, verdicts = self._search_and_rerank(x, latents, keep(prefix, rows), verdicts)
-            for row, result in zip(
-                changing, _translations(refined, latents, histories), strict=True
-            ):
-                results[row] = result
-
-            places = [at for at, row in enumerate(changing) if not _repeats(results[row].history)]
-            if not places:
+            latents = self._draw(posteriors, round_number)
+            found, verdicts = self._search_and_rerank(source, latents, prefix, verdicts)
+            latest = _translations(found, latents, [results[row].history for row in rows])
+            for row, translation in zip(rows, latest, strict=True):
+                results[row] = translation
+            if round_number == self.rounds:
                 break
-            changing = [changing[at] for at in places]
-            verdicts = None if verdicts is None else verdicts.keep(places)
+
+            earlier, posteriors = posteriors, self.committee.posteriors(source, found.best())
+            changing = self._not_converged(latest, earlier, posteriors)
+            if not changing:
+                break
+            rows, source = [rows[place] for place in changing], trim(source[changing])
+            posteriors = [None if q is None else q.keep(changing) for q in posteriors]
+            prefix = None if prefix is None else prefix[changing]
+            verdicts = None if verdicts is None else verdicts.keep(changing)
         return results
 
     @torch.no_grad()
@@ -82,6 +86,18 @@ class EmDecoder:
         found = self.search(self.committee.fused(source, latents), source, prefix)
         penalty = self.search.length_penalty
         return self.reranker(self.committee, source, found, latents, penalty, earlier)
+
+    def _not_converged(
+        self,
+        translations: Sequence[Translation],
+        before: Sequence[Gaussian | None],
+        after: Sequence[Gaussian | None],
+    ) -> list[int]:
+        shifts = [new.kl_from(old) for old, new in zip(before, after, strict=True) if old and new]
+        moved = torch.stack(shifts).amax(0).gt(self.tolerance).tolist()
+        return [
+            at for at, each in enumerate(translations) if moved[at] and not _repeats(each.history)
+        ]
 
     def _draw(self, gaussians: Sequence[Gaussian | None], round_number: int) -> Latents:
         if not self.latent_samples:

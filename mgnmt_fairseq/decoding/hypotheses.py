@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from mgnmt_fairseq.networks.tokens import lengths
+from mgnmt_fairseq.networks.tokens import lengths, trim
 
 
 class Hypothesis(NamedTuple):
@@ -26,6 +26,10 @@ class NBest:
         scores, order = scores.sort(dim=1, descending=True, stable=True)
         order = order.unsqueeze(2).expand_as(self.tokens)
         return NBest(self.tokens.gather(1, order), self.token_scores.gather(1, order), scores)
+
+    def best(self) -> Tensor:
+        """The first candidates, as a batch of sentences."""
+        return trim(self.tokens[:, 0])
 
     def unbind(self) -> list[list[Hypothesis]]:
         """Each sentence's candidates, without padding or empty slots, on the CPU."""

@@ -23,6 +23,14 @@ class Gaussian(NamedTuple):
         """The sample that standard normal `noise` stands for, differentiably."""
         return self.mean + noise * (0.5 * self.log_variance).exp()
 
+    def keep(self, sentences: list[int]) -> "Gaussian":
+        return Gaussian(self.mean[sentences], self.log_variance[sentences])
+
+    def kl_from(self, other: "Gaussian") -> Tensor:
+        """KL(self || other) in nats, for each sentence."""
+        shift = (self.mean - other.mean) * (-0.5 * other.log_variance).exp()
+        return Gaussian(shift, self.log_variance - other.log_variance).kl_from_prior()
+
     def kl_from_prior(self) -> Tensor:
         """KL(q || N(0, I)) in nats, for each sentence."""
         return 0.5 * (self.mean.square() + self.log_variance.expm1() - self.log_variance).sum(-1)

@@ -18,6 +18,7 @@ from mgnmt_fairseq.plugin.outsiders import OutsiderLoader
 logger = logging.getLogger(__name__)
 
 _ROUNDS = 3
+_TOLERANCE = 0.3
 _FUSION_WEIGHT = 0.1
 _BACKWARD_WEIGHT = 0.5
 _PSEUDO_BEAM = 2
@@ -33,7 +34,7 @@ def build_decoder(
 ) -> EmDecoder:
     for network in networks:
         network.translator(direction)
-    require_range(options, ("em_iterations", "latent_samples"), 0)
+    require_range(options, ("em_iterations", "em_tolerance", "latent_samples"), 0)
     require_range(options, ("draft_beam",), 1)
 
     outsiders = _outsiders(options, direction, loader, networks[0])
@@ -46,7 +47,7 @@ def build_decoder(
 
     rounds = setting("em_iterations", _ROUNDS)
     if rounds == 0:
-        refuse_given(options, ["draft_beam"], "without --em-iterations there is no draft")
+        refuse_given(options, ("draft_beam", "em_tolerance"), "there are no --em-iterations")
     fusion = setting("fusion_weight", _FUSION_WEIGHT if rounds else 0)
     reranks = rounds or options.backward_path
     reranker = Reranker(
@@ -64,6 +65,7 @@ def build_decoder(
         setting("draft_beam", 1),
         setting("latent_samples", 0),
         seed,
+        setting("em_tolerance", _TOLERANCE),
     )
 
 

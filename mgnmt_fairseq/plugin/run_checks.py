@@ -52,5 +52,7 @@ def refuse_generator_extras(extra: Mapping[str, Any]) -> None:
 def refuse_search_flags(options: Any) -> None:
     reason = "--score-reference does not search"
     names = [name for name in DecodingFlags.__dataclass_fields__ if name.startswith("rerank_")]
-    refuse_given(options, [*names, "draft_beam", "backward_path", "print_gates"], reason)
+    refuse_given(
+        options, [*names, "draft_beam", "em_tolerance", "backward_path", "print_gates"], reason
+    )
     refuse_if_set(options, ("sampling", "prefix_size", "no_repeat_ngram_size", "unkpen"), reason)

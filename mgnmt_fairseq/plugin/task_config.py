@@ -19,6 +19,7 @@ class DecodingFlags(FairseqDataclass):
     """None leaves the choice to `decoders.py`, which knows what parts the model has."""
 
     em_iterations: Optional[int] = flag(None, "most rounds after the draft; 0 is one plain pass")
+    em_tolerance: Optional[float] = flag(None, "a sentence is done once q(z) moves fewer nats")
     draft_beam: Optional[int] = flag(None, "beam of the draft (default: 1)")
     latent_samples: Optional[int] = flag(None, "K samples of z a round (default: 0, its mean)")
     fusion_weight: Optional[float] = flag(None, "weight of the model's own LM in the search")

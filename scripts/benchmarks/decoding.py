@@ -77,12 +77,12 @@ def _through_fairseq(
     model.prepare_for_inference_(cfg)
     generator = task.build_generator([model], Namespace(**{**cfg.generation, **options}))
 
-    def translate(batch: Sequence[Tensor], dictionary: Dictionary) -> list[str]:
+    def translate(batch: Sequence[Tensor], dictionary: Dictionary) -> list[list[str]]:
         tokens = data_utils.collate_tokens(batch, dictionary.pad(), left_pad=left_pad)
         lengths = torch.tensor([len(row) for row in batch])
         sample = {"net_input": {"src_tokens": tokens, "src_lengths": lengths}}
         found = task.inference_step(generator, [model], sample)
-        return [dictionary.string(best["tokens"]) for best, *_ in found]
+        return [_pieces(best["tokens"], dictionary) for best, *_ in found]
 
     return _turn(job, translate)
 
@@ -94,15 +94,19 @@ def _ctranslate2(job: Job, quantization: str) -> Turn:
     limits = ("min_decoding_length", "max_decoding_length")
     options = dict.fromkeys(limits, _UNTRAINED_LENGTH) if job.setting.checkpoint is None else {}
 
-    def translate(batch: Sequence[Tensor], dictionary: Dictionary) -> list[str]:
-        pieces = [dictionary.string(row).split() for row in batch]
+    def translate(batch: Sequence[Tensor], dictionary: Dictionary) -> list[list[str]]:
+        pieces = [_pieces(row, dictionary) for row in batch]
         found = translator.translate_batch(pieces, beam_size=5, **options)
-        return [" ".join(result.hypotheses[0]) for result in found]
+        return [result.hypotheses[0] for result in found]
 
     return _turn(job, translate)
 
 
-def _turn(job: Job, translate: Callable[[Sequence[Tensor], Dictionary], list[str]]) -> Turn:
+def _pieces(tokens: Tensor, dictionary: Dictionary) -> list[str]:
+    return [dictionary[token] for token in tokens.tolist()[:-1]]
+
+
+def _turn(job: Job, translate: Callable[[Sequence[Tensor], Dictionary], list[list[str]]]) -> Turn:
     setting = job.setting
     dictionary = Dictionary.load(str(setting.data / f"dict.{setting.target}.txt"))
     languages = [setting.source, setting.target]
@@ -115,10 +119,10 @@ def _turn(job: Job, translate: Callable[[Sequence[Tensor], Dictionary], list[str
     order = sides[0].sizes[: job.sentences].argsort(kind="stable").tolist()
     sources, references = ([side[line] for line in order] for side in sides)
 
-    def bleu(outputs: list[str]) -> str:
+    def bleu(outputs: list[list[str]]) -> str:
         if setting.checkpoint is None:
             return ""
-        text = [data_utils.post_process(line, "sentencepiece") for line in outputs]
+        text = [data_utils.post_process(" ".join(line), "sentencepiece") for line in outputs]
         wanted = [dictionary.string(row, "sentencepiece") for row in references]
         return f"BLEU {sacrebleu.corpus_bleu(text, [wanted]).score:.2f}"
 

@@ -1,7 +1,9 @@
+import statistics
 from dataclasses import replace
 
 import pytest
 import torch
+from torch.distributions import Normal, kl_divergence
 
 from mgnmt_fairseq.decoding.committee import Committee, Outsiders
 from mgnmt_fairseq.decoding.em import EmDecoder
@@ -105,6 +107,21 @@ def test_each_sentence_stops_at_its_first_repeat(decoder):
     for *earlier, last in histories:
         assert len(set(earlier)) == len(earlier)
         assert last in earlier or len(earlier) == decoder.rounds
+
+
+def test_a_sentence_whose_posterior_hardly_moves_stops_early(network, decoder):
+    source = tiny.batch(*[1, 2, 3, 4, 5] * 6)
+    exact, shifts = decoder(source), []
+    for translation, x in zip(exact, tiny.unpadded(source), strict=True):
+        drafts = (winner.tokens[None] for winner in translation.history[:2])
+        posteriors = (network.posterior({"de": x, "en": y}) for y in drafts)
+        old, new = (Normal(q.mean, q.log_variance.exp().sqrt()) for q in posteriors)
+        shifts.append(float(kl_divergence(new, old).sum()))
+    tolerance = 1.01 * statistics.median(shift for shift in shifts if shift > 0)
+    tolerant = replace(decoder, tolerance=tolerance)(source)
+    for full, early, shift in zip(exact, tolerant, shifts, strict=True):
+        assert rounds_of(early) == rounds_of(full)[: len(early.history)]
+        assert (len(early.history) == 2) == (shift <= tolerance)
 
 
 @pytest.mark.parametrize("samples", [0, 3])
