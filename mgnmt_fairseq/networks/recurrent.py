@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from mgnmt_fairseq.networks.dropout import Dropout
 from mgnmt_fairseq.networks.embedding import Embedding, InputLayer
-from mgnmt_fairseq.networks.matmul import Linear
+from mgnmt_fairseq.networks.matmul import Linear, linear
 from mgnmt_fairseq.networks.output import OutputLayer
 from mgnmt_fairseq.networks.predictor import Cursor, Predictor, follow_beams, keep
 
@@ -71,12 +71,23 @@ class _GruCursor:
         self.hidden: Tensor | None = None  # [sentences, beams, hidden width]
 
     def step(self, tokens: Tensor) -> Tensor:
-        x = self.model.input(tokens, self.z).flatten(0, 1).unsqueeze(1)
-        before = None if self.hidden is None else self.hidden.flatten(0, 1).unsqueeze(0)
-        self.hidden = self.model.gru(x, before)[1].view(*tokens.shape, -1)
+        x = self.model.input(tokens, self.z)
+        if self.hidden is None:
+            self.hidden = x.new_zeros(*tokens.shape, self.model.gru.hidden_size)
+        self.hidden = _gru_step(self.model.gru, x, self.hidden)
         return self.model.output(self.model.dropout(self.hidden))
 
     def select(self, sentences: Tensor | None, beams: Tensor) -> None:
         assert self.hidden is not None
         self.hidden = follow_beams(self.hidden, sentences, beams)
         self.z = keep(self.z, sentences)
+
+
+def _gru_step(gru: nn.GRU, x: Tensor, hidden: Tensor) -> Tensor:
+    """One position of `gru`, with our faster matrix products."""
+    input_weight, hidden_weight, input_bias, hidden_bias = gru.parameters()
+    sizes = [2 * gru.hidden_size, gru.hidden_size]
+    input_gates, input_new = linear(x, input_weight, input_bias).split(sizes, dim=-1)
+    hidden_gates, hidden_new = linear(hidden, hidden_weight, hidden_bias).split(sizes, dim=-1)
+    reset, update = (input_gates + hidden_gates).sigmoid_().chunk(2, dim=-1)
+    return torch.lerp(input_new.addcmul(reset, hidden_new).tanh_(), hidden, update)

@@ -18,7 +18,7 @@ from mgnmt_fairseq.plugin.outsiders import OutsiderLoader
 logger = logging.getLogger(__name__)
 
 _ROUNDS = 3
-_TOLERANCE = 0.3
+_TOLERANCE = 0.2
 _FUSION_WEIGHT = 0.1
 _BACKWARD_WEIGHT = 0.5
 _PSEUDO_BEAM = 2
