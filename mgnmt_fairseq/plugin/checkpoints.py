@@ -1,7 +1,7 @@
 """Opening a checkpoint that one of our own flags or commands names."""
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +44,13 @@ def network_of(
     return network.requires_grad_(False).eval()
 
 
-def load_translator(
-    path: Path | str, direction: Direction, vocabularies: Mapping[str, Vocabulary]
+def load_translators(
+    path: Path | str, directions: Sequence[Direction], vocabularies: Mapping[str, Vocabulary]
 ) -> MirrorNetwork:
-    """A frozen network that translates `direction`."""
-    needed = {language: vocabularies[language] for language in direction}
+    """A frozen network that translates all the `directions`."""
+    needed = {name: vocabularies[name] for direction in directions for name in direction}
     network = network_of(read_checkpoint(path), path, needed)
-    if direction not in network.translators:
-        raise ValueError(f"{path} has no {direction} translator")
+    for direction in directions:
+        if direction not in network.translators:
+            raise ValueError(f"{path} has no {direction} translator")
     return network

@@ -8,7 +8,7 @@ from torch import Tensor
 from mgnmt_fairseq.decoding.committee import Outsiders
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.predictor import Predictor
-from mgnmt_fairseq.plugin.checkpoints import load_translator
+from mgnmt_fairseq.plugin.checkpoints import load_translators
 from mgnmt_fairseq.plugin.pretrained_lm import load_language_model
 from mgnmt_fairseq.plugin.vocabulary import Vocabulary
 
@@ -26,7 +26,7 @@ class OutsiderLoader:
 
     def translator(self, path: str, direction: Direction) -> Predictor:
         if (path, direction) not in self._loaded:
-            network = load_translator(path, direction, self.vocabularies)
+            network = load_translators(path, [direction], self.vocabularies)
             self._loaded[path, direction] = network.translator(direction)
         return self._loaded[path, direction]
 

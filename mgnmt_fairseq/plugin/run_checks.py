@@ -24,7 +24,7 @@ def require_our_criterion(cfg: Any) -> None:
         raise ValueError(f"--task mirror_translation needs --criterion mirror_elbo, not {name}")
 
 
-def prepare_for_training(run: Any) -> None:
+def refuse_batching_flags(run: Any) -> None:
     if len(set(run.optimization.update_freq)) > 1:
         raise ValueError("--update-freq takes one value with --task mirror_translation")
     ordering = ("curriculum", "grouped_shuffling", "update_ordered_indices_seed")

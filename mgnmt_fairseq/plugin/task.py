@@ -130,7 +130,7 @@ class MirrorTranslationTask(FairseqTask):
 
     def _begin_training(self, finder: CorpusFinder, split: str, multiple: int) -> TrainingData:
         """The trainer loads its text just after any checkpoint, and before the first update."""
-        run_checks.prepare_for_training(self.run)
+        run_checks.refuse_batching_flags(self.run)
         initialise_from_lms(
             self.model, self.model_cfg, bool(self.run.checkpoint.finetune_from_model)
         )

@@ -12,7 +12,7 @@ from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.objectives import pseudo_pairs
 from mgnmt_fairseq.objectives.terms import Term, terms_for
 from mgnmt_fairseq.plugin.architectures import system_of
-from mgnmt_fairseq.plugin.checkpoints import load_translator
+from mgnmt_fairseq.plugin.checkpoints import load_translators
 from mgnmt_fairseq.plugin.decoders import build_pseudo_decoder
 from mgnmt_fairseq.plugin.flags import refuse_given
 from mgnmt_fairseq.plugin.model import MirrorModel
@@ -47,9 +47,9 @@ class Teacher:
             return
 
         directions = [Direction(x, y) for x in languages for y in student.languages if x != y]
+        if directions and self.cfg.teacher_path:
+            self.network = load_translators(self.cfg.teacher_path, directions, vocabularies)
         for direction in directions:
-            if self.cfg.teacher_path:
-                self.network = load_translator(self.cfg.teacher_path, direction, vocabularies)
             build_pseudo_decoder(self.network, direction, self.cfg)
         age = int(self.model.version.updates) + updates_to_wait
         if directions and not self.cfg.teacher_path and age < _FEWEST_UPDATES:
