@@ -69,14 +69,14 @@ class MirrorTaskConfig(DecodingFlags):
     eval_bleu_print_samples: bool = flag(False, "log a translation from each batch")
 
 
-_TEACHER_FLAGS = ("teacher_refresh", "teacher_path")
+TEACHER_FLAGS = ("teacher_refresh", "teacher_path")
 _DUAL_FLAGS = ("reward_lm", "dual_candidates", "dual_lm_weight")
 PSEUDO_FLAGS = (
     "pseudo_search",
     "pseudo_beam",
     "pseudo_sampling_topk",
     "tag_pseudo_source",
-    *_TEACHER_FLAGS,
+    *TEACHER_FLAGS,
 )
 MONOLINGUAL_FLAGS = (
     "mono_data",
@@ -98,7 +98,7 @@ def check_task_config(cfg: Any) -> None:
     if cfg.teacher_path:
         refuse_given(cfg, ["teacher_refresh"], "the teacher of --teacher-path is frozen")
     if cfg.pseudo_search == "copy":
-        refuse_given(cfg, _TEACHER_FLAGS, "copies need no teacher")
+        refuse_given(cfg, TEACHER_FLAGS, "copies need no teacher")
     if not cfg.dual_learning:
         refuse_given(cfg, _DUAL_FLAGS, "it needs --dual-learning")
     elif not cfg.reward_lm:

@@ -16,7 +16,7 @@ from mgnmt_fairseq.plugin.checkpoints import load_translators
 from mgnmt_fairseq.plugin.decoders import build_pseudo_decoder
 from mgnmt_fairseq.plugin.flags import refuse_given
 from mgnmt_fairseq.plugin.model import MirrorModel
-from mgnmt_fairseq.plugin.task_config import PSEUDO_FLAGS
+from mgnmt_fairseq.plugin.task_config import PSEUDO_FLAGS, TEACHER_FLAGS
 from mgnmt_fairseq.plugin.vocabulary import require_one_dictionary
 
 logger = logging.getLogger(__name__)
@@ -47,12 +47,15 @@ class Teacher:
             return
 
         directions = [Direction(x, y) for x in languages for y in student.languages if x != y]
-        if directions and self.cfg.teacher_path:
+        if not directions:
+            refuse_given(self.cfg, TEACHER_FLAGS, "there is no monolingual text")
+            return
+        if self.cfg.teacher_path:
             self.network = load_translators(self.cfg.teacher_path, directions, vocabularies)
         for direction in directions:
             build_pseudo_decoder(self.network, direction, self.cfg)
         age = int(self.model.version.updates) + updates_to_wait
-        if directions and not self.cfg.teacher_path and age < _FEWEST_UPDATES:
+        if not self.cfg.teacher_path and age < _FEWEST_UPDATES:
             logger.warning(
                 "an untrained model will translate the monolingual text: "
                 "give --mono-start-update, or --finetune-from-model"

@@ -110,6 +110,10 @@ def test_three_languages_from_triples_pairs_and_monolingual_text(data, tmp_path)
     assert min(bleu) > 85
     assert accuracy(generate(triples, tmp_path / "checkpoint_last.pt", "-s fr -t en")) > 0.85
 
+    flags = f"--extra-langs fr --teacher-path {tmp_path}/checkpoint_last.pt --max-update 1"
+    error = error_of(train(triples, tmp_path / "taught", SMALL_MGNMT, flags, fails=True))
+    assert "--teacher-path cannot be honoured: there is no monolingual text" in error
+
 
 @pytest.mark.parametrize(
     ("flags", "message"),
