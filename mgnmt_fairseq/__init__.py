@@ -1,22 +1,48 @@
 """Mirror-Generative NMT and its relatives, as a fairseq plugin."""
 
 import importlib
+import logging
+import os
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import wrapt
 
 if TYPE_CHECKING:
+    from mgnmt_fairseq.pipeline.candidates import Candidate
+    from mgnmt_fairseq.pipeline.translator import Translator
     from mgnmt_fairseq.plugin.model import MirrorModel
 
-__all__ = ["MirrorModel"]
+__all__ = ["Candidate", "MirrorModel", "Translator", "load"]
 __version__ = "0.1.0"
+
+_HOMES = {
+    "Candidate": "pipeline.candidates",
+    "MirrorModel": "plugin.model",
+    "Translator": "pipeline.translator",
+}
+
+
+def load(folder: str | os.PathLike[str], *, device: str | None = None) -> "Translator":
+    """Open a folder of `mgnmt train`, on `device` or else on a GPU if there is one."""
+    return _import("pipeline.translator").Translator(Path(folder), device)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "MirrorModel":
-        return importlib.import_module("mgnmt_fairseq.plugin.model").MirrorModel
-    raise AttributeError(f"module {__name__} has no attribute {name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__} has no attribute {name}")
+    return getattr(_import(_HOMES[name]), name)
+
+
+def _import(module: str) -> Any:
+    """Importing fairseq would set the program's logging to DEBUG, unless it has a handler."""
+    stand_in = logging.NullHandler()
+    logging.root.addHandler(stand_in)
+    try:
+        return importlib.import_module(f"{__name__}.{module}")
+    finally:
+        logging.root.removeHandler(stand_in)
 
 
 def _register_plugin(_fairseq: ModuleType) -> None:

@@ -7,8 +7,18 @@ os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side, on tensors to
 import pytest
 import torch
 from filelock import FileLock
+from hypothesis import HealthCheck, settings
 
-from tests.support import commands, toy_language
+from tests.support import cli, commands, toy_language, toy_text
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
@@ -77,3 +87,21 @@ def transformers(trained):
 @pytest.fixture(scope="session")
 def lms(trained):
     return trained("lms", commands.SMALL_LM, "--share-all-embeddings --max-update 100")
+
+
+@pytest.fixture(scope="session")
+def text(made_once):
+    """Plain text, as a user has it."""
+    return made_once("text", toy_text.write)
+
+
+@pytest.fixture(scope="session")
+def model(made_once, text):
+    """A folder of `mgnmt train`, moved since, with what the command printed beside it."""
+
+    def make(folder):
+        flags = f"{cli.UNTIL_LEARNT} --tensorboard-logdir {folder}/board"
+        (folder / "printed").write_text(cli.train(text, folder / "first", flags).stderr)
+        (folder / "first").rename(folder / "modèle 1")
+
+    return made_once("model", make) / "modèle 1"

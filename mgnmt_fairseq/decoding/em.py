@@ -19,6 +19,7 @@ class Translation(NamedTuple):
     candidates: list[Hypothesis]  # of the last round, best first
     history: list[Hypothesis]  # the draft, then the winner of each round
     latents: Latents = ()  # of the last round, for this sentence alone
+    terms: Tensor | None = None  # [candidates, TERMS] that reranking added, if it did
 
 
 @dataclass(frozen=True)
@@ -44,18 +45,18 @@ class EmDecoder:
         latents = self._draw(self.committee.priors(source), round_number=0)
         no_history: list[list[Hypothesis]] = [[] for _ in range(len(source))]
         if self.rounds == 0:
-            found, _ = self._search_and_rerank(source, latents, prefix, None)
-            return _translations(found, latents, no_history)
+            found, verdicts = self._search_and_rerank(source, latents, prefix, None)
+            return _translations(found, latents, no_history, verdicts)
         draft = replace(self.search, width=self.draft_width)
         found = draft(self.committee.translator(source, latents), source, prefix)
-        results = _translations(found, latents, no_history)
+        results = _translations(found, latents, no_history, None)
 
         rows, verdicts = list(range(len(source))), None  # of the sentences still changing
         posteriors = self.committee.posteriors(source, found.best())
         for round_number in range(1, self.rounds + 1):
             latents = self._draw(posteriors, round_number)
             found, verdicts = self._search_and_rerank(source, latents, prefix, verdicts)
-            latest = _translations(found, latents, [results[row].history for row in rows])
+            latest = _translations(found, latents, [results[row].history for row in rows], verdicts)
             for row, translation in zip(rows, latest, strict=True):
                 results[row] = translation
             if round_number == self.rounds:
@@ -113,10 +114,16 @@ class EmDecoder:
 
 
 def _translations(
-    found: NBest, latents: Latents, histories: Sequence[list[Hypothesis]]
+    found: NBest, latents: Latents, histories: Sequence[list[Hypothesis]], verdicts: Verdicts | None
 ) -> list[Translation]:
+    terms = None if verdicts is None else verdicts.on(found.tokens)
     return [
-        Translation(candidates, [*past, candidates[0]], latents_of(latents, slice(row, row + 1)))
+        Translation(
+            candidates,
+            [*past, candidates[0]],
+            latents_of(latents, slice(row, row + 1)),
+            None if terms is None else terms[row, : len(candidates)],
+        )
         for row, (candidates, past) in enumerate(zip(found.unbind(), histories, strict=True))
     ]
 

@@ -12,6 +12,8 @@ from mgnmt_fairseq.decoding.committee import Committee, Latents, latents_of
 from mgnmt_fairseq.decoding.hypotheses import NBest, per_token
 from mgnmt_fairseq.networks.tokens import PAD, lengths, trim
 
+TERMS = ("forward", "target_lm", "backward", "source_lm", "kl")
+
 _CPU_GROUP_SIZE = 96  # candidates of like length scored together: little padding, warm caches
 
 
@@ -19,7 +21,7 @@ class Verdicts(NamedTuple):
     """What reranking added to each candidate's score, so that a later round need not ask again."""
 
     tokens: Tensor  # [sentences, candidates, length]
-    values: Tensor  # [sentences, candidates]
+    values: Tensor  # [sentences, candidates, TERMS], weighted and normalised
 
     def keep(self, sentences: list[int]) -> "Verdicts":
         return Verdicts(self.tokens[sentences], self.values[sentences])
@@ -28,7 +30,7 @@ class Verdicts(NamedTuple):
         """The values of other candidates for the same sentences; NaN for those that are new."""
         known = F.pad(self.tokens, (0, tokens.size(2) - self.tokens.size(2)), value=PAD)
         seen, place = tokens.unsqueeze(2).eq(known.unsqueeze(1)).all(3).max(2)
-        return self.values.gather(1, place).where(seen, math.nan)
+        return self.values.take_along_dim(place.unsqueeze(2), 1).where(seen.unsqueeze(2), math.nan)
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,11 @@ class Reranker:
         if self == Reranker():
             return found, None
         real = found.scores.isfinite()
-        values = earlier.on(found.tokens) if earlier else torch.full_like(found.scores, math.nan)
-        new = (values.isnan() & real).nonzero()
+        unknown = found.scores.new_full((*real.shape, len(TERMS)), math.nan)
+        values = earlier.on(found.tokens) if earlier else unknown
+        new = (values[:, :, 0].isnan() & real).nonzero()
         new = new[lengths(found.tokens)[new[:, 0], new[:, 1]].argsort(stable=True)]
-        group_size = _CPU_GROUP_SIZE if source.is_cpu else values.numel()
+        group_size = _CPU_GROUP_SIZE if source.is_cpu else real.numel()
         for start in range(0, len(new), group_size):
             rows, ranks = new[start : start + group_size].unbind(1)
             x, y = trim(source[rows]), trim(found.tokens[rows, ranks])
@@ -76,26 +79,34 @@ class Reranker:
                 committee, x, y, latents_of(latents, rows), length_penalty
             )
 
-        scores = values if self.uses_own_latents else values + self.forward * found.scores
+        scores = values.sum(2)
+        if not self.uses_own_latents:
+            scores += self.forward * found.scores
         return found.ranked_by(scores.where(real, -math.inf)), Verdicts(found.tokens, values)
 
     def _judge(
         self, committee: Committee, x: Tensor, y: Tensor, latents: Latents, length_penalty: float
     ) -> Tensor:
-        """The terms that the search has not computed."""
-        of_source, of_target = torch.zeros(2, len(x), device=x.device)
+        """Those of the `TERMS` that the search has not computed; the others are 0."""
+        terms = torch.zeros(len(TERMS), len(x), device=x.device)
+        forward, target_lm, backward, source_lm, kl = terms
         if self.uses_own_latents:
             posteriors = committee.posteriors(x, y)
             latents = [None if q is None else q.mean.unsqueeze(0) for q in posteriors]
-            of_target += self.forward * committee.fused(x, latents).score(y).sum(1)
-            kl = torch.stack([q.kl_from_prior() for q in posteriors if q is not None]).mean(0)
-            of_source -= self.kl * kl
+            forward += self.forward * committee.fused(x, latents).score(y).sum(1)
+            kls = [q.kl_from_prior() for q in posteriors if q is not None]
+            kl -= self.kl * torch.stack(kls).mean(0)
         source, target = committee.direction
         if self.backward:
-            of_source += self.backward * committee.backward(y, latents).score(x).sum(1)
+            backward += self.backward * committee.backward(y, latents).score(x).sum(1)
         if self.source_lm:
-            of_source += self.source_lm * committee.language_model(source, latents).score(x).sum(1)
+            source_lm += self.source_lm * committee.language_model(source, latents).score(x).sum(1)
         if self.target_lm:
-            of_target += self.target_lm * committee.language_model(target, latents).score(y).sum(1)
-        of_source = per_token(of_source, lengths(x), length_penalty)
-        return of_source + per_token(of_target, lengths(y), length_penalty)
+            target_lm += self.target_lm * committee.language_model(target, latents).score(y).sum(1)
+        of_target, of_source = terms[:2], terms[2:]
+        return torch.cat(
+            [
+                per_token(of_target, lengths(y), length_penalty),
+                per_token(of_source, lengths(x), length_penalty),
+            ]
+        ).t()

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import as_teacher
-from mgnmt_fairseq.networks.tokens import BOS, stack
+from mgnmt_fairseq.networks.tokens import BOS, EOS, stack
 
 
 def complete(
@@ -31,8 +31,11 @@ def complete(
 
 def best_translations(decoder: EmDecoder, source: Tensor) -> Tensor:
     (network,) = decoder.committee.networks
-    with as_teacher(network):
-        translations = decoder(source)
+    try:
+        with as_teacher(network):
+            translations = decoder(source)
+    except FloatingPointError:  # empty translations, since a rank that gave up would stall the rest
+        return source.new_full((len(source), 1), EOS)
     return stack([each.candidates[0].tokens for each in translations]).to(source.device)
 
 

@@ -15,6 +15,8 @@ from torch import Tensor
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.transformer import TransformerTranslator
 from mgnmt_fairseq.networks.transformer_layers import Stack, sinusoids
+from mgnmt_fairseq.pipeline.model_folder import RECORD, Manifest
+from mgnmt_fairseq.pipeline.prepare import DATA_BIN
 from mgnmt_fairseq.plugin.checkpoints import network_of, read_checkpoint
 from mgnmt_fairseq.plugin.vocabulary import Vocabulary
 
@@ -27,6 +29,13 @@ def export_checkpoint(
 ) -> None:
     if out.exists():
         raise FileExistsError(f"{out} exists: remove it, or choose another folder")
+    if checkpoint.is_dir():
+        directions = Manifest.read(checkpoint).decoding
+        if source not in directions:
+            raise ValueError(f"{checkpoint} translates between {' and '.join(directions)}")
+        checkpoint /= directions[source].checkpoint
+    if data is None and (checkpoint.parent / RECORD).is_file():
+        data = checkpoint.parent / DATA_BIN
     state = read_checkpoint(checkpoint)
     folder = data or Path(utils.split_paths(state["cfg"].task.data)[0])
     vocabularies = {name: Vocabulary.load(folder / f"dict.{name}.txt") for name in (source, target)}

@@ -1,5 +1,14 @@
-"""All that fairseq sees. Importing this registers the task, the model and the criterion."""
+"""All that fairseq sees. Importing this registers it."""
 
-from mgnmt_fairseq.plugin import compat, criterion, model, task  # noqa: F401
+from mgnmt_fairseq.plugin import (  # noqa: F401
+    checkpoint_guards,
+    compat,
+    criterion,
+    model,
+    optimizer,
+    schedule,
+    task,
+)
 
 compat.install()
+checkpoint_guards.install()

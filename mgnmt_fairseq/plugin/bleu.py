@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -89,7 +90,7 @@ class _Language:
     def __init__(self, cfg: Any, name: str, vocabulary: Vocabulary) -> None:
         self.dictionary = vocabulary.dictionary
         self.subwords = cfg.eval_bleu_remove_bpe or _subword_scheme(self.dictionary.symbols)
-        self.bleu = BLEU(trg_lang=name, force=True)
+        self.bleu = BLEU(trg_lang=re.split("[-_]", name.lower())[0], force=True)
         self.detokenizer = None
         if cfg.eval_bleu_detok:
             flags = {"target_lang": name, **_json_flag(cfg, "eval_bleu_detok_args")}

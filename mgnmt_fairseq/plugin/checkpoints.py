@@ -1,6 +1,5 @@
 """Opening a checkpoint that one of our own flags or commands names."""
 
-import pickle
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,12 +18,7 @@ from mgnmt_fairseq.plugin.vocabulary import Vocabulary
 def read_checkpoint(path: Path | str) -> dict[str, Any]:
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no checkpoint {path}")
-    try:
-        return checkpoint_utils.load_checkpoint_to_cpu(str(path))
-    except (RuntimeError, OSError, EOFError, KeyError, IndexError, pickle.UnpicklingError) as error:
-        raise ValueError(
-            f"{path} is not a fairseq checkpoint, is cut short, or holds more than plain data"
-        ) from error
+    return checkpoint_utils.load_checkpoint_to_cpu(str(path))
 
 
 def network_of(

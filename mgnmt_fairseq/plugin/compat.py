@@ -67,4 +67,6 @@ def _accept_user_dir_by_name() -> None:
     """Mark the package as loaded, or fairseq takes it for a namesake of its own --user-dir."""
     beside_fairseq = os.path.join(os.path.dirname(fairseq.__file__), "..", _PACKAGE)
     loaded: set[str] = getattr(utils.import_user_module, "memo", set())
-    utils.import_user_module.memo = loaded | {beside_fairseq, os.path.abspath(_PACKAGE)}
+    here = os.path.dirname(os.path.dirname(__file__))
+    spellings = {beside_fairseq, os.path.abspath(_PACKAGE), here, os.path.realpath(here)}
+    utils.import_user_module.memo = loaded | spellings

@@ -28,20 +28,25 @@ class Side:
         """Whether both hold one text, judging by every length and by a sample of the lines."""
         if not np.array_equal(self.sizes, other.sizes):
             return False
-        lines = range(0, len(self.sizes), len(self.sizes) // 1000 + 1)
-        return all(self.sentences[line].equal(other.sentences[line]) for line in lines)
+        return all(self.sentences[line].equal(other.sentences[line]) for line in self.sample())
+
+    def sample(self) -> range:
+        return range(0, len(self.sizes), len(self.sizes) // 1000 + 1)
 
     def batch(self, indices: Sequence[int], length_multiple: int) -> Tensor:
         rows = [self.sentences[index] for index in indices]
         # A literal "<pad>" in the text was binarised as padding, which only ends may hold.
         rows = [row.masked_fill(row == PAD, UNK) for row in rows]
         tokens = data_utils.collate_tokens(rows, PAD, pad_to_multiple=length_multiple)
+        self.check_range(tokens)
+        return tokens
+
+    def check_range(self, tokens: Tensor) -> None:
         if (largest := int(tokens.max())) >= self.vocabulary_size:
             raise ValueError(
                 f"{self.origin} holds token {largest}, but the dictionary has only "
                 f"{self.vocabulary_size}: binarise it again with this dictionary (--srcdict)"
             )
-        return tokens
 
 
 @dataclass(frozen=True)
@@ -130,7 +135,10 @@ class CorpusFinder:
                     f"{path} was binarised with another dictionary: {difference}. "
                     f"Binarise it again with --srcdict {vocabulary.path}"
                 )
-        return Side(path, sentences, sentences.sizes, len(vocabulary))
+        side = Side(path, sentences, sentences.sizes, len(vocabulary))
+        for line in side.sample():  # so that a wrong dictionary is refused now, not days later
+            side.check_range(side.sentences[line])
+        return side
 
 
 def length_limits(

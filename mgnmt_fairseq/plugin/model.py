@@ -8,10 +8,11 @@ from fairseq.models import BaseFairseqModel, register_model, register_model_arch
 from torch import Tensor
 
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
-from mgnmt_fairseq.plugin import compat
+from mgnmt_fairseq.plugin import compat, ranks
 from mgnmt_fairseq.plugin.architectures import ARCHITECTURES, apply_architecture
 from mgnmt_fairseq.plugin.assembly import assemble
 from mgnmt_fairseq.plugin.model_config import MirrorModelConfig, check_model_config, with_every_flag
+from mgnmt_fairseq.plugin.optimizer import mark_embeddings
 from mgnmt_fairseq.plugin.version import Version, check_weights
 from mgnmt_fairseq.plugin.vocabulary import Vocabulary, require_one_dictionary
 
@@ -25,6 +26,7 @@ class MirrorModel(BaseFairseqModel):
     def __init__(self, network: MirrorNetwork, vocabularies: Mapping[str, Vocabulary]) -> None:
         super().__init__()
         self.network = network
+        mark_embeddings(network)
         self.version = Version(vocabularies)
         self.restored: set[str] = set()  # the parts of the network that a checkpoint has filled
         # An earlier state of the network that is making pseudo pairs. Saved, for exact resuming.
@@ -61,7 +63,8 @@ class MirrorModel(BaseFairseqModel):
         return weights
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
-        check_weights(state_dict, self.version.vocabularies)
+        origin = getattr(state_dict, "origin", "the checkpoint")
+        check_weights(state_dict, self.version.vocabularies, origin)
         weights = {k: v for k, v in state_dict.items() if not k.startswith(_TEACHER)}
         self.teacher_weights = {
             k.removeprefix(_TEACHER): state_dict[k] for k in state_dict if k not in weights
@@ -78,6 +81,7 @@ class MirrorModel(BaseFairseqModel):
 
 def _configure(name: str, args: Any) -> None:
     compat.keep_bf16_off_the_tpu(args)
+    ranks.choose_launch(args)
     apply_architecture(name, args)
 
 

@@ -13,8 +13,9 @@ from torch import Tensor
 
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
-from mgnmt_fairseq.plugin import run_checks
+from mgnmt_fairseq.plugin import ranks, run_checks
 from mgnmt_fairseq.plugin.allocator import keep_freed_memory
+from mgnmt_fairseq.plugin.bad_batches import BadBatchGuard
 from mgnmt_fairseq.plugin.batch_stream import BatchLimits
 from mgnmt_fairseq.plugin.bleu import BleuValidator, log_bleu
 from mgnmt_fairseq.plugin.compat import run_config
@@ -34,6 +35,7 @@ from mgnmt_fairseq.plugin.lm_evaluation import LanguageModelData
 from mgnmt_fairseq.plugin.lm_initialisation import initialise_from_lms
 from mgnmt_fairseq.plugin.model import MirrorModel
 from mgnmt_fairseq.plugin.outsiders import OutsiderLoader
+from mgnmt_fairseq.plugin.position import Patience, TrainingIterator
 from mgnmt_fairseq.plugin.task_config import MirrorTaskConfig, check_task_config
 from mgnmt_fairseq.plugin.teacher import Teacher
 from mgnmt_fairseq.plugin.training_data import TrainingData
@@ -52,6 +54,8 @@ class MirrorTranslationTask(FairseqTask):
         super().__init__(cfg)
         check_task_config(cfg)
         self.run = run_config(cfg)
+        ranks.choose_ddp(self.run)
+        self.guard, self.patience = BadBatchGuard(), Patience(self.run)
         self.folder = folders(cfg.data)[0]
         if cfg.source_lang is None and cfg.target_lang is None:
             cfg.source_lang, cfg.target_lang = infer_language_pair(self.folder)
@@ -181,21 +185,20 @@ class MirrorTranslationTask(FairseqTask):
         )
         batches_per_update = batching["num_shards"] * self.run.optimization.update_freq[0]
         dataset.plan(limits, self.run.common.seed, batches_per_update)
-        return EpochBatchIterator(
-            dataset,
-            dataset.collater,
-            [[number] for number in dataset.epoch(batching["epoch"])],
-            num_shards=batching["num_shards"],
-            shard_id=batching["shard_id"],
-            num_workers=batching["num_workers"],
-            epoch=batching["epoch"],
-            buffer_size=batching["data_buffer_size"],
-            disable_shuffling=True,
-        )
+        return TrainingIterator(dataset, self.patience, **batching)
+
+    def train_step(self, sample: dict[str, Any], model: Any, *args: Any, **kwargs: Any) -> Any:
+        loss, sample_size, log = super().train_step(sample, model, *args, **kwargs)
+        if not (self.run.common.fp16 or self.run.common.amp):  # their loss scalers see to it
+            log = self.guard.checked_log(model, loss, log)
+        return loss, sample_size, log
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
+        if self.run.distributed_training.distributed_world_size > 1:
+            ranks.forget_unused_gradients(model)
         super().optimizer_step(optimizer, model, update_num)
         self.model.version.updates.add_(1)
+        self.patience.note_update(update_num + 1)
 
     def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Any:
         (sentences,) = sample["parts"]

@@ -39,7 +39,10 @@ def log_metrics(logging_outputs: Sequence[Mapping[str, Any]]) -> None:
 
     log_bits("loss", sums["loss"], sums["sample_size"])
     log_bits("nll_loss", sums["nll_loss"], sums["nll_tokens"])
-    metrics.log_derived("ppl", lambda meters: utils.get_perplexity(meters["nll_loss"].avg))
+    if sums["nll_tokens"] > 0:
+        metrics.log_derived("ppl", lambda meters: utils.get_perplexity(meters["nll_loss"].avg))
+    if sums.get("bad_batches"):
+        metrics.log_scalar_sum("bad_batches", float(sums["bad_batches"]), round=0)
     for key in sums:
         if key.startswith("term:"):
             name = key.removeprefix("term:")

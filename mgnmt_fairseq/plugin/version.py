@@ -10,6 +10,10 @@ from mgnmt_fairseq.plugin.vocabulary import Vocabulary
 FORMAT = 1
 
 
+class WrongWeights(ValueError):
+    """Weights that this release or these dictionaries would misread."""
+
+
 class Version(nn.Module):
     """The format, the dictionaries and the past of a set of weights.
 
@@ -41,13 +45,12 @@ def saved_fingerprint(weights: Mapping[str, Tensor], language: str) -> Tensor:
 def check_weights(
     weights: Mapping[str, Tensor],
     vocabularies: Mapping[str, Vocabulary],
-    name: str = "the checkpoint",
+    name: str,
 ) -> None:
-    """Refuse a model's state dict that this release or these dictionaries would misread."""
     if not is_ours(weights):
-        raise ValueError(f"{name} does not hold a mgnmt_fairseq model")
+        raise WrongWeights(f"{name} does not hold a mgnmt_fairseq model")
     if (found := int(weights["version.format"])) > FORMAT:
-        raise ValueError(
+        raise WrongWeights(
             f"{name} has format {found}, and this release reads up to {FORMAT}: "
             "upgrade mgnmt_fairseq"
         )
@@ -55,9 +58,9 @@ def check_weights(
         try:
             difference = vocabulary.difference_from(saved_fingerprint(weights, language))
         except KeyError:
-            raise ValueError(f"{name} does not know {language} ({vocabulary.path})") from None
+            raise WrongWeights(f"{name} does not know {language} ({vocabulary.path})") from None
         if difference:
-            raise ValueError(
+            raise WrongWeights(
                 f"{name} was trained with another dictionary: {difference}. "
                 "Binarise the text with the training dictionary (--srcdict, --tgtdict)"
             )

@@ -3,6 +3,8 @@ from itertools import product
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from mgnmt_fairseq.decoding.rules import Rules
@@ -43,6 +45,41 @@ def test_a_wide_beam_ranks_all_sentences_as_enumeration_does(length_penalty):
         assert {tuple(h.tokens.tolist()): h.score for h in found} == pytest.approx(
             expected, abs=1e-4
         )
+
+
+@settings(max_examples=30)
+@given(
+    seed=st.integers(0, 1000),
+    sizes=st.lists(st.integers(0, 6), min_size=1, max_size=4),
+    search=st.builds(
+        Search,
+        width=st.integers(1, 14),
+        length_penalty=st.sampled_from([0.0, 0.6, 1.0, 2.0]),
+        rules=st.builds(
+            Rules,
+            min_len=st.integers(0, 3),
+            max_len_a=st.sampled_from([0.0, 1.5]),
+            max_len_b=st.integers(0, 5),
+            no_repeat_ngram_size=st.integers(0, 2),
+        ),
+    ),
+)
+def test_any_search_gives_distinct_sentences_ranked_by_their_true_scores(seed, sizes, search):
+    torch.manual_seed(seed)
+    network, source = tiny.mgnmt(), tiny.batch(*sizes)
+    translator = network.translators[tiny.DE_EN]
+    for found, x in zip(translate(search, source, network), tiny.unpadded(source), strict=True):
+        outputs, scores = [tuple(h.tokens.tolist()) for h in found], [h.score for h in found]
+        assert 1 <= len(set(outputs)) == len(outputs) <= search.width
+        assert scores == sorted(scores, reverse=True)
+        limit = search.rules.limits(torch.tensor(x.size(1)))
+        for y, score in zip(outputs, scores, strict=True):
+            assert y.index(EOS) == len(y) - 1 and PAD not in y
+            assert search.rules.min_len <= len(y) - 1 <= limit
+            total = float(tiny.naive_log_likelihood(translator, torch.tensor([y]), x))
+            assert score == pytest.approx(total / len(y) ** search.length_penalty, abs=1e-3)
+        (alone,) = translate(search, x, network)
+        assert [h.score for h in alone] == pytest.approx(scores, abs=1e-3)
 
 
 def test_width_one_takes_the_likeliest_token_at_each_step():

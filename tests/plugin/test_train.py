@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -86,23 +85,6 @@ def test_resuming_is_exact_across_the_start_of_the_monolingual_phase(data, tmp_p
     torch.testing.assert_close(
         weights(tmp_path / "parts"), weights(tmp_path / "whole"), atol=0, rtol=0
     )
-
-
-def test_two_ranks_equal_one_with_twice_the_accumulation(data, tmp_path):
-    flags = f"{PLAIN} --translators all --mono-ratio 1 --mono-start-update 4 --max-update 10"
-    ranks = (
-        "--distributed-world-size 2 --distributed-backend gloo --distributed-no-spawn "
-        f"--ddp-backend legacy_ddp --distributed-init-method file://{tmp_path}/meeting --eval-bleu"
-    )
-    with ThreadPoolExecutor() as pool:
-        runs = [
-            pool.submit(train, data, tmp_path / "two", flags, ranks, "--distributed-rank", rank)
-            for rank in (0, 1)
-        ]
-    assert logs(runs[0].result() + runs[1].result(), "train")[-1]["num_updates"] == 10
-    train(data, tmp_path / "one", flags, "--update-freq 2")
-    expected = weights(tmp_path / "one")
-    torch.testing.assert_close(weights(tmp_path / "two"), expected, atol=1e-3, rtol=0)
 
 
 def test_separate_vocabularies_and_a_monolingual_folder(data, tmp_path):

@@ -34,7 +34,7 @@ OPTIMISATION = (
 )
 
 
-def _run(command, arguments, output, cwd):
+def _run(command, arguments, output, cwd, before):
     os.chdir(cwd)
     multiprocessing.set_start_method("fork", force=True)  # for loader workers, as in a real run
     # Stock fairseq's language_modeling task still uses this name, which NumPy 2 has dropped.
@@ -44,27 +44,32 @@ def _run(command, arguments, output, cwd):
     os.dup2(descriptor, 2)
     sys.argv = [f"fairseq-{command}", *arguments]
     try:
+        if before:
+            before()
         importlib.import_module(f"fairseq_cli.{command.replace('-', '_')}").cli_main()
     except Exception:
         traceback.print_exc()
         sys.exit(1)
 
 
-def run(command, arguments, output, cwd):
-    """Return the exit status, and leave all that was printed in the file `output`."""
+def run(command, arguments, output, cwd, before=None):
+    """Return the exit status, and leave all that was printed in the file `output`.
+
+    `before` is called first in the new process, and must be one of `hooks`.
+    """
     output.write_text("")
-    process = _CONTEXT.Process(target=_run, args=(command, arguments, output, cwd))
+    process = _CONTEXT.Process(target=_run, args=(command, arguments, output, cwd, before))
     process.start()
     process.join()
     return process.exitcode
 
 
-def fairseq(command, *flags, fails=False):
+def fairseq(command, *flags, fails=False, before=None):
     """Run `fairseq-<command>` outside the checkout and return all that it printed."""
     arguments = shlex.split(" ".join(map(str, flags)))
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "output"
-        status = run(command, arguments, output, folder)
+        status = run(command, arguments, output, folder, before)
         printed = output.read_text(encoding="utf-8")
     assert (status != 0) == fails, printed[-4000:]
     return printed

@@ -1,0 +1,41 @@
+"""What a command prints besides its results: progress and one-line errors, all on stderr."""
+
+import logging
+import os
+import sys
+import warnings
+from typing import Any
+
+import click
+
+_TALKATIVE = ("mgnmt_fairseq.pipeline", "mgnmt_fairseq.text", "mgnmt_fairseq.cli")
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)  # above any progress bar
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        _show_only_our_messages()
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click ends quietly on it
+            raise
+        except (ValueError, OSError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+def _show_only_our_messages() -> None:
+    warnings.simplefilter("ignore")
+    os.environ["PYTHONWARNINGS"] = "ignore"  # for the processes that run fairseq
+    logging.basicConfig(handlers=[logging.NullHandler()])  # or fairseq logs to stdout
+    ours = logging.getLogger("mgnmt_fairseq")
+    ours.handlers = [_Handler()]
+    ours.setLevel(logging.WARNING)
+    for name in _TALKATIVE:
+        logging.getLogger(name).setLevel(logging.INFO)

@@ -1,0 +1,87 @@
+"""Muon (Jordan et al. 2024) for weight matrices, with AdamW for everything else.
+
+`torch.optim.Muon` takes one matrix at a time, in bfloat16, which most CPUs only emulate.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+_NEWTON_SCHULZ_STEPS = 5
+_ADAM_RMS = 0.2  # the usual size of Adam's steps, so that one rate serves both (Liu et al. 2025)
+
+
+class Muon(torch.optim.AdamW):
+    """Each of the `matrices` moves along its momentum with all singular values made about equal."""
+
+    def __init__(
+        self,
+        matrices: Iterable[nn.Parameter],
+        others: Iterable[nn.Parameter],
+        momentum: float,
+        **adam: Any,
+    ) -> None:
+        groups: list[dict[str, Any]] = [
+            {"params": list(others)},
+            {"params": list(matrices), "momentum": momentum},
+        ]
+        super().__init__(groups, fused=True, **adam)
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> Any:
+        others, matrices = self.param_groups
+        self.param_groups = [others]
+        try:
+            loss = super().step(closure)
+        finally:
+            self.param_groups = [others, matrices]
+
+        alike: dict[tuple[int, ...], list[nn.Parameter]] = defaultdict(list)
+        for matrix in matrices["params"]:
+            if matrix.grad is not None:
+                alike[tuple(sorted(matrix.shape))].append(matrix)
+        for batch in alike.values():
+            self._step_matrices(
+                batch, matrices["lr"], matrices["weight_decay"], matrices["momentum"]
+            )
+        return loss
+
+    def _step_matrices(
+        self, matrices: Sequence[Any], rate: float, decay: float, momentum: float
+    ) -> None:
+        ahead = []
+        for matrix in matrices:
+            state = self.state[matrix]
+            if not state:
+                # AdamW looks for a step count in any state that it loads.
+                state.update(velocity=torch.zeros_like(matrix), step=torch.tensor(0.0))
+            state["velocity"].lerp_(matrix.grad, 1 - momentum)
+            ahead.append(_wide(matrix.grad.lerp(state["velocity"], momentum)))  # Nesterov's
+        size = rate * _ADAM_RMS * max(matrices[0].shape) ** 0.5
+        for matrix, direction in zip(matrices, orthogonalised(torch.stack(ahead)), strict=True):
+            _wide(matrix).mul_(1 - rate * decay).sub_(direction, alpha=size)
+
+
+def orthogonalised(x: Tensor) -> Tensor:
+    """Matrices [count, rows, columns >= rows] with their singular values brought near 1."""
+    a, b, c = _NEWTON_SCHULZ
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    x = x.to(torch.bfloat16 if _is_fast_in_bfloat16(x.device) else torch.float32)
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+def _is_fast_in_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def _wide(matrix: Tensor) -> Tensor:
+    return matrix.t() if matrix.size(0) > matrix.size(1) else matrix

@@ -1,0 +1,107 @@
+"""From trained stages to a model folder: its checkpoints, its tuned weights and its report."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+from mgnmt_fairseq.pipeline.averaging import keep_best
+from mgnmt_fairseq.pipeline.clean_text import read_lines
+from mgnmt_fairseq.pipeline.folders import claim
+from mgnmt_fairseq.pipeline.model_folder import Decoding, Manifest
+from mgnmt_fairseq.pipeline.one_way import open_ways
+from mgnmt_fairseq.pipeline.prepare import TEXT, Prepared
+from mgnmt_fairseq.pipeline.report import write_report
+from mgnmt_fairseq.pipeline.run_state import stage_folder
+from mgnmt_fairseq.pipeline.stages import QUICK_DECODING
+from mgnmt_fairseq.pipeline.systems import SYSTEMS, Stage
+from mgnmt_fairseq.pipeline.tuning import tune
+from mgnmt_fairseq.text.corpora import Pair
+from mgnmt_fairseq.text.scoring import bleu_for
+
+logger = logging.getLogger(__name__)
+
+_LENGTH_LIMITS = (
+    48,
+    200,
+)  # subwords: a line is never cut below the first, and always above the second
+_JUDGED_SENTENCES = 1000
+
+
+def finish(
+    out: Path,
+    system: str,
+    stages: Sequence[Stage],
+    data: Prepared,
+    device: str | None,
+    seconds: float,
+) -> Manifest:
+    deadline = time.monotonic() + seconds
+    manifest, checkpoints = _untuned(system, stages, data)
+    valid = stored_valid(out, data.languages)
+    sample = valid[:: math.ceil(len(valid) / min(_JUDGED_SENTENCES, max(10 * seconds, 50)))]
+    for name, stage in checkpoints.items():
+        sources = [source for source, each in manifest.decoding.items() if each.checkpoint == name]
+
+        def quality(sources: Sequence[str] = sources) -> float:
+            return _quick_bleu(out, manifest, sources, sample, device)
+
+        keep_best(stage_folder(out, stage.name), out / name, quality if sources else None)
+    logger.info("Tuning the decoding weights on valid")
+    return tune(out, manifest, valid, device, deadline - time.monotonic())
+
+
+def retune(folder: Path, valid: Sequence[Pair] | None, device: str | None) -> None:
+    """`valid` is in the order of the model's languages; None is the valid set of training."""
+    manifest = Manifest.read(folder)
+    with claim(folder):
+        manifest = tune(folder, manifest, valid or stored_valid(folder, manifest.languages), device)
+        write_report(folder, manifest)
+        manifest.write(folder)
+
+
+def stored_valid(folder: Path, languages: Sequence[str]) -> list[Pair]:
+    first, second = (folder / TEXT / f"valid.{language}" for language in languages)
+    if not (first.is_file() and second.is_file()):
+        raise FileNotFoundError(f"{first} or {second} is gone: give --valid")
+    return list(zip(read_lines(first), read_lines(second), strict=True))
+
+
+def _untuned(
+    system: str, stages: Sequence[Stage], data: Prepared
+) -> tuple[Manifest, dict[str, Stage]]:
+    """Also the stage that each checkpoint of the folder comes from."""
+    first, second = data.languages
+    checkpoints = {"model.pt": stages[-1]}
+    if stages[-1].backwards:
+        checkpoints = {f"{first}-{second}.pt": stages[-2], f"{second}-{first}.pt": stages[-1]}
+    names = [*checkpoints] * 2
+
+    plain = {"em_iterations": 0}
+    decoding = Decoding(names[0], {} if stages[-1].has_latent else dict(plain), plain)
+    if system == "gnmt-m-ssl":  # as in its paper
+        decoding.settings |= {"fusion_weight": 0, "rerank_backward_weight": 0}
+    if SYSTEMS[system].decodes_with_lms:
+        checkpoints["lms.pt"] = stages[0]
+        decoding.settings["lm_path"] = "lms.pt"
+    least, most = _LENGTH_LIMITS
+    longest = min(max(data.sizes["train"].longest, least), most)
+    by_source = {first: decoding, second: replace(decoding, checkpoint=names[1])}
+    return Manifest(system, data.languages, data.subwords, longest, by_source), checkpoints
+
+
+def _quick_bleu(
+    out: Path, manifest: Manifest, sources: Sequence[str], valid: Sequence[Pair], device: str | None
+) -> float:
+    results = []
+    for source, way in open_ways(out, manifest, device, sources).items():
+        side = manifest.languages.index(source)
+        sentences = [way.source.encode(pair[side])[-2 * manifest.longest :] for pair in valid]
+        found = way.translate(sentences, way.decoder(QUICK_DECODING))
+        outputs = [way.target.decode(each.candidates[0].tokens) for each in found]
+        references = [pair[1 - side] for pair in valid]
+        results.append(bleu_for(way.direction.target).corpus_score(outputs, [references]).score)
+    return fmean(results)

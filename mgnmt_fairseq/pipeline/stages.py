@@ -1,0 +1,117 @@
+"""Running the stages of a system as fairseq-train commands."""
+
+import json
+import logging
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mgnmt_fairseq.pipeline import fairseq_commands
+from mgnmt_fairseq.pipeline.averaging import AVERAGED
+from mgnmt_fairseq.pipeline.passed_flags import PassedFlags
+from mgnmt_fairseq.pipeline.prepare import DATA_BIN, note_command
+from mgnmt_fairseq.pipeline.progress import StageProgress
+from mgnmt_fairseq.pipeline.recipe import Budget, Plan
+from mgnmt_fairseq.pipeline.run_state import RunState, stage_folder
+from mgnmt_fairseq.pipeline.stage_log import StageLog
+from mgnmt_fairseq.pipeline.systems import Stage
+
+logger = logging.getLogger(__name__)
+
+QUICK_DECODING = {"beam": 1, "em_iterations": 0, "max_len_a": 2, "max_len_b": 10}
+
+_NEVER = 1_000_000  # epochs: checkpoints and validation go by updates
+_COMMON = (
+    "--user-dir mgnmt_fairseq --task mirror_translation --criterion mirror_elbo "
+    "--optimizer mirror_muon --lr-scheduler mirror_budget --clip-norm 1 --num-workers 0 "
+    f"--no-epoch-checkpoints --save-interval {_NEVER} --validate-interval {_NEVER} "
+    f"--keep-interval-updates {AVERAGED} --log-format json"
+)
+_BY_BLEU = "--eval-bleu --best-checkpoint-metric bleu --maximize-best-checkpoint-metric"
+_OVERHEAD_SECONDS = 5  # of a stage: its start, and its last validation
+
+
+@dataclass(frozen=True)
+class StageRunner:
+    out: Path
+    stages: Sequence[Stage]
+    languages: Sequence[str]
+    budget: Budget
+    seed: int
+    passed: PassedFlags
+
+    def arguments(self, stage: Stage, plan: Plan | None) -> list[str]:
+        """Without a plan, enough for fairseq's parser to judge the user's flags."""
+        source, target = self.languages[::-1] if stage.backwards else self.languages
+        checkpoints = {
+            each.name: stage_folder(self.out, each.name) / "checkpoint_last.pt"
+            for each in self.stages
+        }
+        shape = plan.shape[stage.name] if plan else ["--arch", f"{stage.architecture}_tiny"]
+        by_bleu = [*_BY_BLEU.split(), "--eval-bleu-args", json.dumps(QUICK_DECODING)]
+        return [
+            *(str(self.out / DATA_BIN), "-s", source, "-t", target, *_COMMON.split()),
+            *("--save-dir", str(stage_folder(self.out, stage.name)), "--seed", str(self.seed)),
+            *(["--lr", "0.002"] if self.passed.architecture else shape),
+            *(plan.flags[stage.name] if plan else []),
+            *(flag.format(**checkpoints) for flag in stage.flags.split()),
+            *(by_bleu if stage.text != "monolingual" else []),
+            *([] if self.budget.gpus else ["--cpu"]),
+            *self.passed.for_stage(stage),
+        ]
+
+    def run_unfinished(self, state: RunState, reserve: float) -> None:
+        """`reserve` seconds of the budget are left for what follows the stages."""
+        for place, stage in enumerate(self.stages):
+            if stage.name in state.finished:
+                continue
+            began, resumed = time.monotonic(), stage.name in state.allotted
+            if self.budget.minutes and not resumed:
+                share = stage.share / sum(each.share for each in self.stages[place:])
+                seconds = share * (60 * self.budget.minutes - state.seconds - reserve)
+                state.allotted[stage.name] = round(max(seconds - _OVERHEAD_SECONDS, 1) / 60, 3)
+                state.write(self.out)
+            self._run(place, state, reserve)
+            before_the_stop = 60 * state.allotted[stage.name] if resumed else 0
+            state.seconds += max(time.monotonic() - began, before_the_stop)
+            state.finished.append(stage.name)
+            state.write(self.out)
+
+    def _run(self, place: int, state: RunState, reserve: float) -> None:
+        stage, total = self.stages[place], sum(each.share for each in self.stages)
+        folder = stage_folder(self.out, stage.name)
+        folder.mkdir(parents=True, exist_ok=True)
+        verb = "Resuming" if (folder / "checkpoint_last.pt").exists() else "Training"
+        log = StageLog(folder / "log", only_new=True)
+        logger.info(f"{verb} stage {place + 1} of {len(self.stages)}; its log is {log.path}")
+
+        arguments = self.arguments(stage, state.plan)
+        if stage.name in state.allotted:
+            arguments += ["--budget-minutes", str(state.allotted[stage.name])]
+        start = sum(each.share for each in self.stages[:place]) / total
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            StageProgress(stage.name, log, start, start + stage.share / total, reserve) as progress,
+        ):
+            ranks = [
+                [*arguments, *flags]
+                for flags in self._launch(state.plan.ranks, Path(scratch) / "meeting")
+            ]
+            note_command(self.out, fairseq_commands.shell_line("train", ranks))
+            threads = max(self.budget.threads // len(ranks), 1)
+            fairseq_commands.run("train", ranks, log.path, threads, progress.update)
+
+    def _launch(self, ranks: int, meeting: Path) -> list[list[str]]:
+        """The flags of each process."""
+        if ranks == 1 or 0 < self.budget.gpus < ranks:  # fewer GPUs than the run began with
+            return [["--distributed-world-size", "1", *["--update-freq", str(ranks)] * (ranks > 1)]]
+        shared = (
+            f"--distributed-world-size {ranks} --distributed-no-spawn --distributed-init-method"
+        )
+        return [
+            [*shared.split(), f"file://{meeting}", "--distributed-rank", str(rank)]
+            + ["--device-id", str(rank)] * bool(self.budget.gpus)
+            for rank in range(ranks)
+        ]

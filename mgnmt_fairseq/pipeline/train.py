@@ -1,0 +1,134 @@
+"""`mgnmt train`: from text and a budget to a model folder."""
+
+import logging
+import math
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mgnmt_fairseq.pipeline import model_folder, prepare
+from mgnmt_fairseq.pipeline.finishing import finish
+from mgnmt_fairseq.pipeline.folders import claim, require_same
+from mgnmt_fairseq.pipeline.passed_flags import PassedFlags, check_with_fairseq
+from mgnmt_fairseq.pipeline.prepare import Prepared
+from mgnmt_fairseq.pipeline.recipe import Budget, plan
+from mgnmt_fairseq.pipeline.report import REPORT, write_report
+from mgnmt_fairseq.pipeline.run_state import STAGES, RunState, stage_folder
+from mgnmt_fairseq.pipeline.sources import Sources
+from mgnmt_fairseq.pipeline.stages import StageRunner
+from mgnmt_fairseq.pipeline.systems import SYSTEMS, Stage
+from mgnmt_fairseq.text.scoring import bleu_for
+
+logger = logging.getLogger(__name__)
+
+_FINISHING_SHARE = 0.1  # of the budget, at most
+_FINISHING_SECONDS = 0.007  # for each token of valid, with a small model on two cores
+_REPORT_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Request:
+    text: Sources | Path  # or a folder of `mgnmt prepare`
+    out: Path
+    system: str
+    minutes: float | None
+    max_updates: int | None
+    seed: int
+    threads: int | None
+    fairseq_flags: Sequence[str]
+
+
+def train(request: Request, began: float) -> None:
+    """`began` is when the command did, by `time.monotonic`."""
+    text = request.text if isinstance(request.text, Sources) else Prepared.read(request.text)
+    stages = _stages(request.system, text)
+    passed = PassedFlags(request.fairseq_flags, stages)
+    threads = request.threads or torch.get_num_threads()
+    gpus = 0 if passed.has("--cpu") else torch.cuda.device_count()
+    budget = Budget(request.minutes, request.max_updates, threads, gpus)
+    runner = StageRunner(request.out, stages, text.languages, budget, request.seed, passed)
+    for stage in stages:
+        check_with_fairseq(runner.arguments(stage, None))
+    for language in text.languages:
+        bleu_for(language)
+
+    identity = text.identity() if isinstance(text, Sources) else text.identity
+    out, options = request.out, identity | _options(request)
+    with claim(out):
+        if (out / model_folder.RECORD).exists() or any(out.glob(f"{STAGES}/*/checkpoint*.pt")):
+            if not (out / model_folder.RUN).exists():
+                raise FileExistsError(f"{out} holds a model: choose another --out")
+            state = RunState.read(out)
+            require_same(out, "a model", state.options, options)
+        else:
+            data = _prepared(request, identity)
+            state = RunState(options, plan(stages, data, budget), time.monotonic() - began)
+            state.write(out)
+        if not (out / model_folder.RECORD).exists():
+            _complete(request, runner, state)
+    logger.info(f"The model is {out}, and its report {out / REPORT}")
+
+
+def _complete(request: Request, runner: StageRunner, state: RunState) -> None:
+    out, data = request.out, Prepared.read(request.out)
+    total = 60 * request.minutes if request.minutes else math.inf
+    reserve = min(_FINISHING_SHARE * total, _FINISHING_SECONDS * data.sizes["valid"].tokens)
+    runner.run_unfinished(state, reserve + _REPORT_SECONDS)
+
+    began, device = time.monotonic(), None if runner.budget.gpus else "cpu"
+    torch.set_num_threads(runner.budget.threads)
+    seconds = total - state.seconds - _REPORT_SECONDS
+    manifest = finish(out, request.system, runner.stages, data, device, seconds)
+    state.seconds += time.monotonic() - began
+    state.write(out)
+    write_report(out, manifest)
+    manifest.write(out)
+    for stage in runner.stages:
+        for checkpoint in stage_folder(out, stage.name).glob("checkpoint_*_*.pt*"):
+            checkpoint.unlink()
+
+
+def _stages(name: str, text: Sources | Prepared) -> Sequence[Stage]:
+    system = SYSTEMS[name]
+    if name == "gnmt-m-ssl" and not text.joint:
+        raise ValueError("--system gnmt-m-ssl has one network, so it needs --vocabulary joint")
+    if text.monolingual:
+        if not system.uses_monolingual:
+            logger.warning(f"--system {name} learns only its subwords from the monolingual text")
+        return system.stages
+    if system.needs_monolingual:
+        raise ValueError(f"--system {name} needs monolingual text: give --mono LANG=FILE")
+    return [stage for stage in system.stages if stage.text == "parallel"]
+
+
+def _options(request: Request) -> dict[str, Any]:
+    return {
+        "--system": request.system,
+        "--minutes": request.minutes,
+        "--max-updates": request.max_updates,
+        "--seed": request.seed,
+        "flags for fairseq": list(request.fairseq_flags),
+    }
+
+
+def _prepared(request: Request, identity: dict[str, Any]) -> Prepared:
+    """The folder has no checkpoint yet, so a run that failed may begin again with other options."""
+    out = request.out
+    if (out / prepare.RECORD).exists():
+        data = Prepared.read(out)
+        if not (out / model_folder.RUN).exists():
+            require_same(out, "data", data.identity, identity)
+        shutil.rmtree(out / STAGES, ignore_errors=True)
+        if data.identity == identity:
+            return data
+    if isinstance(request.text, Path):
+        return prepare.copy_prepared(request.text, out)
+    data = prepare.write_prepared(request.text, out)
+    for line in data.account:
+        logger.info(f"  {line}")
+    return data

@@ -1,0 +1,143 @@
+"""`mgnmt tune`: the decoding weights of each direction, chosen on valid."""
+
+import logging
+import math
+import random
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from mgnmt_fairseq.decoding.reranking import TERMS
+from mgnmt_fairseq.pipeline.model_folder import Decoding, Manifest
+from mgnmt_fairseq.pipeline.one_way import OneWay, open_ways
+from mgnmt_fairseq.pipeline.systems import SYSTEMS
+from mgnmt_fairseq.pipeline.weight_search import GRIDS, CandidateTable, best_weights
+from mgnmt_fairseq.text.corpora import Pair
+from mgnmt_fairseq.text.scoring import bleu_for, scores
+
+logger = logging.getLogger(__name__)
+
+_FUSION_WEIGHTS = (0.0, 0.1, 0.2)  # each costs a search, so there are few
+_MOST_SENTENCES = 2000
+_PROBE_SENTENCES = 32
+_SAMPLES = 8
+
+
+def tune(
+    folder: Path,
+    manifest: Manifest,
+    valid: Sequence[Pair],
+    device: str | None,
+    seconds: float = math.inf,
+) -> Manifest:
+    """`valid` is in the order of the model's languages. Less of it is used if time is short."""
+    deadline, tuned = time.monotonic() + seconds, {}
+    pairs = random.Random(0).sample(valid, min(len(valid), _MOST_SENTENCES))
+    for side, (source, way) in enumerate(open_ways(folder, manifest, device).items()):
+        ordered = [(pair[side], pair[1 - side]) for pair in pairs]
+        fitting = [pair for pair in ordered if way.source.size(pair[0]) <= 2 * manifest.longest]
+        if not fitting:
+            raise ValueError("every line of valid is far longer than those of training")
+        share = (deadline - time.monotonic()) / (2 - side)
+        tuner = _Tuner(way, manifest.decoding[source], SYSTEMS[manifest.system].tuned)
+        tuned[source] = tuner.tune(fitting[: tuner.affordable(fitting, share)])
+        logger.info(f"{way.direction}: {describe(tuned[source])}")
+    return replace(manifest, decoding=tuned)
+
+
+def describe(decoding: Decoding) -> str:
+    valid = decoding.valid
+    return (
+        f"BLEU {valid['BLEU']:.1f}, chrF {valid['chrF']:.1f} on {valid['sentences']:,} valid "
+        f"sentences, with {as_flags(decoding.settings)}"
+    )
+
+
+def as_flags(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"--{name.replace('_', '-')} {value}" for name, value in settings.items())
+
+
+class _Tuner:
+    def __init__(self, way: OneWay, decoding: Decoding, names: Sequence[str]) -> None:
+        self.way, self.decoding = way, decoding
+        self.reranking = [name for name in names if name in GRIDS]
+        fusion = [name for name in names if name not in GRIDS]
+        self.searches = [
+            dict.fromkeys(fusion, weight) for weight in _FUSION_WEIGHTS[: 3 if fusion else 1]
+        ]
+        self.bleu = bleu_for(way.direction.target)
+        self.statistics = cache(self._statistics)
+
+    def affordable(self, pairs: Sequence[Pair], seconds: float) -> int:
+        """How many of the sentences there is time for."""
+        if math.isinf(seconds) or len(pairs) <= _PROBE_SENTENCES:
+            return len(pairs)
+        began = time.monotonic()
+        self._table(pairs[:_PROBE_SENTENCES], self.searches[-1])
+        probe = time.monotonic() - began
+        passes = len(self.searches) + 1
+        return max(int(_PROBE_SENTENCES * (seconds - probe) / (probe * passes)), _PROBE_SENTENCES)
+
+    def tune(self, pairs: Sequence[Pair]) -> Decoding:
+        tables = [self._table(pairs, search) for search in self.searches]
+        found = [best_weights(table, self.reranking) for table in tables]
+        best = max(range(len(found)), key=lambda place: found[place][1])
+        settings = {**self.decoding.settings, **self.searches[best], **found[best][0]}
+        fast = {**self.decoding.fast_settings, **best_weights(tables[0], ["lenpen"])[0]}
+        return replace(
+            self.decoding,
+            settings=settings,
+            fast_settings=fast,
+            valid=self._measure(pairs, settings),
+        )
+
+    def _encoded(self, pairs: Sequence[Pair]) -> list[Tensor]:
+        return [self.way.source.encode(line) for line, _ in pairs]
+
+    def _table(self, pairs: Sequence[Pair], search: Mapping[str, float]) -> CandidateTable:
+        """One round, at weights of 1 and no length penalty, leaves the plain terms."""
+        settings = {**self.decoding.settings, **search, **dict.fromkeys(self.reranking, 1.0)}
+        settings |= {"lenpen": 0.0, "em_iterations": int(self.way.network.posterior is not None)}
+        sentences = self._encoded(pairs)
+        growth = sum(self.way.target.size(line) for _, line in pairs) / sum(map(len, sentences))
+        # A runaway candidate is as bad when it is cut short, and far cheaper.
+        decoder = self.way.decoder({**settings, "max_len_a": 2 * growth, "max_len_b": 10})
+        shape = (len(pairs), decoder.search.width)
+        search_scores, sizes = np.full(shape, -np.inf), np.ones(shape)
+        terms, statistics = np.zeros((*shape, len(TERMS))), np.zeros((*shape, 10), dtype=np.int64)
+        for row, translation in enumerate(self.way.translate(sentences, decoder)):
+            if translation.terms is not None:
+                terms[row, : len(translation.terms)] = translation.terms.cpu().numpy()
+            for rank, (tokens, token_scores, _) in enumerate(translation.candidates):
+                search_scores[row, rank], sizes[row, rank] = token_scores.sum(), len(tokens)
+                statistics[row, rank] = self.statistics(
+                    self.way.target.decode(tokens), pairs[row][1]
+                )
+        lm, backward = (terms[:, :, TERMS.index(name)] for name in ("target_lm", "backward"))
+        source_sizes = np.array([[len(sentence)] for sentence in sentences])
+        return CandidateTable(search_scores, lm, backward, sizes, source_sizes, statistics)
+
+    def _statistics(self, output: str, reference: str) -> list[int]:
+        score = self.bleu.corpus_score([output], [[reference]])
+        return [score.sys_len, score.ref_len, *score.counts, *score.totals]
+
+    def _measure(self, pairs: Sequence[Pair], settings: Mapping[str, Any]) -> dict[str, Any]:
+        found = self.way.translate(self._encoded(pairs), self.way.decoder(settings))
+        rounds = [[self.way.target.decode(step.tokens) for step in each.history] for each in found]
+        references = [reference for _, reference in pairs]
+        measured = scores([steps[-1] for steps in rounds], references, self.way.direction.target)
+        samples = [
+            {"source": source, "rounds": steps, "reference": reference}
+            for (source, reference), steps in zip(pairs[:_SAMPLES], rounds, strict=False)
+        ]
+        return {
+            **{name: round(score.value, 2) for name, score in measured.items()},
+            "sentences": len(pairs),
+            "samples": samples,
+        }

@@ -1,0 +1,55 @@
+"""The optimizer `mirror_muon`."""
+
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, List
+
+from fairseq.dataclass import FairseqDataclass
+from fairseq.optim import FairseqOptimizer, register_optimizer
+from omegaconf import II
+from torch import nn
+
+from mgnmt_fairseq.networks.embedding import Embedding
+from mgnmt_fairseq.objectives.muon import Muon
+from mgnmt_fairseq.plugin.flags import flag, require_range
+
+_TABLES = "embeddings"
+
+
+@dataclass
+class MuonConfig(FairseqDataclass):
+    momentum: float = flag(0.95, "momentum of the weight matrices")
+    adam_betas: str = flag("(0.9, 0.98)", "Adam's betas, for embeddings, biases and norms")
+    weight_decay: float = flag(0.0, "decoupled weight decay")
+    lr: List[float] = II("optimization.lr")
+
+
+def mark_embeddings(network: nn.Module) -> None:
+    """An optimizer sees no names, but fairseq keeps this attribute on any copy that it makes."""
+    for module in network.modules():
+        if isinstance(module, Embedding):
+            for table in module.parameters():
+                table.param_group = _TABLES  # type: ignore[attr-defined]
+
+
+@register_optimizer("mirror_muon", dataclass=MuonConfig)
+class MirrorMuon(FairseqOptimizer):
+    def __init__(self, cfg: Any, params: Iterable[nn.Parameter]) -> None:
+        super().__init__(cfg)
+        require_range(cfg, ["momentum"], 0, 1)
+        matrices: list[nn.Parameter] = []
+        others: list[nn.Parameter] = []
+        for parameter in params:
+            is_table = getattr(parameter, "param_group", None) == _TABLES
+            (matrices if parameter.dim() == 2 and not is_table else others).append(parameter)
+        self._optimizer = Muon(matrices, others, **self.optimizer_config)
+
+    @property
+    def optimizer_config(self) -> dict[str, Any]:
+        return {
+            "lr": self.cfg.lr[0],
+            "momentum": self.cfg.momentum,
+            "betas": ast.literal_eval(self.cfg.adam_betas),
+            "weight_decay": self.cfg.weight_decay,
+        }

@@ -1,0 +1,1 @@
+"""Reading corpora, cleaning them, and subwords."""

@@ -1,0 +1,51 @@
+"""mgnmt train as a process of its own, which is killed."""
+
+import subprocess
+import time
+
+from torch.testing import assert_close
+
+from tests.support import cli
+from tests.support.checkpoints import weights
+
+FLAGS = "--max-updates 40 --teacher-refresh pass"
+
+
+def test_the_same_command_finishes_a_killed_run_with_the_same_result(text, tmp_path):
+    out, whole = tmp_path / "killed", tmp_path / "whole"
+    command = cli.split(
+        "mgnmt train", cli.sources(text), "--out", out, cli.SMALL, cli.ONE_LAYER, FLAGS
+    )
+
+    for moment in ("subwords/train.de", "stages/joint/checkpoint_last.pt", "model.pt"):
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            while not (out / moment).exists():
+                assert process.poll() is None, process.stderr.read()
+                time.sleep(0.005)
+            process.kill()
+            printed = process.stderr.read()  # ends once no process of the run is left
+        assert not (out / "model.json").exists()
+        assert "Traceback" not in printed and "deprecat" not in printed
+    assert "Resuming stage 2 of 2" in printed
+
+    for folder in (out, whole):
+        cli.train(text, folder, FLAGS)
+    assert_close(weights(out / "stages/joint"), weights(whole / "stages/joint"), atol=0, rtol=0)
+    assert (out / "model.json").read_text() == (whole / "model.json").read_text()
+
+
+def test_a_second_run_on_a_folder_is_refused_and_two_ranks_can_share_one(text, tmp_path):
+    """Batches for two processes take more text than the toy language has."""
+    for language in ("de", "en"):
+        (tmp_path / f"more.{language}").write_text((text / f"train.{language}").read_text() * 40)
+    out, flags = tmp_path / "out", f"--train {tmp_path}/more --max-updates 10 --threads 2"
+    command = cli.split(
+        "mgnmt train", cli.sources(text), "--out", out, cli.SMALL, cli.ONE_LAYER, flags
+    )
+    with subprocess.Popen(command) as process:
+        while not (out / "text").exists():
+            assert process.poll() is None
+            time.sleep(0.005)
+        assert "is in use by another" in cli.train(text, out, flags, fails=True).stderr
+    assert process.returncode == 0
+    assert (out / "commands.sh").read_text().count("--distributed-rank 1") == 2

@@ -1,0 +1,112 @@
+"""mgnmt prepare."""
+
+import gzip
+import resource
+import subprocess
+
+import pytest
+
+from tests.support import commands
+from tests.support.cli import error_of, lines_of, mgnmt, sources
+
+
+def test_the_text_is_cleaned_accounted_for_and_ready_for_fairseq(tmp_path):
+    rows = [
+        "de\ten",
+        "Ein  Ba\u0308r </s>\tA bear <pad>",
+        "leer\t",
+        "Hallo\tHi",
+        "Tag\tDay",
+        "x, " * 300 + "\tlong",
+    ]
+    (tmp_path / "train").write_text("\r\n".join(rows), encoding="utf-16")
+    (tmp_path / "valid").write_text('{"translation": {"de": "Hallo", "en": "Hello 犬"}}')
+    (tmp_path / "test").write_text("en,de\nDay,Ein Tag\n")
+    (tmp_path / "news").write_bytes(gzip.compress(b"Hallo\n\nEin Satz\n"))
+    out = tmp_path / "out"
+    splits = " ".join(f"--{split} {tmp_path / split}" for split in ("train", "valid", "test"))
+    printed = mgnmt(
+        "prepare --langs de,en", splits, f"--mono DE={tmp_path}/news --out {out}"
+    ).stdout
+
+    assert lines_of(out / "text/train.de")[0] == "Ein Bär </s>"
+    assert lines_of(out / "text/train.en") == ["A bear <pad>", "long"]
+    assert lines_of(out / "text/mono.de") == ["Ein Satz"]
+    assert (
+        "read 5, kept 2; skipped 1 with an empty side; skipped 1 also in valid; skipped 1 also in test"
+        in printed
+    )
+    assert "read 3, kept 1; skipped 1 also in valid or test; skipped 1 empty" in printed
+    assert "unknown; skipped 1 of over 500 subwords" in printed
+    pieces = [
+        p for name in ("de", "en") for p in (out / f"subwords/valid.{name}").read_text().split()
+    ]
+    unknown = sum(piece.startswith("<0x") for piece in pieces) / len(pieces)
+    assert (
+        unknown
+        and f"valid de-en: 1 lines, {len(pieces)} subwords, {unknown:.2%} unknown" in printed
+    )
+    assert "fairseq-preprocess" in (out / "commands.sh").read_text()
+    log = commands.train(out / "data-bin", tmp_path, commands.SMALL_MGNMT, "--max-update 2")
+    assert "monolingual de text: 1 lines" in log
+
+
+def test_valid_is_held_out_the_same_way_from_any_format(text, tmp_path):
+    pairs = list(zip(lines_of(text / "train.de"), lines_of(text / "train.en"), strict=True))
+    (tmp_path / "all.tsv").write_text("".join(f"{x}\t{y}\n" for x, y in pairs))
+    one, two = tmp_path / "one", tmp_path / "two"
+    mgnmt(f"prepare --langs de,en --train {text}/train --out {one}")
+    flags = "--subwords subword-nmt --vocabulary separate --vocab-size 60"
+    mgnmt(f"prepare --langs de,en --train {tmp_path}/all.tsv --out {two}", flags)
+
+    valid, train = (lines_of(one / f"text/{split}.de") for split in ("valid", "train"))
+    assert len(valid) == 35
+    assert valid == lines_of(two / "text/valid.de")
+    assert train == [x for x, _ in pairs if x not in valid]
+    german, english = (lines_of(two / f"data-bin/dict.{name}.txt") for name in ("de", "en"))
+    assert "ä@@ 1" in set(german) - set(english)
+    assert len(german) <= 60
+
+
+def test_a_folder_is_never_overwritten(text, tmp_path):
+    command = f"prepare {sources(text, mono=False)} --out {tmp_path}"
+    first = mgnmt(command)
+    assert mgnmt(command).stdout == first.stdout
+    assert "made with other --subwords" in error_of(command, "--subwords subword-nmt")
+    assert "holds other files" in error_of(command, f"--out {text}")
+    assert (tmp_path / "data-bin/dict.de.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--langs de", "--langs takes two language codes"),
+        ("--langs de,fr", "there is no {text}/train.fr"),
+        ("--mono fr={text}/mono.de", "--langs has only de and en"),
+        ("--mono de={text}/none", "none does not exist"),
+        ("--mono de={text}/made", "made is empty"),
+        ("--mono {text}/mono.de", "expected LANG=FILE"),
+        ("--valid {text}/train", "has nothing left to train on"),
+        ("--vocab-size 50", "--vocab-size must be at least"),
+        ("--encoding klingon", "no encoding called klingon"),
+    ],
+)
+def test_bad_input_leaves_one_message_and_no_folder(text, tmp_path, flags, message):
+    command = f"prepare --langs de,en --train {text}/train --out {tmp_path}/out"
+    assert message.format(text=text) in error_of(command, flags.format(text=text))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("start", [b"a\tb\n", b"<tmx><body><tu>", b'{"de": "'])
+def test_a_gigabyte_without_an_end_is_refused_in_little_memory(tmp_path, start):
+    (tmp_path / "bomb").write_bytes(gzip.compress(start) + gzip.compress(b"a" * 2**20) * 1024)
+    finished = subprocess.run(
+        ["mgnmt", "prepare", "--langs", "de,en", "--train", "bomb", "--out", "out"],
+        cwd=tmp_path,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (300 * 2**20,) * 2),
+        capture_output=True,
+        text=True,
+    )
+    assert finished.returncode == 1
+    assert finished.stderr.splitlines()[-1].startswith("Error: bomb, ")
+    assert "Traceback" not in finished.stderr

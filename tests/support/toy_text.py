@@ -1,0 +1,50 @@
+"""The toy language as ordinary text, with accents, markup and full stops."""
+
+from tests.support.toy_language import meanings
+
+MARKUP = "<script>"
+WORDS = {
+    "de": [
+        "hund",
+        "katze",
+        "bär",
+        "maus",
+        "vogel",
+        "fisch",
+        "löwe",
+        "kuh",
+        "pferd",
+        "esel",
+        "wolf",
+        MARKUP,
+    ],
+    "en": [
+        "dog",
+        "cat",
+        "bear",
+        "mouse",
+        "bird",
+        "fish",
+        "lion",
+        "cow",
+        "horse",
+        "donkey",
+        "fox",
+        "&amp",
+    ],
+}
+
+
+def say(words, language):
+    if language == "en":
+        words = [words[1], words[0], *words[2:]]
+    return " ".join(WORDS[language][word] for word in words) + "."
+
+
+def write(folder):
+    for seed, (split, count) in enumerate(
+        [("train", 700), ("valid", 16), ("test", 60), ("mono", 300)]
+    ):
+        for language in WORDS:
+            lines = [say(words, language) + "\n" for words in meanings(count, seed)]
+            (folder / f"{split}.{language}").write_text("".join(lines))
