@@ -22,6 +22,9 @@ class _Handler(logging.Handler):
 class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         _show_only_our_messages()
+        if "OMP_WAIT_POLICY" not in os.environ:
+            # Threads that spin for long make a machine with other work many times slower.
+            os.environ.setdefault("GOMP_SPINCOUNT", "3000")
         try:
             return super().invoke(ctx)
         except BrokenPipeError:  # click ends quietly on it

@@ -56,6 +56,13 @@ class PassedFlags:
     def value_of(self, name: str) -> str | None:
         return next((flag[-1] for flag in reversed(self.flags) if flag[0] == name), None)
 
+    def applicable(self, planned: Sequence[str]) -> list[str]:
+        """Without the flag of the recipe that --latent-dim 0 leaves no use for."""
+        if self.value_of("--latent-dim") != "0" or "--kl-anneal-updates" not in planned:
+            return list(planned)
+        place = planned.index("--kl-anneal-updates")
+        return [*planned[:place], *planned[place + 2 :]]
+
     def for_stage(self, stage: Stage) -> list[str]:
         arguments = []
         for name, *values in self.flags:

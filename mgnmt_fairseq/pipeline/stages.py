@@ -13,10 +13,12 @@ from mgnmt_fairseq.pipeline.averaging import AVERAGED
 from mgnmt_fairseq.pipeline.passed_flags import PassedFlags
 from mgnmt_fairseq.pipeline.prepare import DATA_BIN, note_command
 from mgnmt_fairseq.pipeline.progress import StageProgress
-from mgnmt_fairseq.pipeline.recipe import Budget, Plan
+from mgnmt_fairseq.pipeline.recipe import Plan, learning_rate
 from mgnmt_fairseq.pipeline.run_state import RunState, stage_folder
+from mgnmt_fairseq.pipeline.sizing import Budget
 from mgnmt_fairseq.pipeline.stage_log import StageLog
 from mgnmt_fairseq.pipeline.systems import Stage
+from mgnmt_fairseq.plugin.architectures import ARCHITECTURES
 
 logger = logging.getLogger(__name__)
 
@@ -49,13 +51,15 @@ class StageRunner:
             each.name: stage_folder(self.out, each.name) / "checkpoint_last.pt"
             for each in self.stages
         }
-        shape = plan.shape[stage.name] if plan else ["--arch", f"{stage.architecture}_tiny"]
+        shape = plan.shapes[stage.name] if plan else ["--arch", f"{stage.architecture}_tiny"]
+        width = ARCHITECTURES.get(self.passed.architecture or "", {}).get("encoder_embed_dim", 128)
+        own_size = ["--lr", str(learning_rate(stage, width))]
         by_bleu = [*_BY_BLEU.split(), "--eval-bleu-args", json.dumps(QUICK_DECODING)]
         return [
             *(str(self.out / DATA_BIN), "-s", source, "-t", target, *_COMMON.split()),
             *("--save-dir", str(stage_folder(self.out, stage.name)), "--seed", str(self.seed)),
-            *(["--lr", "0.002"] if self.passed.architecture else shape),
-            *(plan.flags[stage.name] if plan else []),
+            *(own_size if self.passed.architecture else shape),
+            *self.passed.applicable(plan.flags[stage.name] if plan else []),
             *(flag.format(**checkpoints) for flag in stage.flags.split()),
             *(by_bleu if stage.text != "monolingual" else []),
             *([] if self.budget.gpus else ["--cpu"]),
@@ -64,12 +68,13 @@ class StageRunner:
 
     def run_unfinished(self, state: RunState, reserve: float) -> None:
         """`reserve` seconds of the budget are left for what follows the stages."""
+        shares = [state.plan.shares[stage.name] for stage in self.stages]
         for place, stage in enumerate(self.stages):
             if stage.name in state.finished:
                 continue
             began, resumed = time.monotonic(), stage.name in state.allotted
             if self.budget.minutes and not resumed:
-                share = stage.share / sum(each.share for each in self.stages[place:])
+                share = shares[place] / sum(shares[place:])
                 seconds = share * (60 * self.budget.minutes - state.seconds - reserve)
                 state.allotted[stage.name] = round(max(seconds - _OVERHEAD_SECONDS, 1) / 60, 3)
                 state.write(self.out)
@@ -80,7 +85,7 @@ class StageRunner:
             state.write(self.out)
 
     def _run(self, place: int, state: RunState, reserve: float) -> None:
-        stage, total = self.stages[place], sum(each.share for each in self.stages)
+        stage, shares = self.stages[place], state.plan.shares
         folder = stage_folder(self.out, stage.name)
         folder.mkdir(parents=True, exist_ok=True)
         verb = "Resuming" if (folder / "checkpoint_last.pt").exists() else "Training"
@@ -90,10 +95,10 @@ class StageRunner:
         arguments = self.arguments(stage, state.plan)
         if stage.name in state.allotted:
             arguments += ["--budget-minutes", str(state.allotted[stage.name])]
-        start = sum(each.share for each in self.stages[:place]) / total
+        start = sum(shares[each.name] for each in self.stages[:place])
         with (
             tempfile.TemporaryDirectory() as scratch,
-            StageProgress(stage.name, log, start, start + stage.share / total, reserve) as progress,
+            StageProgress(stage.name, log, start, start + shares[stage.name], reserve) as progress,
         ):
             ranks = [
                 [*arguments, *flags]

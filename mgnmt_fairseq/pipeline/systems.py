@@ -12,8 +12,8 @@ class Stage:
     name: str
     architecture: str  # --arch without its size
     text: Literal["parallel", "mixed", "monolingual"]
-    share: float  # of the budget, against the other stages
     flags: str = ""
+    weight: float = 1  # in sharing the budget with the other stages that are not mixed
     backwards: bool = False  # for a model of one direction: from the second language to the first
 
     @property
@@ -39,52 +39,43 @@ class System:
 _BOTH = "--translators all"
 _CONTINUED = "--finetune-from-model {parallel}"
 _FROM_LMS = f"{_BOTH} --source-lm {{lms}} --target-lm {{lms}}"
+_ROUND_TRIPS = "--dual-learning --reward-lm {lms}"
 _CHANNEL = ("lenpen", "rerank_backward_weight")
+_EM = (*_CHANNEL, "fusion_weight", "rerank_lm_weight")
 
-_LMS = Stage("lms", "mirror_lm", "monolingual", 1)
-_TRANSFORMERS = Stage("parallel", "mirror_transformer", "parallel", 1, _BOTH)
+_LMS = Stage("lms", "mirror_lm", "monolingual")
+_TRANSFORMERS = Stage("parallel", "mirror_transformer", "parallel", _BOTH, weight=2)
+_GNMT = Stage("forward", "gnmt", "parallel")
 
 
-def _mirror(architecture: str, tuned: Sequence[str], mixed_share: float) -> System:
-    parallel = Stage("parallel", architecture, "parallel", 1)
-    joint = Stage("joint", architecture, "mixed", mixed_share, _CONTINUED)
+def _mirror(architecture: str, tuned: Sequence[str]) -> System:
+    parallel = Stage("parallel", architecture, "parallel")
+    joint = Stage("joint", architecture, "mixed", _CONTINUED)
     return System([parallel, joint], tuned, needs_monolingual=False)
 
 
 def _continued(name: str, flags: str = "") -> Stage:
-    return Stage(name, "mirror_transformer", "mixed", 4, f"{_BOTH} {_CONTINUED} {flags}")
+    return Stage(name, "mirror_transformer", "mixed", f"{_BOTH} {_CONTINUED} {flags}")
 
 
-def _initialised(flags: str = "") -> System:
-    return System([_LMS, Stage("parallel", "lm_init_transformer", "parallel", 1.5, flags)])
+def _initialised(flags: str) -> System:
+    return System([_LMS, replace(_TRANSFORMERS, architecture="lm_init_transformer", flags=flags)])
 
-
-_EM = (*_CHANNEL, "fusion_weight", "rerank_lm_weight")
-_GNMT = Stage("forward", "gnmt", "parallel", 1)
 
 SYSTEMS = {
-    "mgnmt": _mirror("mgnmt", _EM, 4),
-    "mgnmt-rnmt": _mirror("mgnmt_rnmt", _EM, 4),
+    "mgnmt": _mirror("mgnmt", _EM),
+    "mgnmt-rnmt": _mirror("mgnmt_rnmt", _EM),
     "transformer": System([_TRANSFORMERS], needs_monolingual=False),
     "rnmt": System([replace(_TRANSFORMERS, architecture="mirror_rnmt")], needs_monolingual=False),
     "gnmt": System(
         [_GNMT, replace(_GNMT, name="backward", backwards=True)], needs_monolingual=False
     ),
-    "gnmt-m-ssl": _mirror("gnmt_m_ssl", ["lenpen"], 2),
+    "gnmt-m-ssl": _mirror("gnmt_m_ssl", ["lenpen"]),
     "bt": System([_TRANSFORMERS, _continued("bt", "--teacher-refresh never")], _CHANNEL),
     "jbt": System([_TRANSFORMERS, _continued("jbt")], _CHANNEL),
-    "dual": System(
-        [
-            _LMS,
-            replace(_TRANSFORMERS, share=2),
-            _continued("dual", "--dual-learning --reward-lm {lms}"),
-        ],
-        _CHANNEL,
-    ),
+    "dual": System([_LMS, _TRANSFORMERS, _continued("dual", _ROUND_TRIPS)], _CHANNEL),
     "lm-init": _initialised(_FROM_LMS),
     "gated-fusion": _initialised(f"{_FROM_LMS} --gated-fusion"),
-    "shallow-fusion": System([_LMS, replace(_TRANSFORMERS, share=2)], ("lenpen", "lm_weight")),
-    "noisy-channel": System(
-        [_LMS, replace(_TRANSFORMERS, share=2)], (*_CHANNEL, "rerank_lm_weight")
-    ),
+    "shallow-fusion": System([_LMS, _TRANSFORMERS], ("lenpen", "lm_weight")),
+    "noisy-channel": System([_LMS, _TRANSFORMERS], (*_CHANNEL, "rerank_lm_weight")),
 }

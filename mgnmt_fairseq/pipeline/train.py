@@ -16,9 +16,10 @@ from mgnmt_fairseq.pipeline.finishing import finish
 from mgnmt_fairseq.pipeline.folders import claim, require_same
 from mgnmt_fairseq.pipeline.passed_flags import PassedFlags, check_with_fairseq
 from mgnmt_fairseq.pipeline.prepare import Prepared
-from mgnmt_fairseq.pipeline.recipe import Budget, plan
+from mgnmt_fairseq.pipeline.recipe import plan
 from mgnmt_fairseq.pipeline.report import REPORT, write_report
 from mgnmt_fairseq.pipeline.run_state import STAGES, RunState, stage_folder
+from mgnmt_fairseq.pipeline.sizing import Budget
 from mgnmt_fairseq.pipeline.sources import Sources
 from mgnmt_fairseq.pipeline.stages import StageRunner
 from mgnmt_fairseq.pipeline.systems import SYSTEMS, Stage

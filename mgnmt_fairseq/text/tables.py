@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 _SAMPLE_ROWS = 200
 _TITLE_ROWS = 10  # at most, above a header
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_CELL = re.compile(rf"(?:^|\t)({_QUOTED.pattern}(?=\t|\Z)|[^\t]*)")
 _SOURCE_HEADING = re.compile(r"(source|src|original|input)[ _]?(text|sentence|segment)?", re.I)
 _TARGET_HEADING = re.compile(
     r"(target|tgt|trg|translation|translated|output|reference)[ _]?(text|sentence|segment)?", re.I
@@ -72,7 +73,7 @@ def _csv_reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> A
 def _find_delimiter(file: TextFile) -> str:
     """A tab if most lines have one; otherwise whichever gives rows of the most even width."""
     lines = list(islice(filter(str.strip, file.lines()), _SAMPLE_ROWS))
-    if 2 * sum("\t" in line for line in lines) >= len(lines):
+    if 2 * sum("\t" in line for line in lines) > len(lines):
         return "\t"
 
     def evenness(delimiter: str) -> float:
@@ -106,14 +107,17 @@ def _follows_csv_quoting(lines: Iterable[str]) -> bool:
                 return False
             pending += "\n"
             continue
-        for cell in filter(None, pending.split("\t")):
+        cells = _CELL.findall(pending)
+        if any("\t" in cell and ("\n" in cell or len(cells) == 1) for cell in cells):
+            return False  # a quotation that opens in one cell and closes in another
+        for cell in filter(None, cells):
             if '"' not in cell:
                 signs["bare"] += not _NOT_TEXT.fullmatch(cell)
                 signs["bare comma"] += "," in cell
             elif not _QUOTED.fullmatch(cell):
                 return False
             else:
-                signs["escaped"] += '"' in cell[1:-1] or "\n" in cell
+                signs["escaped"] += any(mark in cell[1:-1] for mark in '"\n\t')
                 signs["comma" if "," in cell else "needless"] += 1
         pending = ""
     for_commas = signs["comma"] >= 5 and not (signs["bare comma"] or signs["needless"])

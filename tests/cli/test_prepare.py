@@ -33,8 +33,8 @@ def test_the_text_is_cleaned_accounted_for_and_ready_for_fairseq(tmp_path):
     assert lines_of(out / "text/train.en") == ["A bear <pad>", "long"]
     assert lines_of(out / "text/mono.de") == ["Ein Satz"]
     assert (
-        "read 5, kept 2; skipped 1 with an empty side; skipped 1 also in valid; skipped 1 also in test"
-        in printed
+        "read 5, kept 2; skipped 1 with an empty side; "
+        "skipped 1 also in valid; skipped 1 also in test" in printed
     )
     assert "read 3, kept 1; skipped 1 also in valid or test; skipped 1 empty" in printed
     assert "unknown; skipped 1 of over 500 subwords" in printed

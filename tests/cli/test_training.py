@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import shutil
 import subprocess
 
@@ -32,8 +33,8 @@ def prepared(text, tmp_path_factory):
 
 def test_progress_and_tensorboard_show_both_stages(model):
     printed = (model.parent / "printed").read_text()
-    assert "20% parallel, update 50: valid BLEU de-en" in printed
-    assert "100% joint, update 200: valid BLEU de-en" in printed
+    assert re.search(r"\d\d% parallel, update \d+: valid BLEU de-en", printed)
+    assert re.search(r"100% joint, update \d+: valid BLEU de-en", printed)
     assert " left\n" in printed
     for stage in ("parallel", "joint"):
         (events,) = (model.parent / "board" / stage / "valid").iterdir()

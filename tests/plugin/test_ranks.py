@@ -14,7 +14,7 @@ from tests.support.commands import PLAIN, SMALL_MGNMT, error_of, logs, train
 
 
 def train_on_two(data, folder, *flags):
-    """With none of the settings that ranks on a CPU need. Return the log, and each one's weights."""
+    """Without the settings that CPU ranks need. Return the log, and each one's weights."""
     folder.mkdir(exist_ok=True)
     meeting = folder / f"meeting{len(list(folder.iterdir()))}"
     meeting.unlink(missing_ok=True)

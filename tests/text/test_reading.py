@@ -156,16 +156,24 @@ def test_a_pair_with_an_empty_side_is_skipped_as_a_pair(tmp_path):
     assert str(tally) == "read 4, kept 2; skipped 2 with an empty side"
 
 
-def test_quotation_marks_around_a_whole_cell_of_a_plain_tsv_are_text(tmp_path):
-    pairs = [('"Ja, gern."', '"Yes, please."'), ("Er ging.", "He left.")]
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [('"Ja, gern."', '"Yes, please."'), ("Er ging.", "He left.")],
+        [('"Ja, gern.', 'Yes, please."'), ("Er ging.", "He left.")],
+        [('"Ja, gern.', "Yes, please."), ('Er ging."', "He left.")],
+    ],
+)
+def test_quotation_marks_of_a_plain_tsv_are_text(tmp_path, pairs):
     (tmp_path / "x").write_text(plain_tsv(pairs))
     assert read(tmp_path / "x") == pairs
 
 
-def test_a_line_break_in_a_quoted_cell_is_a_space(tmp_path):
+@pytest.mark.parametrize("space", "\n\t")
+def test_a_line_break_or_tab_in_a_quoted_cell_is_a_space(tmp_path, space):
     for delimiter in ",\t":
         (tmp_path / "x").write_text(
-            table([("zwei\nZeilen", "two lines"), ("a b", "c d")], delimiter=delimiter)
+            table([(f"zwei{space}Zeilen", "two lines"), ("a b", "c d")], delimiter=delimiter)
         )
         assert read(tmp_path / "x") == [("zwei Zeilen", "two lines"), ("a b", "c d")]
 

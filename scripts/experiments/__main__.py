@@ -1,0 +1,50 @@
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from .catalogue import EXPERIMENTS
+
+
+@click.command()
+@click.argument("name", type=click.Choice(list(EXPERIMENTS)))
+@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("work", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("extra_flags", nargs=-1, metavar="[-- FLAGS FOR mgnmt train]")
+@click.option("--langs", default="de,en", show_default=True)
+@click.option("--split", type=click.Choice(["valid", "test"]), default="valid", show_default=True)
+@click.option("--only", multiple=True, metavar="LABEL", help="Run this row alone. May be repeated.")
+def main(
+    name: str,
+    data: Path,
+    work: Path,
+    extra_flags: Sequence[str],
+    langs: str,
+    split: str,
+    only: Sequence[str],
+) -> None:
+    """Run what is missing of an experiment, and write its table to WORK/NAME.SPLIT.md.
+
+    DATA holds train, valid, test and mono in each language.
+    """
+    rows = {row.label: row for row in EXPERIMENTS[name]}
+    if unknown := set(only) - set(rows):
+        raise click.UsageError(f"{name} has no row {min(unknown)}; it has: {'; '.join(rows)}")
+    logging.basicConfig(level=logging.WARNING)  # before fairseq can choose another level
+
+    from .measuring import Bench
+    from .table import table
+
+    bench = Bench(data, work, langs.split(","), split, extra_flags)
+    for label in only or rows:
+        if bench.stored(rows[label]) is None:
+            bench.measure(rows[label])
+    measured = {label: found for label, row in rows.items() if (found := bench.stored(row))}
+    text = table(measured, bench.texts())
+    (work / f"{name}.{split}.md").write_text(text + "\n", encoding="utf-8")
+    click.echo(text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""scripts/experiment, on the toy language."""
+
+import shutil
+
+from click.testing import CliRunner
+
+from mgnmt_fairseq.pipeline.passed_flags import PassedFlags, check_with_fairseq
+from mgnmt_fairseq.pipeline.systems import SYSTEMS
+from scripts.experiments.__main__ import main
+from scripts.experiments.catalogue import EXPERIMENTS
+from tests.support import cli, commands
+
+
+def experiment(*parts):
+    return CliRunner().invoke(main, cli.split(*parts), catch_exceptions=False).stdout
+
+
+def test_decoding_ablations_are_measured_once_and_tabulated(model, text, tmp_path):
+    shutil.copytree(model, tmp_path / EXPERIMENTS["decoding"][0].model.name)
+    printed = experiment("decoding", text, tmp_path, "--split test")
+    rows = {
+        cells[1].strip(): cells[2:]
+        for line in printed.splitlines()
+        if len(cells := line.split("|")) > 8
+    }
+    assert float(rows["as tuned"][0]) > 90
+    assert "(p = 0.00)" in rows["30% of source words dropped"][0]
+    assert "tok:13a" in printed
+
+    shutil.rmtree(tmp_path / EXPERIMENTS["decoding"][0].model.name)
+    assert experiment("decoding", text, tmp_path, "--split test") == printed
+
+
+def test_a_row_is_trained_by_the_mgnmt_command(text, tmp_path):
+    flags = f"--max-updates 4 {cli.SMALL} {cli.ONE_LAYER}"
+    assert "| no z " in experiment("retrained", text, tmp_path, "--only 'no z' --", flags)
+    assert (
+        "posterior"
+        not in (tmp_path / "no-z-30/stages/joint/log").read_text().split("MirrorModel(")[1]
+    )
+
+
+def test_the_flags_of_the_other_retrained_rows_exist(data):
+    stages = SYSTEMS["mgnmt"].stages
+    for row in EXPERIMENTS["retrained"][1:]:
+        flags = PassedFlags(row.model.flags.split(), stages).for_stage(stages[-1])
+        assert flags == row.model.flags.split()
+        check_with_fairseq(
+            [
+                str(data),
+                *f"{commands.PLUGIN} --arch mgnmt_tiny --criterion mirror_elbo".split(),
+                *flags,
+            ]
+        )
