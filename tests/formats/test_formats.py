@@ -1,0 +1,46 @@
+"""Folders that `mgnmt train` made of the toy language, in each format. Never make them anew."""
+
+from pathlib import Path
+
+import pytest
+
+import mgnmt_fairseq
+from mgnmt_fairseq.pipeline.prepare import Prepared
+from mgnmt_fairseq.pipeline.run_state import RunState
+from tests.support.commands import generate, scores, texts
+
+FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/model.json"))
+FLAGS = (
+    "--beam 4 --lenpen 1 --em-iterations 2 --em-tolerance 0 --draft-beam 1 --latent-samples 0 "
+    "--fusion-weight 0.1 --rerank-forward-weight 1 --rerank-backward-weight 0.5 "
+    "--rerank-lm-weight 0 --rerank-source-lm-weight 0 --rerank-kl-weight 0 "
+    "--post-process sentencepiece"
+)
+
+every_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+
+
+def stored(folder):
+    """Columns: the source; fairseq-generate's output and its score; the translator's output."""
+    return list(
+        zip(
+            *(line.split("\t") for line in (folder / "output.tsv").read_text().splitlines()),
+            strict=True,
+        )
+    )
+
+
+@every_format
+def test_the_checkpoint_gives_its_output(folder):
+    _, outputs, expected_scores, _ = stored(folder)
+    printed = generate(folder / "data-bin", folder / "model.pt", FLAGS)
+    assert texts(printed, "D") == list(outputs)
+    assert scores(printed) == pytest.approx(list(map(float, expected_scores)), abs=1e-3)
+
+
+@every_format
+def test_the_folder_opens_and_gives_its_output(folder):
+    sources, _, _, outputs = stored(folder)
+    assert mgnmt_fairseq.load(folder).translate(sources, "de", "en", beam=5) == list(outputs)
+    assert Prepared.read(folder).sizes["valid"].lines == len(sources)
+    assert RunState.read(folder).finished == ["parallel", "joint"]
