@@ -8,7 +8,11 @@ from mgnmt_fairseq.cli.making import prepare, train, tune
 from mgnmt_fairseq.cli.using import evaluate, export, translate
 
 
-@click.group(cls=Commands, commands=[prepare, train, tune, translate, evaluate, export])
+@click.group(
+    cls=Commands,
+    commands=[prepare, train, tune, translate, evaluate, export],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__)
 def main() -> None:
     """Translators that learn from parallel and monolingual text."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mgnmt_fairseq.pipeline import fairseq_commands
+from mgnmt_fairseq.pipeline import fairseq_commands, model_folder
 from mgnmt_fairseq.pipeline.clean_text import write_clean_text, write_lines
 from mgnmt_fairseq.pipeline.folders import claim, read_record, require_same, write_record
 from mgnmt_fairseq.pipeline.sources import Sources
@@ -49,6 +49,8 @@ class Prepared:
 def prepare(sources: Sources, out: Path) -> Prepared:
     with claim(out):
         if not (out / RECORD).exists():
+            if any((out / name).exists() for name in (model_folder.RECORD, model_folder.RUN)):
+                raise FileExistsError(f"{out} holds a model: choose another --out")
             return write_prepared(sources, out)
         prepared = Prepared.read(out)
         require_same(out, "data", prepared.identity, sources.identity())
@@ -57,6 +59,9 @@ def prepare(sources: Sources, out: Path) -> Prepared:
 
 
 def write_prepared(sources: Sources, out: Path) -> Prepared:
+    for file in (file for files in sources.files().values() for file in files):
+        if file.path.resolve().is_relative_to(out.resolve()):
+            raise ValueError(f"{file} lies in {out}, which is to be written: choose another --out")
     with _all_or_nothing(out):
         logger.info("Reading and cleaning the text")
         account = write_clean_text(sources, out / TEXT)

@@ -52,15 +52,19 @@ class Sources:
             TextFile(path, encoding).head()  # a missing file should not wait for its turn
         return cls(languages, parallel, monolingual, subwords, vocabulary == "joint", vocab_size)
 
-    def identity(self) -> dict[str, Any]:
-        """By option, all that the result depends on. Files count by content, so they may move."""
-        files = {
+    def files(self) -> dict[str, list[TextFile]]:
+        """By the option that names them."""
+        return {
             **{
                 f"--{split}": [file for corpus in corpora for file in corpus.files]
                 for split, corpora in self.parallel.items()
             },
             **{f"--mono {language}": list(text) for language, text in self.monolingual.items()},
         }
+
+    def identity(self) -> dict[str, Any]:
+        """By option, all that the result depends on. Files count by content, so they may move."""
+        files = self.files()
         return {
             "--langs": self.languages,
             "--encoding": files["--train"][0].encoding,

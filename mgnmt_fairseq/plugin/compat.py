@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import warnings
 from collections import defaultdict
 from typing import Any
 
@@ -19,6 +20,7 @@ _PACKAGE = "mgnmt_fairseq"
 def install() -> None:
     _allow_fairseq_checkpoints()
     _accept_user_dir_by_name()
+    _hide_warnings_about_fairseq()
 
 
 def run_config(section: Any) -> Any:
@@ -70,3 +72,10 @@ def _accept_user_dir_by_name() -> None:
     here = os.path.dirname(os.path.dirname(__file__))
     spellings = {beside_fairseq, os.path.abspath(_PACKAGE), here, os.path.realpath(here)}
     utils.import_user_module.memo = loaded | spellings
+
+
+def _hide_warnings_about_fairseq() -> None:
+    """It uses hydra and torch in old ways, and a user can do nothing about that."""
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"hydra\.")
+    warnings.filterwarnings("ignore", category=FutureWarning, module=r"fairseq\.")
+    warnings.filterwarnings("ignore", r"\s*'config' is validated|'pin_memory' argument is set")

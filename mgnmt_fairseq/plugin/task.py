@@ -129,7 +129,12 @@ class MirrorTranslationTask(FairseqTask):
         direction = self.direction
         if not self.network.translators and direction.source not in self.network.language_models:
             direction = Direction(direction.target, direction.target)
-        corpus = find_evaluation_text(finder, self.folder, split, self.direction)
+        try:
+            corpus = find_evaluation_text(finder, self.folder, split, self.direction)
+        except FileNotFoundError:
+            if self.run.dataset.disable_validation:  # official fairseq loads valid all the same
+                return
+            raise
         self.datasets[split] = EvaluationData(corpus, direction, multiple)
 
     def _begin_training(self, finder: CorpusFinder, split: str, multiple: int) -> TrainingData:

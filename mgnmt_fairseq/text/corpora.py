@@ -79,6 +79,8 @@ class ParallelCorpus:
 
 
 def monolingual_lines(file: TextFile, tally: Tally) -> Iterator[str]:
+    if _XML.match(file.head()) or _JSON.match(file.head()):
+        raise ValueError(f"{file}, line 1: this is XML or JSON, not a sentence a line")
     found = False
     for line in map(clean, file.lines()):
         tally.read += 1

@@ -74,6 +74,10 @@ def test_a_folder_is_never_overwritten(text, tmp_path):
     assert mgnmt(command).stdout == first.stdout
     assert "made with other --subwords" in error_of(command, "--subwords subword-nmt")
     assert "holds other files" in error_of(command, f"--out {text}")
+    (tmp_path / "prepared.json").unlink()
+    assert "which is to be written" in error_of(command, f"--train {tmp_path}/text/train")
+    (tmp_path / "model.json").touch()
+    assert "holds a model" in error_of(command)
     assert (tmp_path / "data-bin/dict.de.txt").exists()
 
 

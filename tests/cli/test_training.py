@@ -173,24 +173,16 @@ def test_checkpoints_are_averaged_when_that_is_better(tmp_path):
     assert state["cfg"] == {"data": "data-bin"}
 
 
-def test_tuning_follows_the_valid_set_and_may_choose_zero(model, text, tmp_path):
+def test_tune_reads_another_valid_set_and_may_choose_zero(model, text, tmp_path):
     shutil.copytree(model, tmp_path / "m")
-    translator = mgnmt_fairseq.load(model)
-    lines = lines_of(text / "test.de")
-    longest = [
-        max(each, key=lambda c: len(c.text)).text for each in translator.nbest(lines, "de", "en")
-    ]
-    for name, references in (
-        ("long", longest),
-        ("plain", translator.translate(lines, "de", "en", fast=True)),
-    ):
-        (tmp_path / name).write_text(
-            "".join(f"{x}\t{y}\n" for x, y in zip(lines, references, strict=True))
-        )
+    shutil.copy(text / "test.de", tmp_path / "plain.de")
+    plain = translate(model, lines_of(text / "test.de"), "--fast")
+    (tmp_path / "plain.en").write_text("\n".join(plain))
+    record = manifest(model)
+    record["decoding"]["de"]["settings"] |= {"fusion_weight": 3, "rerank_lm_weight": 3}
+    (tmp_path / "m/model.json").write_text(json.dumps(record))
 
     mgnmt("tune", tmp_path / "m", "--valid", tmp_path / "plain")
     decoding = manifest(tmp_path / "m")["decoding"]["de"]
-    assert decoding["valid"]["sentences"] == 60
+    assert decoding["valid"]["sentences"] == 60 and decoding["valid"]["BLEU"] > 95
     assert decoding["settings"]["fusion_weight"] == decoding["settings"]["rerank_lm_weight"] == 0
-    mgnmt("tune", tmp_path / "m", "--valid", tmp_path / "long")
-    assert manifest(tmp_path / "m")["decoding"]["de"]["fast_settings"]["lenpen"] > 2

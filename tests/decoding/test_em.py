@@ -76,7 +76,8 @@ def test_a_candidate_is_judged_once(decoder, monkeypatch):
         return [c.score for t in decoder(source) for c in t.candidates], len(judged)
 
     scores, count = outcome()
-    monkeypatch.setattr(Verdicts, "on", lambda _, tokens: torch.full(tokens.shape[:2], torch.nan))
+    recall = Verdicts.on
+    monkeypatch.setattr(Verdicts, "on", lambda *args: recall(*args) * torch.nan)
     expected, count_without_memory = outcome()
     assert scores == pytest.approx(expected, abs=1e-4)
     assert count < count_without_memory

@@ -94,5 +94,7 @@ def test_weights_go_back_to_fairseq_unchanged(twins):
     stock, ours = twins
     translator = ours.translators[tiny.DE_EN]
     weights = to_fairseq(translator.encoder, "encoder") | to_fairseq(translator.decoder, "decoder")
-    expected = dict(stock.named_parameters(remove_duplicate=False))
+    named = stock.named_parameters(remove_duplicate=False)
+    # Official fairseq also keeps copies for a fast path, such as fc1_weight.
+    expected = {name: weight for name, weight in named if name.endswith((".weight", ".bias"))}
     torch.testing.assert_close(weights, expected, atol=0, rtol=0)

@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mgnmt_fairseq.text.cleaning import clean
-from mgnmt_fairseq.text.corpora import ParallelCorpus, Tally
-from mgnmt_fairseq.text.files import MAX_LINE_LENGTH, arriving_lines
+from mgnmt_fairseq.text.corpora import ParallelCorpus, Tally, monolingual_lines
+from mgnmt_fairseq.text.files import MAX_LINE_LENGTH, TextFile, arriving_lines
 from mgnmt_fairseq.text.languages import find_language
 
 PAIRS = [
@@ -235,6 +235,12 @@ def test_an_external_entity_is_never_opened(tmp_path):
         (tmp_path / "x").write_text(tmx([("a &s;", "b")], prologue=f"<!DOCTYPE tmx {doctype}>"))
         with pytest.raises(ValueError, match="Entity 's' not defined"):
             read(tmp_path / "x")
+
+
+def test_monolingual_text_must_be_plain(tmp_path):
+    (tmp_path / "x").write_text(jsonl(PAIRS))
+    with pytest.raises(ValueError, match="line 1: this is XML or JSON"):
+        list(monolingual_lines(TextFile(tmp_path / "x"), Tally()))
 
 
 def test_unequal_and_missing_sides_are_refused(tmp_path):

@@ -1,0 +1,40 @@
+"""Tuning ranks stored candidates as the decoder would."""
+
+import numpy as np
+import pytest
+
+from mgnmt_fairseq.pipeline.model_folder import Decoding, Manifest
+from mgnmt_fairseq.pipeline.one_way import open_ways
+from mgnmt_fairseq.pipeline.systems import SYSTEMS
+from mgnmt_fairseq.pipeline.tuning import _Tuner
+from mgnmt_fairseq.pipeline.weight_search import GRIDS, CandidateTable, best_weights
+from tests.support.cli import lines_of
+
+
+def test_the_table_predicts_what_the_decoder_gives(model, text):
+    way, lines = open_ways(model, Manifest.read(model), "cpu")["de"], lines_of(text / "test.de")
+    weights = {"lenpen": 1.7, "rerank_backward_weight": 0.4, "rerank_lm_weight": 6}
+    decoder = way.decoder({**weights, "fusion_weight": 0.2, "em_iterations": 1})
+    found = way.translate([way.source.encode(line) for line in lines], decoder)
+    outputs = [way.target.decode(each.candidates[0].tokens) for each in found]
+
+    tuner = _Tuner(way, Decoding("model.pt"), SYSTEMS["mgnmt"].tuned)
+    table = tuner._table(list(zip(lines, outputs, strict=True)), {"fusion_weight": 0.2})
+    assert table.bleu(weights) == pytest.approx(100)
+    assert table.bleu({}) < 99
+
+
+def test_a_useful_weight_is_raised_and_an_idle_one_stays_at_zero():
+    """The second candidate is right, and only the backward model knows it."""
+    wrong, right = [8, 8, 4, 2, 1, 0, 8, 7, 6, 5], [8, 8, 8, 7, 6, 5, 8, 7, 6, 5]
+    table = CandidateTable(
+        search=np.array([[-1.0, -1.4]]),
+        language_model=np.array([[-2.0, -2.0]]),
+        backward=np.array([[-2.0, -1.0]]),
+        lengths=np.array([[8, 8]]),
+        source_lengths=np.array([[8]]),
+        statistics=np.array([[wrong, right]]),
+    )
+    weights, score = best_weights(table, list(GRIDS))
+    assert weights == {"lenpen": 1, "rerank_backward_weight": 0.75, "rerank_lm_weight": 0}
+    assert score == pytest.approx(100)
