@@ -2,15 +2,17 @@
 
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.support.commands import SMALL
 from tests.support.shims import fairseq_on_the_path
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
-NOT_RECIPES = {"common", "prepare", "analyses"}
+NOT_RECIPES = {"common", "prepare", "analyses", "paper_scale"}
 RECIPES = sorted({path.stem for path in EXAMPLES.glob("*.sh")} - NOT_RECIPES)
 TOY_SIZE = ["--encoder-embed-dim", "16", "--max-tokens", "200"]
 
@@ -51,3 +53,17 @@ def test_a_recipe_translates_and_scores_the_valid_set(run, recipe):
     assert results
     for name, language in results:
         assert (out / f"{name}.{language}").read_text().count("\n") == 3
+
+
+def test_the_paper_scale_recipe_runs_at_toy_size(text, tmp_path):
+    for split in ("train", "valid", "mono"):
+        for language, name in (("en", "en"), ("de", "zh")):
+            shutil.copy(text / f"{split}.{language}", tmp_path / f"{split}.{name}")
+    small = f"{SMALL} --lm-hidden-dim 8 --posterior-hidden-dim 8 --max-tokens 100 --num-workers 0"
+    with fairseq_on_the_path(tmp_path / "bin") as path:
+        printed = subprocess.check_output(
+            [EXAMPLES / "paper_scale.sh", "nist", tmp_path, tmp_path / "out", *small.split()],
+            env=os.environ | {"PATH": path, "UPDATES": "4"},
+            text=True,
+        )
+    assert "tok:zh" in printed and "tok:13a" in printed

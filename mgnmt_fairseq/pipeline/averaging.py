@@ -23,10 +23,10 @@ def keep_best(stage: Path, destination: Path, quality: Callable[[], float] | Non
     """
     numbered = sorted(stage.glob("checkpoint_*_*.pt"), key=_updates)
     last, best = stage / "checkpoint_last.pt", stage / "checkpoint_best.pt"
-    final = _updates_in(last)
+    final = updates_in(last)
     earlier = [path for path in numbered if _updates(path) < final][1 - AVERAGED :]
     choices = {}
-    if best.exists() and _updates_in(best) < final:
+    if best.exists() and updates_in(best) < final:
         choices["the best checkpoint"] = [best]
     if quality and earlier:
         choices[f"the mean of the last {len(earlier) + 1} checkpoints"] = [*earlier, last]
@@ -85,5 +85,5 @@ def _updates(path: Path) -> int:
     return int(re.findall(r"\d+", path.stem)[-1])
 
 
-def _updates_in(path: Path) -> int:
+def updates_in(path: Path) -> int:
     return int(_read(path)["optimizer_history"][-1]["num_updates"])

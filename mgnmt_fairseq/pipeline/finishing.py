@@ -17,6 +17,7 @@ from mgnmt_fairseq.pipeline.prepare import TEXT, Prepared
 from mgnmt_fairseq.pipeline.report import write_report
 from mgnmt_fairseq.pipeline.run_state import stage_folder
 from mgnmt_fairseq.pipeline.stages import QUICK_DECODING
+from mgnmt_fairseq.pipeline.subword_text import MAX_SUBWORDS
 from mgnmt_fairseq.pipeline.systems import SYSTEMS, Stage
 from mgnmt_fairseq.pipeline.tuning import tune
 from mgnmt_fairseq.text.corpora import Pair
@@ -24,11 +25,9 @@ from mgnmt_fairseq.text.scoring import bleu_for
 
 logger = logging.getLogger(__name__)
 
-_LENGTH_LIMITS = (
-    48,
-    200,
-)  # subwords: a line is never cut below the first, and always above the second
-_JUDGED_SENTENCES = 1000
+_NEVER_CUT, _ALWAYS_CUT = 48, 200  # subwords in a line to translate
+_JUDGED = (50, 1000)  # sentences that choose between checkpoints: at least, and at most
+_JUDGED_A_SECOND = 10  # of the time left
 
 
 def finish(
@@ -42,7 +41,8 @@ def finish(
     deadline = time.monotonic() + seconds
     manifest, checkpoints = _untuned(system, stages, data)
     valid = stored_valid(out, data.languages)
-    sample = valid[:: math.ceil(len(valid) / min(_JUDGED_SENTENCES, max(10 * seconds, 50)))]
+    affordable = min(max(_JUDGED_A_SECOND * seconds, _JUDGED[0]), _JUDGED[1])
+    sample = valid[:: math.ceil(len(valid) / affordable)]
     for name, stage in checkpoints.items():
         sources = [source for source, each in manifest.decoding.items() if each.checkpoint == name]
 
@@ -87,8 +87,7 @@ def _untuned(
     if SYSTEMS[system].decodes_with_lms:
         checkpoints["lms.pt"] = stages[0]
         decoding.settings["lm_path"] = "lms.pt"
-    least, most = _LENGTH_LIMITS
-    longest = min(max(data.sizes["train"].longest, least), most)
+    longest = min(max(data.sizes["train"].longest, _NEVER_CUT), _ALWAYS_CUT)
     by_source = {first: decoding, second: replace(decoding, checkpoint=names[1])}
     return Manifest(system, data.languages, data.subwords, longest, by_source), checkpoints
 
@@ -99,7 +98,7 @@ def _quick_bleu(
     results = []
     for source, way in open_ways(out, manifest, device, sources).items():
         side = manifest.languages.index(source)
-        sentences = [way.source.encode(pair[side])[-2 * manifest.longest :] for pair in valid]
+        sentences = [way.source.encode(pair[side])[-MAX_SUBWORDS:] for pair in valid]
         found = way.translate(sentences, way.decoder(QUICK_DECODING))
         outputs = [way.target.decode(each.candidates[0].tokens) for each in found]
         references = [pair[1 - side] for pair in valid]

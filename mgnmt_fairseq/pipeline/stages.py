@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mgnmt_fairseq.pipeline import fairseq_commands
-from mgnmt_fairseq.pipeline.averaging import AVERAGED
+from mgnmt_fairseq.pipeline.averaging import AVERAGED, updates_in
 from mgnmt_fairseq.pipeline.passed_flags import PassedFlags
 from mgnmt_fairseq.pipeline.prepare import DATA_BIN, note_command
 from mgnmt_fairseq.pipeline.progress import StageProgress
@@ -88,11 +88,14 @@ class StageRunner:
         stage, shares = self.stages[place], state.plan.shares
         folder = stage_folder(self.out, stage.name)
         folder.mkdir(parents=True, exist_ok=True)
-        verb = "Resuming" if (folder / "checkpoint_last.pt").exists() else "Training"
+        arguments = self.arguments(stage, state.plan)
+        last, limit = folder / "checkpoint_last.pt", arguments[arguments.index("--max-update") + 1]
+        if last.exists() and updates_in(last) >= int(limit):
+            return  # killed just as it ended, and fairseq would add one more update
+        verb = "Resuming" if last.exists() else "Training"
         log = StageLog(folder / "log", only_new=True)
         logger.info(f"{verb} stage {place + 1} of {len(self.stages)}; its log is {log.path}")
 
-        arguments = self.arguments(stage, state.plan)
         if stage.name in state.allotted:
             arguments += ["--budget-minutes", str(state.allotted[stage.name])]
         start = sum(shares[each.name] for each in self.stages[:place])

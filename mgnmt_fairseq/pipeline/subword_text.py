@@ -15,6 +15,7 @@ from mgnmt_fairseq.text.subwords import SCHEMES, Subwords, fitted_size, is_byte,
 MAX_SUBWORDS = 500  # in a sentence that is trained or validated on
 
 _SAMPLE_LINES = (10_000, 200_000)  # of each file, to learn subwords from: at least and at most
+_USUAL_ALPHABET = 400  # symbols; those of a larger script come on top of the fitted size
 _SEPARATE_SHARE = 0.7  # of a joint vocabulary, for each of two
 
 
@@ -34,8 +35,8 @@ def subword_model(folder: Path, scheme: str, language: str) -> Path:
 def learn_subwords(sources: Sources, text: Path, models: Path) -> dict[str, list[str]]:
     """Write each language's model, and return its symbols."""
     scheme, languages = SCHEMES[sources.subwords], sources.languages
-    size = fitted_size(sum((text / f"train.{language}").stat().st_size for language in languages))
-    size = sources.vocab_size or (size if sources.joint else round(size * _SEPARATE_SHARE))
+    fitted = fitted_size(sum((text / f"train.{name}").stat().st_size for name in languages))
+    fitted = fitted if sources.joint else round(fitted * _SEPARATE_SHARE)
     pairs = sum(1 for _ in read_lines(text / f"train.{languages[0]}"))
     quota = min(max(pairs, _SAMPLE_LINES[0]), _SAMPLE_LINES[1])
 
@@ -43,7 +44,9 @@ def learn_subwords(sources: Sources, text: Path, models: Path) -> dict[str, list
     for group in [languages] if sources.joint else [[language] for language in languages]:
         paths = [text / f"{split}.{name}" for name in group for split in ("train", "mono")]
         lines = [line for path in paths if path.exists() for line in _spread(path, quota)]
-        if sources.vocab_size and size < (least := smallest_size(scheme, lines)):
+        least = smallest_size(scheme, lines)
+        size = sources.vocab_size or max(fitted + max(least - _USUAL_ALPHABET, 0), least)
+        if size < least:
             raise ValueError(
                 f"--vocab-size must be at least {least} for the characters of this text"
             )

@@ -16,6 +16,7 @@ from torch import Tensor
 from mgnmt_fairseq.decoding.reranking import TERMS
 from mgnmt_fairseq.pipeline.model_folder import Decoding, Manifest
 from mgnmt_fairseq.pipeline.one_way import OneWay, open_ways
+from mgnmt_fairseq.pipeline.subword_text import MAX_SUBWORDS
 from mgnmt_fairseq.pipeline.systems import SYSTEMS
 from mgnmt_fairseq.pipeline.weight_search import GRIDS, CandidateTable, best_weights
 from mgnmt_fairseq.text.corpora import Pair
@@ -41,9 +42,9 @@ def tune(
     pairs = random.Random(0).sample(valid, min(len(valid), _MOST_SENTENCES))
     for side, (source, way) in enumerate(open_ways(folder, manifest, device).items()):
         ordered = [(pair[side], pair[1 - side]) for pair in pairs]
-        fitting = [pair for pair in ordered if way.source.size(pair[0]) <= 2 * manifest.longest]
+        fitting = [pair for pair in ordered if way.source.size(pair[0]) <= MAX_SUBWORDS]
         if not fitting:
-            raise ValueError("every line of valid is far longer than those of training")
+            raise ValueError(f"every line of valid has over {MAX_SUBWORDS} subwords")
         share = (deadline - time.monotonic()) / (2 - side)
         tuner = _Tuner(way, manifest.decoding[source], SYSTEMS[manifest.system].tuned)
         tuned[source] = tuner.tune(fitting[: tuner.affordable(fitting, share)])

@@ -61,7 +61,7 @@ class SentencePiece:
             sentence_iterator=(line.replace("▁", SentencePiece._ESCAPED_MARK) for line in lines),
             model_writer=written,
             model_type="bpe",
-            vocab_size=max(size, smallest_size(SentencePiece, lines)),
+            vocab_size=size,
             hard_vocab_limit=False,
             character_coverage=coverage,
             byte_fallback=True,
@@ -97,7 +97,9 @@ class SubwordNmt:
     SUFFIX = "codes"
     _MARK = "@@"
     # What would be mistaken for the mark, for the library's </w> or for fairseq's </s> and <pad>.
-    _ESCAPES = (("@", "\ufdd1"), ("<", "\ufdd2"))
+    _ESCAPES = tuple(
+        zip(("@@", "</", "<s>", "<pad>", "<unk>"), "\ufdd1\ufdd2\ufdd3\ufdd4\ufdd5", strict=True)
+    )
 
     def __init__(self, model: Path, symbols: Iterable[str] = ()) -> None:
         with model.open(encoding="utf-8", newline="\n") as codes:
@@ -111,7 +113,7 @@ class SubwordNmt:
         merges, codes = max(size - len(singles) - _SPECIAL_SYMBOLS, 1), io.StringIO()
         with contextlib.redirect_stderr(io.StringIO()):  # its progress bar
             # The extra word gives the library the one merge that it cannot do without.
-            learn_bpe([*lines, "\ufdd3\ufdd3 \ufdd3\ufdd3"], codes, merges)
+            learn_bpe([*lines, "\ufdef\ufdef \ufdef\ufdef"], codes, merges)
         model.write_text(codes.getvalue(), encoding="utf-8", newline="\n")
         bpe = SubwordNmt(model).model
         counts = Counter(piece for line in lines for piece in bpe.segment_tokens(line.split()))

@@ -5,6 +5,7 @@ import time
 
 from torch.testing import assert_close
 
+from mgnmt_fairseq.pipeline.run_state import RunState
 from tests.support import cli
 from tests.support.checkpoints import weights
 
@@ -32,6 +33,14 @@ def test_the_same_command_finishes_a_killed_run_with_the_same_result(text, tmp_p
         cli.train(text, folder, FLAGS)
     assert_close(weights(out / "stages/joint"), weights(whole / "stages/joint"), atol=0, rtol=0)
     assert (out / "model.json").read_text() == (whole / "model.json").read_text()
+
+    # As if killed between a stage's last checkpoint and the record of it.
+    (out / "model.json").unlink()
+    state = RunState.read(out)
+    state.finished.remove("joint")
+    state.write(out)
+    cli.train(text, out, FLAGS)
+    assert_close(weights(out / "stages/joint"), weights(whole / "stages/joint"), atol=0, rtol=0)
 
 
 def test_a_second_run_on_a_folder_is_refused_and_two_ranks_can_share_one(text, tmp_path):

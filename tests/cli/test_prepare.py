@@ -68,6 +68,19 @@ def test_valid_is_held_out_the_same_way_from_any_format(text, tmp_path):
     assert len(german) <= 60
 
 
+def test_a_large_script_leaves_room_for_the_other_languages_words(text, tmp_path):
+    english = lines_of(text / "train.en")
+    chinese = [
+        "".join(chr(0x4E00 + 4 * line + n) for n in range(4)) for line in range(len(english))
+    ]
+    (tmp_path / "x").write_text(
+        "".join(f"{x}\t{y}\n" for x, y in zip(chinese, english, strict=True))
+    )
+    out = tmp_path / "l'été (1) = 2"
+    mgnmt("prepare --langs zh-CN,en --train", tmp_path / "x", "--out", out)
+    assert "▁donkey 1" in lines_of(out / "data-bin/dict.en.txt")
+
+
 def test_a_folder_is_never_overwritten(text, tmp_path):
     command = f"prepare {sources(text, mono=False)} --out {tmp_path}"
     first = mgnmt(command)

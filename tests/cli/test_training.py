@@ -58,7 +58,7 @@ def test_fairseq_generate_gives_the_same_translations(model, tmp_path):
 
 
 def test_the_logged_commands_train_the_same_weights(text, tmp_path):
-    out = tmp_path / "out"
+    out = tmp_path / "l'été (1) = 2"
     cli.train(text, out, "--max-updates 5")
     expected = weights(out / "stages/joint")
     shutil.rmtree(out / "stages")

@@ -107,8 +107,9 @@ def test_separate_vocabularies_and_a_monolingual_folder(data, tmp_path):
 @pytest.mark.parametrize(
     "precision", ["--bf16", "--fp16 --fp16-no-flatten-grads --fp16-init-scale 1"]
 )
-def test_training_and_decoding_at_reduced_precision(data, mgnmt, tmp_path, precision):
-    flags = f"--finetune-from-model {mgnmt} --max-update 6 --word-dropout 0"
+@pytest.mark.parametrize("optimizer", ["adam", "mirror_muon"])
+def test_training_and_decoding_at_reduced_precision(data, mgnmt, tmp_path, precision, optimizer):
+    flags = f"--finetune-from-model {mgnmt} --max-update 6 --word-dropout 0 --optimizer {optimizer}"
     (epoch,) = logs(train(data, tmp_path, SMALL_MGNMT, flags, precision), "train")
     assert epoch["nll_loss"] < 0.5
     assert weights(tmp_path)["network.posterior.output.weight"].isfinite().all()
