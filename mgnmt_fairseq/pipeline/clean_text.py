@@ -15,58 +15,71 @@ _HELD_OUT_SHARE = 0.05
 def write_clean_text(sources: Sources, folder: Path) -> list[str]:
     """Write SPLIT.LANG and mono.LANG, and return an account of what was read."""
     folder.mkdir()
-    languages, tallies = sources.languages, dict[str, Tally]()
+    sieve = _Sieve(sources)
 
-    def pairs_of(split: str) -> Iterator[tuple[Tally, Pair]]:
-        for corpus in sources.parallel[split]:
-            tally = tallies.setdefault(f"{split} pairs in {corpus}", Tally())
-            yield from ((tally, pair) for pair in corpus.pairs(tally))
+    def paths(split: str) -> list[Path]:
+        return [folder / f"{split}.{language}" for language in sources.languages]
 
-    held = {
-        split: [pair for _, pair in pairs_of(split)]
-        for split in sources.parallel
-        if split != "train"
-    }
-    held_out = "valid" not in held
-    if held_out:
-        held["valid"] = _hold_out(sources.parallel["train"])
-    reasons: list[dict[str, str]] = [{}, {}]  # why each sentence of a language cannot be trained on
-    for split, pairs in held.items():
-        write_lines([folder / f"{split}.{language}" for language in languages], pairs)
-        reason = (
-            "held out as valid, or repeating it"
-            if held_out and split == "valid"
-            else f"also in {split}"
+    for split, pairs in sieve.held.items():
+        write_lines(paths(split), pairs)
+    if not write_lines(paths("train"), sieve.training_pairs()):
+        raise ValueError(
+            f"{sources.parallel['train'][0]} has nothing left to train on: "
+            f"every pair has a sentence that is {sieve.overlap}"
         )
-        for side in (0, 1):
-            reasons[side] |= {pair[side]: reason for pair in pairs}
+    for language, files in sources.monolingual.items():
+        lines = ([line] for line in sieve.training_lines(language))
+        if not write_lines([folder / f"mono.{language}"], lines):
+            raise ValueError(f"every line of {files[0]} is {sieve.overlap}")
+    return sieve.account()
 
-    def training_pairs() -> Iterator[Pair]:
-        for tally, pair in pairs_of("train"):
-            if reason := reasons[0].get(pair[0]) or reasons[1].get(pair[1]):
+
+class _Sieve:
+    """Holds valid and test, and lets through the text that shares no sentence with them."""
+
+    def __init__(self, sources: Sources) -> None:
+        self.sources = sources
+        self.tallies: dict[str, Tally] = {}
+        splits = [split for split in sources.parallel if split != "train"]
+        self.held = {split: [pair for _, pair in self._read(split)] for split in splits}
+        reasons = {split: f"also in {split}" for split in splits}
+        if "valid" not in splits:
+            self.held["valid"] = _hold_out(sources.parallel["train"])
+            reasons["valid"] = "held out as valid, or repeating it"
+        self.overlap = f"also in {' or '.join(self.held)}"
+        # For each language, why a sentence cannot be trained on.
+        self.barred = [
+            {pair[side]: reasons[split] for split in self.held for pair in self.held[split]}
+            for side in (0, 1)
+        ]
+
+    def training_pairs(self) -> Iterator[Pair]:
+        for tally, pair in self._read("train"):
+            if reason := self.barred[0].get(pair[0]) or self.barred[1].get(pair[1]):
                 tally.skipped[reason] += 1
             else:
                 yield pair
 
-    def training_lines(language: str) -> Iterator[tuple[str]]:
-        for file in sources.monolingual[language]:
-            tally = tallies.setdefault(f"{language} lines in {file}", Tally())
+    def training_lines(self, language: str) -> Iterator[str]:
+        barred = self.barred[self.sources.languages.index(language)]
+        for file in self.sources.monolingual[language]:
+            tally = self.tallies.setdefault(f"{language} lines in {file}", Tally())
             for line in monolingual_lines(file, tally):
-                if line in reasons[languages.index(language)]:
-                    tally.skipped[f"also in {' or '.join(held)}"] += 1
+                if line in barred:
+                    tally.skipped[self.overlap] += 1
                 else:
-                    yield (line,)
+                    yield line
 
-    if not write_lines([folder / f"train.{language}" for language in languages], training_pairs()):
-        raise ValueError(
-            f"{sources.parallel['train'][0]} has nothing left to train on: "
-            f"every pair shares a sentence with {' or '.join(held)}"
-        )
-    for language, files in sources.monolingual.items():
-        if not write_lines([folder / f"mono.{language}"], training_lines(language)):
-            raise ValueError(f"{files[0]} has no line that is not also in {' or '.join(held)}")
-    account = [f"{name}: {tally}" for name, tally in tallies.items()]
-    return account + ([f"valid: {len(held['valid']):,} pairs held out"] if held_out else [])
+    def account(self) -> list[str]:
+        lines = [f"{name}: {tally}" for name, tally in self.tallies.items()]
+        if "valid" not in self.sources.parallel:
+            lines.append(f"valid: {len(self.held['valid']):,} pairs held out")
+        return lines
+
+    def _read(self, split: str) -> Iterator[tuple[Tally, Pair]]:
+        for corpus in self.sources.parallel[split]:
+            tally = self.tallies.setdefault(f"{split} pairs in {corpus}", Tally())
+            yield from ((tally, pair) for pair in corpus.pairs(tally))
 
 
 def write_lines(paths: Sequence[Path], rows: Iterable[Sequence[str]]) -> int:

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from types import TracebackType
 
 from tqdm import tqdm
 
@@ -29,12 +28,7 @@ class StageProgress:
         self.last_line = time.monotonic()
         self.warned: set[str] = set()
 
-    def __enter__(self) -> "StageProgress":
-        return self
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def close(self) -> None:
         self.bar.close()
 
     def update(self) -> None:
@@ -46,26 +40,30 @@ class StageProgress:
                 logger.warning(news)
 
     def _show(self, entry: Entry) -> None:
-        values, now = entry.values, time.monotonic()
-        if entry.is_valid:
-            bleu = [f"{key[5:]} {values[key]:.1f}" for key in values if key.startswith("bleu_")]
-            figures = (
-                f"valid BLEU {', '.join(bleu)}" if bleu else f"valid loss {values['loss']:.2f}"
-            )
-        else:
-            self.done = self.start + values["progress"] * (self.end - self.start)
-            began, done_then = self.first = self.first or (now, self.done)
-            if self.done > done_then and now - began > 2:
-                pace = (now - began) / (self.done - done_then)
-                self.left = (
-                    f", {tqdm.format_interval(pace * (1 - self.done) + self.seconds_after)} left"
-                )
-            figures = ", ".join(
-                f"{key} {values[key]:.2f}" for key in ("loss", "kl") if key in values
-            )
-        line = f"{self.name}, update {values['num_updates']:,.0f}: {figures}{self.left}"
+        now = time.monotonic()
+        if not entry.is_valid:
+            self._advance(entry.values["progress"], now)
+        line = (
+            f"{self.name}, update {entry.values['num_updates']:,.0f}: {_figures(entry)}{self.left}"
+        )
         self.bar.n = self.done
         self.bar.set_description_str(line)
         if entry.is_valid or (self.bar.disable and now - self.last_line > _SECONDS_BETWEEN_LINES):
             self.last_line = now
             logger.info(f"{self.done:4.0%} {line}")
+
+    def _advance(self, progress: float, now: float) -> None:
+        self.done = self.start + progress * (self.end - self.start)
+        began, done_then = self.first = self.first or (now, self.done)
+        if self.done > done_then and now - began > 2:
+            seconds = (now - began) * (1 - self.done) / (self.done - done_then)
+            self.left = f", {tqdm.format_interval(seconds + self.seconds_after)} left"
+
+
+def _figures(entry: Entry) -> str:
+    values = entry.values
+    if bleu := [key for key in values if key.startswith("bleu_")]:
+        scores = (f"{key.removeprefix('bleu_')} {values[key]:.1f}" for key in bleu)
+        return f"valid BLEU {', '.join(scores)}"
+    figures = ", ".join(f"{key} {values[key]:.2f}" for key in ("loss", "kl") if key in values)
+    return f"valid {figures}" if entry.is_valid else figures

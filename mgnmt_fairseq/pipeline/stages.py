@@ -5,6 +5,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -99,14 +100,10 @@ class StageRunner:
         if stage.name in state.allotted:
             arguments += ["--budget-minutes", str(state.allotted[stage.name])]
         start = sum(shares[each.name] for each in self.stages[:place])
-        with (
-            tempfile.TemporaryDirectory() as scratch,
-            StageProgress(stage.name, log, start, start + shares[stage.name], reserve) as progress,
-        ):
-            ranks = [
-                [*arguments, *flags]
-                for flags in self._launch(state.plan.ranks, Path(scratch) / "meeting")
-            ]
+        progress = StageProgress(stage.name, log, start, start + shares[stage.name], reserve)
+        with tempfile.TemporaryDirectory() as scratch, closing(progress):
+            launches = self._launch(state.plan.ranks, Path(scratch) / "meeting")
+            ranks = [[*arguments, *flags] for flags in launches]
             note_command(self.out, fairseq_commands.shell_line("train", ranks))
             threads = max(self.budget.threads // len(ranks), 1)
             fairseq_commands.run("train", ranks, log.path, threads, progress.update)

@@ -90,9 +90,7 @@ class Splitter:
                 size.tokens, size.longest = size.tokens + length + 1, max(size.longest, length)
                 for name, pieces in zip(languages, sides, strict=True):
                     counts["subwords"] += len(pieces)
-                    counts["unknown"] += len(pieces) - sum(
-                        map(self.known[name].__contains__, pieces)
-                    )
+                    counts["unknown"] += sum(piece not in self.known[name] for piece in pieces)
                 yield [" ".join(pieces) for pieces in sides]
 
         size.lines = write_lines([self.out / f"{stem}.{name}" for name in languages], rows())
@@ -101,13 +99,13 @@ class Splitter:
             raise ValueError(
                 f"every line of {name} has over {limit} subwords: give one sentence a line"
             )
-        skipped = f"; skipped {counts['too long']:,} of over {limit} subwords" * bool(
-            counts["too long"]
+        unknown = counts["unknown"] / counts["subwords"]
+        line = (
+            f"{name}: {size.lines:,} lines, {counts['subwords']:,} subwords, {unknown:.2%} unknown"
         )
-        self.account.append(
-            f"{name}: {size.lines:,} lines, {counts['subwords']:,} subwords, "
-            f"{counts['unknown'] / counts['subwords']:.2%} unknown{skipped}"
-        )
+        if counts["too long"]:
+            line += f"; skipped {counts['too long']:,} of over {limit} subwords"
+        self.account.append(line)
         return size
 
 

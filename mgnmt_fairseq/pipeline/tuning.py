@@ -69,9 +69,8 @@ class _Tuner:
         self.way, self.decoding = way, decoding
         self.reranking = [name for name in names if name in GRIDS]
         fusion = [name for name in names if name not in GRIDS]
-        self.searches = [
-            dict.fromkeys(fusion, weight) for weight in _FUSION_WEIGHTS[: 3 if fusion else 1]
-        ]
+        weights = _FUSION_WEIGHTS if fusion else [0.0]
+        self.searches = [dict.fromkeys(fusion, weight) for weight in weights]
         self.bleu = bleu_for(way.direction.target)
         self.statistics = cache(self._statistics)
 
@@ -117,9 +116,8 @@ class _Tuner:
                 terms[row, : len(translation.terms)] = translation.terms.cpu().numpy()
             for rank, (tokens, token_scores, _) in enumerate(translation.candidates):
                 search_scores[row, rank], sizes[row, rank] = token_scores.sum(), len(tokens)
-                statistics[row, rank] = self.statistics(
-                    self.way.target.decode(tokens), pairs[row][1]
-                )
+                output = self.way.target.decode(tokens)
+                statistics[row, rank] = self.statistics(output, pairs[row][1])
         lm, backward = (terms[:, :, TERMS.index(name)] for name in ("target_lm", "backward"))
         source_sizes = np.array([[len(sentence)] for sentence in sentences])
         return CandidateTable(search_scores, lm, backward, sizes, source_sizes, statistics)

@@ -99,10 +99,11 @@ def _follows_csv_quoting(lines: Iterable[str]) -> bool:
     That takes no mark out of place, and some sign that plain text would hardly give.
     """
     signs: Counter[str] = Counter()
-    pending = ""
+    pending, marks = "", 0
     for line in lines:
         pending += line
-        if pending.count('"') % 2:  # a cell that goes on in the next line, or a lone mark
+        marks += line.count('"')
+        if marks % 2:  # a cell that goes on in the next line, or a lone mark
             if len(pending) > MAX_LINE_LENGTH:
                 return False
             pending += "\n"
@@ -130,7 +131,13 @@ def _find_header(
     """Its place among the rows, and the column of each language."""
     for place, row in enumerate(sample[:_TITLE_ROWS]):
         cells = [cell.strip() for cell in row]
-        named = [find_language(language, cells) for language in languages]
+        # A column of numbers called "id" is not Indonesian.
+        below = next((each for each in sample[place + 1 :] if len(each) >= len(row)), cells)
+        labels = [
+            "" if b.isdigit() and c.lower() == "id" else c
+            for c, b in zip(cells, below, strict=False)
+        ]
+        named = [find_language(language, labels) for language in languages]
         generic = [
             next((column for column, cell in enumerate(cells) if heading.fullmatch(cell)), None)
             for heading in (_SOURCE_HEADING, _TARGET_HEADING)

@@ -237,6 +237,12 @@ def test_an_external_entity_is_never_opened(tmp_path):
             read(tmp_path / "x")
 
 
+def test_a_column_of_ids_is_not_indonesian(tmp_path):
+    (tmp_path / "x").write_text("id,English,Indonesian\n1,dog,anjing\n")
+    corpus = ParallelCorpus.find(tmp_path / "x", ["id", "en"], None)
+    assert list(corpus.pairs(Tally())) == [("anjing", "dog")]
+
+
 def test_monolingual_text_must_be_plain(tmp_path):
     (tmp_path / "x").write_text(jsonl(PAIRS))
     with pytest.raises(ValueError, match="line 1: this is XML or JSON"):
