@@ -136,7 +136,7 @@ class _Tuner:
             for (source, reference), steps in zip(pairs[:_SAMPLES], rounds, strict=False)
         ]
         return {
-            **{name: round(score.value, 2) for name, score in measured.items()},
+            **{name: round(score.value, 4) for name, score in measured.items()},
             "sentences": len(pairs),
             "samples": samples,
         }
