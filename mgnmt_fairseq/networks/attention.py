@@ -18,6 +18,32 @@ def padding_mask(tokens: Tensor, dtype: torch.dtype) -> Tensor:
     return mask[:, None, None, :]
 
 
+class Packing:
+    """Between a padded batch [sentences, length, ...] and its real tokens [1, tokens, ...].
+
+    Only attention needs the first, and pseudo translations are two fifths padding.
+    """
+
+    _LEAST_PADDING = 0.15
+
+    def __init__(self, real: Tensor) -> None:
+        self.shape = real.shape
+        self.places = real.flatten().nonzero().squeeze(1)
+
+    @classmethod
+    def if_worth_it(cls, tokens: Tensor) -> "Packing | None":
+        """Never on a GPU, which would have to wait for the count."""
+        real = tokens.ne(PAD)
+        return cls(real) if tokens.is_cpu and real.float().mean() < 1 - cls._LEAST_PADDING else None
+
+    def pack(self, padded: Tensor) -> Tensor:
+        return padded.flatten(0, 1).index_select(0, self.places).unsqueeze(0)
+
+    def unpack(self, packed: Tensor) -> Tensor:
+        padded = packed.new_zeros(self.shape.numel(), packed.size(2))
+        return padded.index_copy_(0, self.places, packed.squeeze(0)).unflatten(0, self.shape)
+
+
 class KeyValueCache:
     """The keys and values of all the beams that a sentence has had, in order of arrival.
 
@@ -73,6 +99,12 @@ class _Attention(nn.Module):
         return [part.transpose(1, 2) for part in parts]
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+        if queries.is_cpu and queries.size(2) == 1 and mask is not None and not self.training:
+            return _attend_once(queries, keys, values, mask)
+        dtype = queries.dtype
+        if queries.is_cpu:  # its kernel is several times as slow in 16 bits
+            queries, keys, values = queries.float(), keys.float(), values.float()
+            mask = None if mask is None else mask.float()
         mixed = F.scaled_dot_product_attention(
             queries,
             keys,
@@ -81,7 +113,13 @@ class _Attention(nn.Module):
             dropout_p=self.dropout if self.training else 0.0,
             is_causal=mask is None,
         )
-        return self.output(mixed.transpose(1, 2).flatten(2))
+        return mixed.to(dtype).transpose(1, 2).flatten(2)
+
+
+def _attend_once(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    """A step of greedy search, for which the CPU's kernel would call BLAS once for every head."""
+    logits = (query * query.size(3) ** -0.5 * keys).sum(3, keepdim=True) + mask.mT
+    return (logits.softmax(2) * values).sum(2).flatten(1).unsqueeze(1)
 
 
 class SelfAttention(_Attention):
@@ -89,13 +127,18 @@ class SelfAttention(_Attention):
         super().__init__(width, heads, dropout)
         self.query_key_value = self._projection(3)
 
-    def forward(self, x: Tensor, mask: Tensor | None, cache: KeyValueCache | None) -> Tensor:
+    def forward(
+        self, x: Tensor, mask: Tensor | None, cache: KeyValueCache | None, packing: Packing | None
+    ) -> Tensor:
         """Without a mask, each position sees those up to itself."""
         projected = self.query_key_value(x)
+        if packing is not None:
+            projected = packing.unpack(projected)
         queries, keys, values = self._split_heads(projected)
         if cache is not None:
             keys, values = self._split_heads(cache.extend(projected[:, :, x.size(2) :]))
-        return self._attend(queries, keys, values, mask)
+        mixed = self._attend(queries, keys, values, mask)
+        return self.output(mixed if packing is None else packing.pack(mixed))
 
 
 class CrossAttention(_Attention):
@@ -112,4 +155,4 @@ class CrossAttention(_Attention):
     def forward(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
         (queries,) = self._split_heads(self.query(x))
         keys, values = self._split_heads(keys_values)
-        return self._attend(queries, keys, values, mask)
+        return self.output(self._attend(queries, keys, values, mask))

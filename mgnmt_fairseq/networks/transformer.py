@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from mgnmt_fairseq.networks.attention import KeyValueCache, padding_mask
+from mgnmt_fairseq.networks.attention import KeyValueCache, Packing, padding_mask
 from mgnmt_fairseq.networks.embedding import Embedding
 from mgnmt_fairseq.networks.output import OutputLayer
 from mgnmt_fairseq.networks.predictor import Cursor, Predictor, follow_beams, keep
@@ -41,7 +41,11 @@ class TransformerTranslator(Predictor):
         assert source is not None
         embedded = self.encoder.embed(source, z)
         mask = padding_mask(source, embedded.dtype)
-        return self.decoder.remember(self.encoder(embedded, mask), mask)
+        packing = Packing.if_worth_it(source)
+        encoded = self.encoder(
+            packing.pack(embedded) if packing else embedded, mask, packing=packing
+        )
+        return self.decoder.remember(encoded, mask, packing)
 
 
 class TransformerLanguageModel(Predictor):

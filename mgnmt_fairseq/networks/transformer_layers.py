@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mgnmt_fairseq.networks.attention import CrossAttention, KeyValueCache, SelfAttention
+from mgnmt_fairseq.networks.attention import CrossAttention, KeyValueCache, Packing, SelfAttention
 from mgnmt_fairseq.networks.dropout import Dropout
 from mgnmt_fairseq.networks.embedding import Embedding, InputLayer
 from mgnmt_fairseq.networks.matmul import Linear
@@ -100,10 +100,9 @@ class Stack(nn.Module):
         table = sinusoids(1 << end.bit_length(), weight.size(1), weight.device, weight.dtype)
         return self.input(tokens, z, table[start:end])
 
-    def remember(self, encoded: Tensor, mask: Tensor) -> Memory:
-        return Memory(
-            [layer.cross_attention.block.remember(encoded) for layer in self.layers], mask
-        )
+    def remember(self, encoded: Tensor, mask: Tensor, packing: Packing | None) -> Memory:
+        each = [layer.cross_attention.block.remember(encoded) for layer in self.layers]
+        return Memory(each if packing is None else list(map(packing.unpack, each)), mask)
 
     def forward(
         self,
@@ -111,9 +110,10 @@ class Stack(nn.Module):
         mask: Tensor | None = None,
         memory: Memory | None = None,
         caches: Sequence[KeyValueCache] | None = None,
+        packing: Packing | None = None,
     ) -> Tensor:
         for depth, layer in enumerate(self.layers):
-            x = layer.self_attention(x, mask, caches[depth] if caches else None)
+            x = layer.self_attention(x, mask, caches[depth] if caches else None, packing)
             if memory is not None:
                 x = layer.cross_attention(x, memory.keys_values[depth], memory.mask)
             x = layer.feed_forward(x)
