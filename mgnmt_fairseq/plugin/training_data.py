@@ -37,8 +37,9 @@ class Mixture:
 class TrainingData(FairseqDataset):
     """Indexed by batch number. A batch's `parts` each map languages to their real sentences.
 
-    A parallel batch has one part. A monolingual one has an equal part for each language
-    (Zheng et al. 2020, Algorithm 1, line 2).
+    A monolingual update holds an equal share of each language (Zheng et al. 2020, Algorithm 1,
+    line 2). If it has a batch for each, they take turns, since one large part is translated faster
+    than two small ones. If not, each of its batches has a part for each language.
     """
 
     def __init__(
@@ -62,8 +63,12 @@ class TrainingData(FairseqDataset):
         self.parallel_streams = (
             [BatchStream("parallel", self.parallel, limits, seed)] if self.parallel else []
         )
+        languages = max(len(self.monolingual), 1)
+        self.turns = 1 if batches_per_update % languages else languages
         self.monolingual_streams = [
-            BatchStream(f"monolingual {name}", text, limits.shared_by(len(self.monolingual)), seed)
+            BatchStream(
+                f"monolingual {name}", text, limits.shared_by(languages // self.turns), seed
+            )
             for name, text in sorted(self.monolingual.items())
         ]
 
@@ -72,9 +77,8 @@ class TrainingData(FairseqDataset):
 
         An epoch ends with a whole update, so that no rank is ever left without a batch.
         """
-        streams = self.parallel_streams or self.monolingual_streams
-        batches = max(self.batches_per_update, *(stream.batches_per_pass for stream in streams))
-        mixture = self.mixture
+        a_pass = self.parallel_streams[0].batches_per_pass if self.parallel else self._longest_pass
+        batches, mixture = max(self.batches_per_update, a_pass), self.mixture
         progress = mixture.parallel_before if self.parallel else mixture.monolingual_before
 
         def end_of(epoch: int) -> int:
@@ -85,24 +89,30 @@ class TrainingData(FairseqDataset):
 
     def __getitem__(self, number: int) -> dict[str, Any]:
         update, offset = divmod(number, self.batches_per_update)
-        begun_pass = None
         if self.mixture.is_monolingual(update):
-            streams, before = self.monolingual_streams, self.mixture.monolingual_before(update)
+            before = self.mixture.monolingual_before(update)
+            position, turn = divmod(before * self.batches_per_update + offset, self.turns)
+            streams = self.monolingual_streams[turn :: self.turns]
             begun_pass = self._pass_begun_by(before)
         else:
-            streams, before = self.parallel_streams, self.mixture.parallel_before(update)
-        batches = [stream[before * self.batches_per_update + offset] for stream in streams]
+            position = self.mixture.parallel_before(update) * self.batches_per_update + offset
+            streams, begun_pass = self.parallel_streams, None
+        batches = [stream[position] for stream in streams]
         parts = [corpus.batch(rows.tolist(), self.length_multiple) for corpus, rows in batches]
         return {"parts": parts, "begun_pass": begun_pass}
 
     def _pass_begun_by(self, monolingual_update: int) -> int | None:
         """The number of the pass over the longest monolingual text, in its first update only."""
-        batches = max(stream.batches_per_pass for stream in self.monolingual_streams)
         last, this = (
-            update * self.batches_per_update // batches
+            update * self.batches_per_update // self._longest_pass
             for update in (monolingual_update - 1, monolingual_update)
         )
         return this if this > last else None
+
+    @property
+    def _longest_pass(self) -> int:
+        """In monolingual batches."""
+        return self.turns * max(stream.batches_per_pass for stream in self.monolingual_streams)
 
     def __len__(self) -> int:
         texts = [self.parallel, *self.monolingual.values()]

@@ -61,9 +61,18 @@ def test_an_overlong_line_is_skipped_with_a_warning(caplog):
 
 
 def test_updates_mix_by_the_ratio_from_the_start_on():
-    data = planned(Mixture(Fraction(2, 3), start=4), batches_per_update=2)
-    kinds = "".join("pm"[len(data[number]["parts"]) - 1] for number in range(20))
-    assert kinds == "pp" * 4 + "ppmmmm" * 2
+    data = planned(Mixture(Fraction(2, 3), start=4), batches_per_update=3)
+    kinds = "".join("pm"[len(data[number]["parts"]) - 1] for number in range(30))
+    assert kinds == "ppp" * 4 + "pppmmmmmm" * 2
+
+
+def test_languages_take_turns_where_an_update_has_a_batch_for_each():
+    data = planned(Mixture(Fraction(1)), batches_per_update=2, parallel=False)
+    parts = [data[number]["parts"] for number in data.epoch(1)]
+    assert [list(part) for (part,) in parts] == [["de"], ["en"]] * (len(parts) // 2)
+    lines = [sum(len(part[name]) for (part,) in parts if name in part) for name in ("de", "en")]
+    assert min(lines) == 150
+    assert 60 < max(tokens.numel() for (part,) in parts for tokens in part.values()) <= 120
 
 
 @pytest.mark.parametrize("languages", [("de", "en"), ("en",)])
