@@ -1,5 +1,8 @@
 """Noise for training: dropout of activations and of words."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -33,6 +36,19 @@ class Dropout(nn.Module):
 
     def extra_repr(self) -> str:
         return f"rate={self.rate}"
+
+
+@contextmanager
+def scaled_dropout(network: nn.Module, scale: float) -> Iterator[None]:
+    layers = () if scale == 1 else network.modules()
+    rates = {layer: layer.rate for layer in layers if isinstance(layer, Dropout)}
+    try:
+        for layer, rate in rates.items():
+            layer.rate = scale * rate
+        yield
+    finally:
+        for layer, rate in rates.items():
+            layer.rate = rate
 
 
 def drop_words(tokens: Tensor, rate: float) -> Tensor:

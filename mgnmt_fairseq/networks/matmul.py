@@ -39,6 +39,12 @@ def sum_of_outer_products(left: Tensor, right: Tensor) -> Tensor:
     return _kernel(right.t(), left.t(), None).t()
 
 
+def is_fast_in_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 class Linear(nn.Linear):
     def reset_parameters(self) -> None:
         nn.init.xavier_uniform_(self.weight)

@@ -30,17 +30,21 @@ class Elbo:
     """The negative of Eq. 2, 4 or 5 of Zheng et al. 2020, depending on the terms it is given.
 
     A network in training sees one sample of z and word dropout; otherwise z is the posterior mean.
+    With `translators_only` there is neither z nor a term of a language model.
     """
 
     kl_penalty: KlPenalty = field(default_factory=KlPenalty)
     word_dropout: float = 0.0
     label_smoothing: float = 0.0
+    translators_only: bool = False
 
     def __call__(
         self, network: MirrorNetwork, sentences: Mapping[str, Tensor], terms: Sequence[Term]
     ) -> Loss:
         posterior, z, costs = None, None, []
-        if network.posterior is not None:
+        if self.translators_only:
+            terms = [term for term in terms if term.given is not None]
+        elif network.posterior is not None:
             posterior = network.posterior(sentences)
             mean = posterior.mean
             z = posterior.at(torch.randn_like(mean)) if network.training else mean

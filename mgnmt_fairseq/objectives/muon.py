@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mgnmt_fairseq.networks.matmul import is_fast_in_bfloat16
+
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _NEWTON_SCHULZ_STEPS = 5
 _ADAM_RMS = 0.2  # the usual size of Adam's steps, so that one rate serves both (Liu et al. 2025)
@@ -70,17 +72,11 @@ def orthogonalised(x: Tensor) -> Tensor:
     """Matrices [count, rows, columns >= rows] with their singular values brought near 1."""
     a, b, c = _NEWTON_SCHULZ
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    x = x.to(torch.bfloat16 if _is_fast_in_bfloat16(x.device) else torch.float32)
+    x = x.to(torch.bfloat16 if is_fast_in_bfloat16(x.device) else torch.float32)
     for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
-
-
-def _is_fast_in_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
 
 
 def _wide(matrix: Tensor) -> Tensor:

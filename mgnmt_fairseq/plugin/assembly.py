@@ -12,7 +12,7 @@ from mgnmt_fairseq.networks.posterior import Posterior, SentenceReader
 from mgnmt_fairseq.networks.predictor import Predictor
 from mgnmt_fairseq.networks.recurrent import GruLanguageModel
 from mgnmt_fairseq.networks.rnmt import RecurrentTranslator
-from mgnmt_fairseq.networks.sharing import share_weights
+from mgnmt_fairseq.networks.sharing import add_language_tags, share_weights
 from mgnmt_fairseq.networks.transformer import TransformerLanguageModel, TransformerTranslator
 from mgnmt_fairseq.networks.transformer_layers import StackConfig
 
@@ -47,9 +47,11 @@ def assemble(cfg: Any, vocabulary_sizes: Mapping[str, int]) -> MirrorNetwork:
         for language in (languages if cfg.latent_dim else [])
     }
     if cfg.share_networks:
-        share_weights([(pair.target, translators[pair]) for pair in directions])
-        share_weights(list(language_models.items()))
-        share_weights(list(readers.items()))
+        for alike in (translators, language_models, readers):
+            share_weights(list(alike.values()))
+    if cfg.share_networks or cfg.language_tags:
+        add_language_tags([(pair.target, translators[pair]) for pair in directions])
+        add_language_tags(list(language_models.items()))
 
     posterior = Posterior(readers, cfg.latent_dim) if readers else None
     gates = {pair: Gates(cfg.decoder_embed_dim) for pair in directions if cfg.gated_fusion}

@@ -10,12 +10,13 @@ from fairseq.dataclass import FairseqDataclass
 from omegaconf import II
 from torch import Tensor
 
+from mgnmt_fairseq.networks.dropout import scaled_dropout
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import lengths
 from mgnmt_fairseq.objectives.elbo import Elbo, Loss
 from mgnmt_fairseq.objectives.kl import KlPenalty, annealed_weight
 from mgnmt_fairseq.objectives.terms import joint_terms
-from mgnmt_fairseq.plugin.flags import flag, or_default, refuse_given, require_range
+from mgnmt_fairseq.plugin.flags import flag, or_default, refuse_given, refuse_if_set, require_range
 from mgnmt_fairseq.plugin.training_log import CollapseAlarm, latent_statistics, log_metrics
 
 _KL_ANNEAL_UPDATES = 1000
@@ -28,6 +29,7 @@ class MirrorElboConfig(FairseqDataclass):
     kl_anneal_updates: Optional[int] = flag(None, "updates over which the KL weight rises to 1")
     free_bits: Optional[float] = flag(None, "nats of KL a sentence that cost nothing")
     word_dropout: Optional[float] = flag(None, "share of input words replaced by <unk>")
+    translators_only: bool = flag(False, "leave z and the language models for a later run")
     label_smoothing: float = flag(0.0, "probability mass given to the other tokens")
     sentence_avg: bool = II("optimization.sentence_avg")
 
@@ -46,6 +48,10 @@ class MirrorElbo(FairseqCriterion):
         has_latent = task.network.posterior is not None
         if not has_latent:
             refuse_given(cfg, ("kl_anneal_updates", "free_bits"), "the model has no latent")
+        if not task.network.translators:
+            refuse_if_set(cfg, ["translators_only"], "the model has no translator")
+        self.translators_only = cfg.translators_only
+        self.mono_dropout_scale = or_default(task.cfg.mono_dropout_scale, 1)
         self.anneal_updates = or_default(cfg.kl_anneal_updates, _KL_ANNEAL_UPDATES)
         self.free_bits = or_default(cfg.free_bits, _FREE_BITS)
         self.word_dropout = or_default(cfg.word_dropout, _WORD_DROPOUT if has_latent else 0.0)
@@ -59,15 +65,11 @@ class MirrorElbo(FairseqCriterion):
         if network.training:
             weight = annealed_weight(int(model.version.updates), self.anneal_updates)
             penalty = KlPenalty(weight, self.free_bits)
-        elbo = Elbo(penalty, self.word_dropout, self.label_smoothing)
+        elbo = Elbo(penalty, self.word_dropout, self.label_smoothing, self.translators_only)
 
-        dual = self.task.dual_learning
-        if dual is not None and len(parts[0]) == 1:
-            losses = model(lambda net: [dual.loss(net, real, elbo) for real in parts])
-        else:
-            self.task.teacher.notice(sample.get("begun_pass"))
-            lessons = [self.task.teacher.lesson(real) for real in parts]
-            losses = model(lambda net: [elbo(net, *lesson) for lesson in lessons])
+        is_monolingual = network.training and len(parts[0]) == 1
+        with scaled_dropout(network, self.mono_dropout_scale if is_monolingual else 1):
+            losses = self._losses(model, sample, elbo, is_monolingual)
         total = torch.stack([loss.total for loss in losses]).sum()
 
         log = _likelihood_statistics(network, parts, losses)
@@ -80,6 +82,16 @@ class MirrorElbo(FairseqCriterion):
             if network.training:
                 self.alarm.observe(log["kl"] / log["nsentences"])
         return total, log["sample_size"], log
+
+    def _losses(
+        self, model: Any, sample: Mapping[str, Any], elbo: Elbo, is_monolingual: bool
+    ) -> list[Loss]:
+        dual, teacher = self.task.dual_learning, self.task.teacher
+        if dual is not None and is_monolingual:
+            return model(lambda net: [dual.loss(net, real, elbo) for real in sample["parts"]])
+        teacher.notice(sample.get("begun_pass"))
+        lessons = [teacher.lesson(real) for real in sample["parts"]]
+        return model(lambda net: [elbo(net, *lesson) for lesson in lessons])
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: Sequence[Mapping[str, Any]]) -> None:

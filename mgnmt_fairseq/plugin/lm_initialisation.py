@@ -86,6 +86,8 @@ def _fill_network(
 def _fill(language_model: Predictor, path: str, name: str, receiver: Any) -> list[nn.Parameter]:
     if found := differences(language_model, receiver):
         raise ValueError(f"{path} does not fit the {name}: it has {'; '.join(found)}")
+    if receiver.input.tag is not None and body_of(language_model).input.tag is None:
+        raise ValueError(f"{path} does not fit the {name}: pre-train it with --share-networks too")
     untied = [
         part.input.embedding.untied_weight is not None
         for part in (body_of(language_model), receiver)

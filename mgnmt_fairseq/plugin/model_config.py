@@ -8,7 +8,7 @@ from fairseq.dataclass import FairseqDataclass
 from omegaconf import open_dict
 
 from mgnmt_fairseq.networks.transformer_layers import ACTIVATIONS
-from mgnmt_fairseq.plugin.flags import flag, refuse_given, require_choice, require_range, spelled
+from mgnmt_fairseq.plugin.flags import flag, require_choice, require_range, spelled
 
 
 @dataclass
@@ -18,6 +18,7 @@ class MirrorModelConfig(FairseqDataclass):
     backbone: Optional[str] = flag(None, "the translators: transformer or rnmt")
     lm_type: Optional[str] = flag(None, "the language models: gru or transformer")
     share_networks: Optional[bool] = flag(None, "one translator, LM and reader for all languages")
+    language_tags: Optional[bool] = flag(None, "its tags alone, to go on from a shared model apart")
     gated_fusion: Optional[bool] = flag(None, "fuse frozen LMs through learnt gates")
     source_lm: Optional[str] = flag(None, "LM checkpoint to initialise the source side from")
     target_lm: Optional[str] = flag(None, "LM checkpoint to initialise the target side from")
@@ -77,11 +78,8 @@ def _check_parts(cfg: Any) -> None:
     fused = ("all", "target") if cfg.translators == "forward" else ("all",)
     if cfg.gated_fusion and cfg.language_models not in fused:
         raise ValueError("--gated-fusion needs a language model for each target language")
-    if cfg.share_networks:
-        if not cfg.share_all_embeddings:
-            raise ValueError("--share-networks needs --share-all-embeddings")
-        reason = "--share-networks has one set of weights for all languages"
-        refuse_given(cfg, ("source_lm", "target_lm", "fusion_lm"), reason)
+    if cfg.share_networks and not cfg.share_all_embeddings:
+        raise ValueError("--share-networks needs --share-all-embeddings")
 
 
 def _check_sizes(cfg: Any) -> None:

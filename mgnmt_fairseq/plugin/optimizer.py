@@ -12,9 +12,11 @@ from torch import nn
 
 from mgnmt_fairseq.networks.embedding import Embedding
 from mgnmt_fairseq.objectives.muon import Muon
+from mgnmt_fairseq.plugin.compat import run_config
 from mgnmt_fairseq.plugin.flags import flag, require_range
 
 _TABLES = "embeddings"
+_UNROUNDED = "unrounded_weights"
 
 
 @dataclass
@@ -53,3 +55,15 @@ class MirrorMuon(FairseqOptimizer):
             "betas": ast.literal_eval(self.cfg.adam_betas),
             "weight_decay": self.cfg.weight_decay,
         }
+
+    def state_dict(self) -> dict[str, Any]:
+        """In 16 bits, fairseq saves only the rounded weights, and a resumed run would differ."""
+        state, common = super().state_dict(), run_config(self.cfg).common
+        if common.bf16 or common.fp16:
+            state[_UNROUNDED] = [weight.detach() for weight in self.params]
+        return state
+
+    def load_state_dict(self, state_dict: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+        super().load_state_dict(state_dict, *args, **kwargs)
+        for weight, saved in zip(self.params, state_dict.get(_UNROUNDED, ()), strict=False):
+            weight.data.copy_(saved)

@@ -202,7 +202,9 @@ class MirrorTranslationTask(FairseqTask):
         if self.run.distributed_training.distributed_world_size > 1:
             ranks.forget_unused_gradients(model)
         super().optimizer_step(optimizer, model, update_num)
-        self.model.version.updates.add_(1)
+        if not self.run.criterion.translators_only:  # KL annealing waits for z
+            self.model.version.updates.add_(1)
+        self.teacher.follow()
         self.patience.note_update(update_num + 1)
 
     def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Any:

@@ -46,12 +46,13 @@ class MirrorTaskConfig(DecodingFlags):
     mono_max_lines: Optional[int] = flag(None, "use this many lines of each language at most")
     mono_ratio: Optional[float] = flag(None, "monolingual updates for each parallel one")
     mono_start_update: Optional[int] = flag(None, "parallel updates before the first of them")
+    mono_dropout_scale: Optional[float] = flag(None, "share of the usual dropout that they get")
     mono_only: bool = flag(False, "train on monolingual text alone")
     pseudo_search: Optional[str] = flag(None, "greedy (default), sampling, beam, em or copy")
     pseudo_beam: Optional[int] = flag(None, "beam of --pseudo-search beam or em (default: 2)")
     pseudo_sampling_topk: Optional[int] = flag(None, "sample from this many likeliest tokens")
     tag_pseudo_source: Optional[bool] = flag(None, "begin each pseudo translation with <s>")
-    teacher_refresh: Optional[str] = flag(None, "each update (default), each pass, or never")
+    teacher_refresh: Optional[str] = flag(None, "update (default), average, pass or never")
     teacher_path: Optional[str] = flag(None, "checkpoint of a frozen model that translates instead")
 
     dual_learning: Optional[bool] = flag(None, "learn from round trips instead of pseudo pairs")
@@ -83,6 +84,7 @@ MONOLINGUAL_FLAGS = (
     "mono_langs",
     "mono_max_lines",
     "mono_start_update",
+    "mono_dropout_scale",
     "dual_learning",
 )
 TRAINING_FLAGS = (*MONOLINGUAL_FLAGS, *PSEUDO_FLAGS, "mono_ratio", "mono_only", "eval_bleu")
@@ -92,9 +94,11 @@ def check_task_config(cfg: Any) -> None:
     require_range(cfg, ("mono_ratio", "mono_start_update"), 0)
     require_range(cfg, ("pseudo_beam", "pseudo_sampling_topk", "mono_max_lines"), 1)
     require_range(cfg, ("dual_candidates",), 2)
+    if not 0 <= (cfg.mono_dropout_scale or 0) <= 1:
+        raise ValueError(f"--mono-dropout-scale must be from 0 to 1, not {cfg.mono_dropout_scale}")
     require_range(cfg, ("dual_lm_weight",), 0, 1)
     require_choice(cfg, "pseudo_search", ("greedy", "sampling", "beam", "em", "copy"))
-    require_choice(cfg, "teacher_refresh", ("update", "pass", "never"))
+    require_choice(cfg, "teacher_refresh", ("update", "average", "pass", "never"))
     if cfg.teacher_path:
         refuse_given(cfg, ["teacher_refresh"], "the teacher of --teacher-path is frozen")
     if cfg.pseudo_search == "copy":

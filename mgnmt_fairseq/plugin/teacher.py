@@ -1,10 +1,11 @@
-"""Who makes the pseudo translations: the model itself, an earlier state of it, or another model."""
+"""Who makes the pseudo translations: the model, its past or its average, or another model."""
 
 import copy
 import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from mgnmt_fairseq.networks.keyed import Direction
@@ -22,6 +23,7 @@ from mgnmt_fairseq.plugin.vocabulary import require_one_dictionary
 logger = logging.getLogger(__name__)
 
 _FEWEST_UPDATES = 100
+_AVERAGED_UPDATES = 200
 
 
 class Teacher:
@@ -32,7 +34,8 @@ class Teacher:
         # A sentence stands in for its own translation, which is how GNMT-M-SSL learns by default.
         chosen = cfg.pseudo_search or cfg.teacher_path or cfg.teacher_refresh
         self.copies = chosen == "copy" if chosen else system_of(architecture) == "gnmt_m_ssl"
-        self.takes_snapshots = cfg.teacher_refresh in ("pass", "never")
+        self.takes_snapshots = cfg.teacher_refresh in ("average", "pass", "never")
+        self.is_average = cfg.teacher_refresh == "average"
 
     def prepare(self, languages: Iterable[str], updates_to_wait: int) -> None:
         """Get ready to translate monolingual text in `languages`, or refuse."""
@@ -54,8 +57,11 @@ class Teacher:
             self.network = load_translators(self.cfg.teacher_path, directions, vocabularies)
         for direction in directions:
             build_pseudo_decoder(self.network, direction, self.cfg)
-        age = int(self.model.version.updates) + updates_to_wait
-        if not self.cfg.teacher_path and age < _FEWEST_UPDATES:
+        age = int(self.model.version.updates)
+        is_trained = self.cfg.teacher_path or (
+            self.model.restored and not age
+        )  # --translators-only
+        if not is_trained and age + updates_to_wait < _FEWEST_UPDATES:
             logger.warning(
                 "an untrained model will translate the monolingual text: "
                 "give --mono-start-update, or --finetune-from-model"
@@ -68,6 +74,14 @@ class Teacher:
         due = begun_pass == 0 or (begun_pass is not None and self.cfg.teacher_refresh == "pass")
         if self.takes_snapshots and due:
             self._snapshot(self.model.network.state_dict())
+
+    @torch.no_grad()
+    def follow(self) -> None:
+        """After an update. A moving average translates better than weights that are in motion."""
+        if self.is_average and self.model.teacher_weights:
+            pairs = zip(self.network.parameters(), self.model.network.parameters(), strict=True)
+            for average, weight in pairs:
+                average.lerp_(weight.float(), 1 / _AVERAGED_UPDATES)
 
     def lesson(self, real: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], list[Term]]:
         """Sentences in all the languages of the model, and the terms to train on them."""
@@ -84,7 +98,7 @@ class Teacher:
     def _translate(self, direction: Direction, source: Tensor) -> Tensor:
         output = source
         if not self.copies:
-            if self.network is not self.model.network:
+            if self.cfg.teacher_path:
                 self.network.to(next(self.model.parameters()))
             decoder = build_pseudo_decoder(self.network, direction, self.cfg)
             output = pseudo_pairs.best_translations(decoder, source)
@@ -93,5 +107,7 @@ class Teacher:
     def _snapshot(self, weights: Mapping[str, Tensor]) -> None:
         if self.network is self.model.network:
             self.network = copy.deepcopy(self.network).requires_grad_(False).eval()
+            if self.is_average:  # 16 bits would round its steps away
+                self.network.float()
         self.network.load_state_dict(weights)
         self.model.teacher_weights = self.network.state_dict()

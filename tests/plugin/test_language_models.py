@@ -102,6 +102,15 @@ def test_straight_after_transfer_the_decoder_is_the_lm(data, lms, stock_lm, tmp_
     assert ("de-en.encoder" in fresh) == (kind == "stock")
 
 
+def test_one_shared_lm_starts_one_shared_translator_in_both_languages(data, tmp_path):
+    shared, lm = "--share-all-embeddings --share-networks", tmp_path / "lm/checkpoint_last.pt"
+    expected = logs(train(data, lm.parent, SMALL_LM, shared, "--max-update 60"), "valid")[-1]
+    flags = f"--translators all --source-lm {lm} --target-lm {lm} --max-update 1 --lr 1e-12"
+    found = logs(train(data, tmp_path, LM_INIT, shared, flags), "valid")[-1]
+    assert found["nll_de-en"] == pytest.approx(expected["nll_en"], abs=0.002)
+    assert found["nll_en-de"] == pytest.approx(expected["nll_de"], abs=0.002)
+
+
 def test_a_gated_model_learns_keeps_its_lm_and_stands_alone(data, lms, tmp_path):
     own = shutil.copy(lms, tmp_path / "lm.pt")
     flags = (
@@ -259,6 +268,10 @@ def test_outside_models_that_do_not_fit_are_refused(data, transformer):
         (
             "--source-lm {lms} --target-lm {stock} --share-all-embeddings",
             "the LMs in {lms} and {stock} have different embeddings",
+        ),
+        (
+            "--target-lm {lms} --share-all-embeddings --share-networks",
+            "{lms} does not fit the de-en decoder: pre-train it with --share-networks too",
         ),
         ("--target-lm {stock}", "give --untie-output-embeddings"),
         ("--source-lm {lms} --gated-fusion", "--gated-fusion needs a trained en LM"),

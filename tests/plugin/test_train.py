@@ -77,14 +77,44 @@ def test_every_pseudo_search_gives_pairs_that_the_model_agrees_with(data, mgnmt,
     assert epoch["nll_de-en"] < 0.5 < epoch["nll_en"]
 
 
-def test_resuming_is_exact_across_the_start_of_the_monolingual_phase(data, tmp_path):
-    flags = f"{SMALL_MGNMT} --dropout 0.1 --mono-start-update 8 --pseudo-search sampling"
+@pytest.mark.parametrize("more", ["", "--bf16 --optimizer mirror_muon --teacher-refresh average"])
+def test_resuming_is_exact_across_the_start_of_the_monolingual_phase(data, tmp_path, more):
+    flags = f"{SMALL_MGNMT} --dropout 0.1 --mono-start-update 8 --pseudo-search sampling {more}"
     train(data, tmp_path / "whole", flags, "--max-update 14")
-    train(data, tmp_path / "parts", flags, "--max-update 5")
+    train(data, tmp_path / "parts", flags, "--max-update 11" if more else "--max-update 5")
     train(data, tmp_path / "parts", flags, "--max-update 14 --num-workers 2")
     torch.testing.assert_close(
         weights(tmp_path / "parts"), weights(tmp_path / "whole"), atol=0, rtol=0
     )
+
+
+def test_translators_can_warm_up_alone_and_the_rest_join_later(data, tmp_path):
+    flags = f"{SMALL_MGNMT} --kl-anneal-updates 100 --log-interval 1"
+    for name, updates in (("start", 1), ("warm", 30)):
+        alone = f"--translators-only --mono-ratio 0 --max-update {updates}"
+        printed = train(data, tmp_path / name, flags, alone)
+    assert not {"kl", "nll_en"} & set(logs(printed, "train_inner")[-1])
+    start, warm = weights(tmp_path / "start"), weights(tmp_path / "warm")
+    moved = {name for name in start if not torch.equal(start[name], warm[name])}
+    assert any("[en-de].encoder" in name for name in moved)
+    assert not any(part in name for name in moved for part in ("gru", "from_latent"))
+
+    later = f"--finetune-from-model {tmp_path}/warm/checkpoint_last.pt --max-update 2"
+    printed = train(data, tmp_path / "all", flags, later)
+    assert logs(printed, "train_inner")[-1]["kl_weight"] == 0.01
+    assert "untrained" not in printed
+
+
+def test_monolingual_updates_alone_get_the_scaled_dropout(data, mgnmt, tmp_path):
+    def losses(name, dropout):
+        flags = f"--finetune-from-model {mgnmt} --lr 0 --max-update 3 --log-interval 1 {dropout}"
+        steps = logs(train(data, tmp_path / name, SMALL_MGNMT, flags), "train_inner")
+        return [step["nll_loss"] for step in steps]
+
+    quiet = losses("quiet", "--word-dropout 0")
+    scaled = losses("scaled", "--word-dropout 0 --dropout 0.5 --mono-dropout-scale 0")
+    assert scaled[1] == pytest.approx(quiet[1], abs=0.1)
+    assert scaled[0] > quiet[0] + 0.5 and scaled[2] > quiet[2] + 0.5
 
 
 def test_separate_vocabularies_and_a_monolingual_folder(data, tmp_path):
