@@ -96,6 +96,12 @@ def text(made_once):
 
 
 @pytest.fixture(scope="session")
+def new_domain(made_once):
+    """Its sentences end in a character that `text` never has."""
+    return made_once("new_domain", lambda folder: toy_text.write(folder, stop="!"))
+
+
+@pytest.fixture(scope="session")
 def model(made_once, text):
     """A folder of `mgnmt train`, moved since, with what the command printed beside it."""
 

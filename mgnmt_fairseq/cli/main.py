@@ -4,13 +4,13 @@ import click
 
 from mgnmt_fairseq import __version__
 from mgnmt_fairseq.cli.console import Commands
-from mgnmt_fairseq.cli.making import prepare, train, tune
+from mgnmt_fairseq.cli.making import adapt, prepare, train, tune
 from mgnmt_fairseq.cli.using import evaluate, export, translate
 
 
 @click.group(
     cls=Commands,
-    commands=[prepare, train, tune, translate, evaluate, export],
+    commands=[prepare, train, adapt, tune, translate, evaluate, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__)

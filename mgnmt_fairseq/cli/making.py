@@ -1,8 +1,7 @@
-"""The commands that make a model: prepare, train and tune."""
+"""The commands that make a model: prepare, train, adapt and tune."""
 
 import logging
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +14,8 @@ if TYPE_CHECKING:
     from mgnmt_fairseq.pipeline.sources import Sources
 
 logger = logging.getLogger(__name__)
+
+_OF_A_RUN = ("out", "minutes", "max_updates", "seed", "threads", "fp32", "fairseq_flags")
 
 
 @click.command()
@@ -31,53 +32,39 @@ def prepare(out: Path, **text: Any) -> None:
 @click.command(context_settings={"ignore_unknown_options": True})
 @options.text
 @click.option("--data", type=options.FOLDER, help="A folder of `mgnmt prepare`, in place of text.")
-@click.option("--out", required=True, type=options.PATH, help="Folder of the model.")
 @click.option("--system", type=click.Choice(list(SYSTEMS)), default="mgnmt", show_default=True)
-@click.option(
-    "--minutes",
-    type=click.FloatRange(0, 1e7, min_open=True),
-    metavar="M",
-    help="Time for everything.",
-)
-@click.option(
-    "--max-updates", type=click.IntRange(1), metavar="N", help="Updates, over all stages."
-)
-@click.option("--seed", type=click.IntRange(0, 2**31), default=1, metavar="N", show_default=True)
-@click.option("--threads", type=click.IntRange(1), metavar="N", help="[default: all cores]")
-@click.argument("fairseq_flags", nargs=-1, type=click.UNPROCESSED)
-def train(
-    data: Path | None,
-    out: Path,
-    system: str,
-    minutes: float | None,
-    max_updates: int | None,
-    seed: int,
-    threads: int | None,
-    fairseq_flags: Sequence[str],
-    **text: Any,
-) -> None:
+@options.run
+def train(data: Path | None, system: str, **text: Any) -> None:
     """Train a translator for both directions, or go on where the same command stopped.
 
     Any other flags go to fairseq-train.
     """
-    began = time.monotonic()
-    if not (minutes or max_updates):
-        raise click.UsageError("give a budget: --minutes or --max-updates")
+    began, run = time.monotonic(), _take_run_options(text)
     if data and (given := [name for name, value in text.items() if value]):
         raise click.UsageError(
             f"--{given[0].replace('_', '-')} cannot be honoured: --data is prepared"
         )
-    sources = data or _sources(text)
+    _train(began, text=data or _sources(text), system=system, **run)
 
-    from mgnmt_fairseq.pipeline.train import Request, train
 
-    try:
-        train(
-            Request(sources, out, system, minutes, max_updates, seed, threads, fairseq_flags), began
-        )
-    except KeyboardInterrupt:
-        logger.info("Stopped. The same command will go on from the last checkpoint.")
-        raise SystemExit(130) from None
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("model", type=options.FOLDER)
+@options.new_domain
+@options.run
+def adapt(model: Path, **text: Any) -> None:
+    """Make a copy of MODEL that has learnt a new domain from its monolingual text.
+
+    Any other flags go to fairseq-train.
+    """
+    began, run = time.monotonic(), _take_run_options(text)
+    if not text["mono"]:
+        raise click.UsageError("Missing option '--mono'.")
+
+    from mgnmt_fairseq.pipeline.adaptation import BaseModel
+
+    base = BaseModel.read(model)
+    sources = base.sources(**{name: value for name, value in text.items() if value})
+    _train(began, text=sources, system=base.manifest.system, base=base, **run)
 
 
 @click.command()
@@ -110,3 +97,19 @@ def _sources(text: dict[str, Any]) -> "Sources":
         if not text[name]:
             raise click.UsageError(f"Missing option '--{name}'.")
     return Sources.find(**{name: value for name, value in text.items() if value})
+
+
+def _take_run_options(given: dict[str, Any]) -> dict[str, Any]:
+    if not (given["minutes"] or given["max_updates"]):
+        raise click.UsageError("give a budget: --minutes or --max-updates")
+    return {name: given.pop(name) for name in _OF_A_RUN}
+
+
+def _train(began: float, **request: Any) -> None:
+    from mgnmt_fairseq.pipeline.train import Request, train
+
+    try:
+        train(Request(**request), began)
+    except KeyboardInterrupt:
+        logger.info("Stopped. The same command will go on from the last checkpoint.")
+        raise SystemExit(130) from None

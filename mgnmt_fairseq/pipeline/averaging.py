@@ -62,6 +62,7 @@ def _save_mean(paths: Sequence[Path], destination: Path) -> None:
     state.pop("last_optimizer_state", None)
     state["model"] = mean_weights(models)
     state["extra_state"] = {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}}
+    state["cfg"].get("common", {})["bf16"] = False  # the mean is in float32
     _make_relative(state["cfg"], f"{destination.parent}/")
     with replacing(destination) as file:
         torch.save(state, file)

@@ -17,7 +17,7 @@ _OURS = re.compile(
     r"-[st]|--(user-dir|task|criterion|(source|target)-lang|extra-langs|translators|save-dir"
     r"|restore-file|finetune-from-model|continue-once|reset-.*|no-save.*|no-last-checkpoints"
     r"|checkpoint-suffix|max-update|budget-minutes|stop-time-hours|lr-scheduler|log-format"
-    r"|distributed-.*|device-id|disable-validation|mono-only|mono-data|(train|valid)-subset)"
+    r"|distributed-.*|device-id|disable-validation|mono-only|mono-data|translators-only|(train|valid)-subset)"
 )
 _OF_PSEUDO_PAIRS = {*map(spelled, (*MONOLINGUAL_FLAGS, *PSEUDO_FLAGS, "mono_ratio"))} | {
     "--dual-candidates",
@@ -57,11 +57,16 @@ class PassedFlags:
         return next((flag[-1] for flag in reversed(self.flags) if flag[0] == name), None)
 
     def applicable(self, planned: Sequence[str]) -> list[str]:
-        """Without the flag of the recipe that --latent-dim 0 leaves no use for."""
-        if self.value_of("--latent-dim") != "0" or "--kl-anneal-updates" not in planned:
-            return list(planned)
-        place = planned.index("--kl-anneal-updates")
-        return [*planned[:place], *planned[place + 2 :]]
+        """Without the flags of the recipe, and their values, that the user's leave no use for."""
+        idle = {
+            "--kl-anneal-updates": self.value_of("--latent-dim") == "0",
+            "--teacher-refresh": self.has("--teacher-path")
+            or self.value_of("--pseudo-search") == "copy",
+        }
+        before = ["", *planned]
+        return [
+            word for at, word in enumerate(planned) if not (idle.get(word) or idle.get(before[at]))
+        ]
 
     def for_stage(self, stage: Stage) -> list[str]:
         arguments = []

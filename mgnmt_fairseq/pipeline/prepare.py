@@ -12,7 +12,13 @@ from mgnmt_fairseq.pipeline import fairseq_commands, model_folder
 from mgnmt_fairseq.pipeline.clean_text import write_clean_text, write_lines
 from mgnmt_fairseq.pipeline.folders import claim, read_record, require_same, write_record
 from mgnmt_fairseq.pipeline.sources import Sources
-from mgnmt_fairseq.pipeline.subword_text import Size, Splitter, learn_subwords, subword_model
+from mgnmt_fairseq.pipeline.subword_text import (
+    Size,
+    Splitter,
+    copy_subwords,
+    learn_subwords,
+    subword_model,
+)
 from mgnmt_fairseq.text.subwords import SCHEMES
 
 logger = logging.getLogger(__name__)
@@ -45,6 +51,10 @@ class Prepared:
         keys = {language: f"mono.{language}" for language in self.languages}
         return {language: self.sizes[key] for language, key in keys.items() if key in self.sizes}
 
+    @property
+    def monolingual_tokens(self) -> int:
+        return sum(size.tokens for size in self.monolingual.values())
+
 
 def prepare(sources: Sources, out: Path) -> Prepared:
     with claim(out):
@@ -65,10 +75,13 @@ def write_prepared(sources: Sources, out: Path) -> Prepared:
     with _all_or_nothing(out):
         logger.info("Reading and cleaning the text")
         account = write_clean_text(sources, out / TEXT)
-        logger.info("Learning subwords")
         for folder in (SUBWORD_TEXT, DATA_BIN):
             (out / folder).mkdir()
-        symbols = learn_subwords(sources, out / TEXT, out / DATA_BIN)
+        if sources.known_subwords:
+            symbols = copy_subwords(sources, sources.known_subwords, out / DATA_BIN)
+        else:
+            logger.info("Learning subwords")
+            symbols = learn_subwords(sources, out / TEXT, out / DATA_BIN)
         subwords = {}
         for language, known in symbols.items():
             write_lines([out / SUBWORD_TEXT / f"dict.{language}.txt"], ([f"{s} 1"] for s in known))

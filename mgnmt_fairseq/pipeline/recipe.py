@@ -4,14 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mgnmt_fairseq.pipeline.adaptation import BaseModel
 from mgnmt_fairseq.pipeline.prepare import Prepared
 from mgnmt_fairseq.pipeline.sizing import Budget, ModelSize, Scale
 from mgnmt_fairseq.pipeline.systems import Stage
 
 # Of an update, against that of two translators.
-_COSTS = {"mgnmt": 1.4, "mgnmt_rnmt": 1.4, "gnmt_m_ssl": 1.4, "gnmt": 0.8, "mirror_lm": 0.4}
-_PASSES_BEFORE_MIXING = 15  # until then, real pairs teach more for their time than pseudo pairs
+_COSTS = {"mgnmt": 1.3, "mgnmt_rnmt": 1.3, "gnmt_m_ssl": 1.3, "gnmt": 0.8, "mirror_lm": 0.4}
+_PASSES_BEFORE_MIXING = 30  # until then, real pairs teach more for their time than pseudo pairs
 _MOST_PASSES = 100
+_MONO_RATIOS = (0.5, 6)  # at least, and at most
 _VALIDATIONS = (4, 12)  # in a stage: at least, and at most
 _MINUTES_BETWEEN_CHECKPOINTS = 10
 
@@ -30,13 +32,27 @@ def plan(stages: Sequence[Stage], data: Prepared, budget: Budget) -> Plan:
     scale = Scale.largest(data, budget)
     # One LM for each language starts both an encoder and a decoder.
     size = scale.size.balanced() if stages[0].text == "monolingual" else scale.size
-    shares = _shares(stages, scale)
-    return Plan(
-        scale.ranks,
-        shares,
-        {stage.name: _shape(stage, size).split() for stage in stages},
-        {stage.name: _learning(stage, scale, shares[stage.name]).split() for stage in stages},
-    )
+    shares, flags, passes = _shares(stages, scale), {}, 0.0
+    for stage in stages:
+        course = _Course(stage, scale, shares[stage.name], _mono_ratio(stage, data), passes)
+        if stage.text == "parallel":
+            passes = course.parallel_passes
+        flags[stage.name] = course.flags()
+    shapes = {stage.name: _shape(stage, size, data.joint).split() for stage in stages}
+    return Plan(scale.ranks, shares, shapes, flags)
+
+
+def plan_adaptation(base: BaseModel, data: Prepared, budget: Budget) -> Plan:
+    """The old domain's pairs are kept to the least, and are taken to be well learnt."""
+    (stage,), scale = base.stages, Scale(base.size, data, budget)
+    course = _Course(stage, scale, 1.0, max(_MONO_RATIOS), _PASSES_BEFORE_MIXING)
+    shape = [*base.shape, "--lr", str(learning_rate(stage, base.size.width))]
+    return Plan(scale.ranks, {stage.name: 1.0}, {stage.name: shape}, {stage.name: course.flags()})
+
+
+def learning_rate(stage: Stage, width: int) -> float:
+    """Lower where the model is its own teacher, whose translations suffer from large steps."""
+    return round((0.004 if stage.text == "mixed" else 0.01) * 128 / width, 5)
 
 
 def _shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
@@ -44,14 +60,13 @@ def _shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
     *earlier, last = stages
     rest, sharing = 0.0, stages
     if last.text == "mixed":
-        tokens = scale.updates(_COSTS.get(last.architecture, 1)) * scale.batch
         needed = len(earlier) * _PASSES_BEFORE_MIXING * scale.data.sizes["train"].tokens
-        rest, sharing = 1 - _within(needed / tokens, 0.1, 0.7), earlier
+        rest, sharing = 1 - _within(needed / (scale.updates() * scale.batch), 0.1, 0.7), earlier
     total = sum(stage.weight for stage in sharing)
     return {last.name: rest} | {stage.name: (1 - rest) * stage.weight / total for stage in sharing}
 
 
-def _shape(stage: Stage, size: ModelSize) -> str:
+def _shape(stage: Stage, size: ModelSize, joint_vocabulary: bool) -> str:
     flags = f"--arch {stage.architecture}_{size.preset} --encoder-embed-dim {size.width}"
     if stage.architecture.endswith("rnmt"):
         flags += f" --rnmt-hidden-dim {size.width}"
@@ -61,56 +76,93 @@ def _shape(stage: Stage, size: ModelSize) -> str:
             flags += f" --{side}-normalize-before"
     if stage.has_latent:
         flags += f" --lm-hidden-dim {size.width}"
+    if joint_vocabulary and stage.architecture != "gnmt":  # which has but one direction
+        # Few pairs teach one network more than two, but with pseudo pairs it runs out of room.
+        flags += " --language-tags" if stage.text == "mixed" else " --share-networks"
     return f"{flags} --lr {learning_rate(stage, size.width)}"
 
 
-def learning_rate(stage: Stage, width: int) -> float:
-    """Lower where the model is its own teacher, whose translations suffer from large steps."""
-    return round((0.004 if stage.text == "mixed" else 0.008) * 128 / width, 5)
-
-
-def _learning(stage: Stage, scale: Scale, share: float) -> str:
-    data, batch = scale.data, scale.batch
-    parallel = data.sizes["train"].tokens
-    monolingual = sum(each.tokens for each in data.monolingual.values())
-    text, ratio = {
-        "parallel": (parallel, 0),
-        "mixed": (parallel + monolingual, _within(math.sqrt(monolingual / parallel / 2), 0.5, 4)),
-        "monolingual": (2 * parallel + monolingual, max(monolingual / parallel, 0.01)),
+def _mono_ratio(stage: Stage, data: Prepared) -> float:
+    excess = data.monolingual_tokens / data.sizes["train"].tokens
+    return {
+        "parallel": 0,
+        "mixed": _within(excess / 2, *_MONO_RATIOS),
+        "monolingual": max(excess, 0.01),
     }[stage.text]
 
-    limit = max(round(_MOST_PASSES * text / batch), 200)
-    if scale.budget.updates:
-        limit = max(round(share * scale.budget.updates), 1)
-    updates = min(share * scale.updates(_COSTS.get(stage.architecture, 1)), limit)
-    # The more often the text is seen, the more noise it takes not to learn it by heart.
-    dropout = _within(0.06 * math.log2(1 + updates * batch / text) - 0.05, 0.05, 0.3)
 
-    flags = (
-        f"--max-tokens {batch // scale.ranks} --required-batch-size-multiple 1 "
-        f"--max-update {limit} --mono-ratio {round(ratio, 2):g} --dropout {dropout:.2f} "
-        f"--weight-decay 0.1 {_intervals(updates, scale)}"
-    )
-    if stage.text != "monolingual":
-        flags += " --label-smoothing 0.1"
-    if stage.has_latent:
-        anneal = min(round(updates / 4), 1000) if stage.text == "parallel" else 0
-        flags += f" --kl-anneal-updates {anneal} --word-dropout {dropout / 4:.3f}"
-    return flags + " --share-all-embeddings" * data.joint
+@dataclass(frozen=True)
+class _Course:
+    """How often a stage will see its text, and the flags that follow from that."""
+
+    stage: Stage
+    scale: Scale
+    share: float
+    mono_ratio: float
+    earlier_passes: float  # over the parallel text
+
+    @property
+    def limit(self) -> int:
+        """On the updates."""
+        data, budget = self.scale.data, self.scale.budget
+        if budget.updates:
+            return max(round(self.share * budget.updates), 1)
+        text = data.sizes["train"].tokens + (data.monolingual_tokens if self.mono_ratio else 0)
+        return max(round(_MOST_PASSES * text / self.scale.batch), 200)
+
+    @property
+    def updates(self) -> float:
+        """About how many there will be."""
+        cost = 1 if self.stage.is_warm_up else _COSTS.get(self.stage.architecture, 1)
+        return min(self.share * self.scale.updates(cost), self.limit)
+
+    @property
+    def parallel_passes(self) -> float:
+        tokens = self.updates * self.scale.batch / (1 + self.mono_ratio)
+        return tokens / self.scale.data.sizes["train"].tokens
+
+    @property
+    def monolingual_passes(self) -> float:
+        tokens = self.updates * self.scale.batch * self.mono_ratio / (1 + self.mono_ratio)
+        return tokens / self.scale.data.monolingual_tokens
+
+    def flags(self) -> list[str]:
+        stage, scale = self.stage, self.scale
+        dropout = _dropout(self.earlier_passes + self.parallel_passes)
+        flags = (
+            f"--max-tokens {scale.batch // scale.ranks} --required-batch-size-multiple 1 "
+            f"--max-update {self.limit} --mono-ratio {round(self.mono_ratio, 2):g} "
+            f"--dropout {dropout:.2f} --weight-decay 0.1 --momentum 0.9 {self._intervals()}"
+        )
+        if stage.text == "mixed":
+            lighter = min(_dropout(self.monolingual_passes) / dropout, 1)
+            flags += f" --mono-dropout-scale {lighter:.2f}"
+        if stage.text != "monolingual":
+            flags += " --label-smoothing 0.1"
+        if stage.has_latent:
+            anneal = min(round(self.updates / 4), 1000) if stage.text == "parallel" else 0
+            flags += f" --kl-anneal-updates {anneal} --word-dropout 0"
+        flags += " --share-all-embeddings" * scale.data.joint + " --bf16" * scale.in_bf16
+        return flags.split()
+
+    def _intervals(self) -> str:
+        """Validation may take a thirtieth of the time, and a kill should cost only minutes."""
+        scale, updates = self.scale, self.updates
+        tokens = updates * scale.batch
+        checkpoints = max(
+            _within(tokens / (30 * scale.data.sizes["valid"].tokens), *_VALIDATIONS),
+            tokens / scale.tokens_a_minute / _MINUTES_BETWEEN_CHECKPOINTS,
+        )
+        interval = max(round(updates / checkpoints), 10)
+        return (
+            f"--save-interval-updates {interval} --validate-interval-updates {interval} "
+            f"--log-interval {round(_within(updates / 100, 1, 100))}"
+        )
 
 
-def _intervals(updates: float, scale: Scale) -> str:
-    """Validation may take a thirtieth of the time, and a kill should cost only minutes."""
-    tokens = updates * scale.batch
-    checkpoints = max(
-        _within(tokens / (30 * scale.data.sizes["valid"].tokens), *_VALIDATIONS),
-        tokens / scale.tokens_a_minute / _MINUTES_BETWEEN_CHECKPOINTS,
-    )
-    interval = max(round(updates / checkpoints), 10)
-    return (
-        f"--save-interval-updates {interval} --validate-interval-updates {interval} "
-        f"--log-interval {round(_within(updates / 100, 1, 100))}"
-    )
+def _dropout(passes: float) -> float:
+    """The more often a text is seen, the more noise it takes not to learn it by heart."""
+    return _within(0.05 * math.log2(1 + passes) - 0.02, 0.05, 0.3)
 
 
 def _within(value: float, low: float, high: float) -> float:

@@ -9,6 +9,7 @@ from mgnmt_fairseq.pipeline.model_folder import RUN
 from mgnmt_fairseq.pipeline.recipe import Plan
 
 STAGES = "stages"
+BASE = "base"  # among the stages of `mgnmt adapt`: the weights that it began from
 
 
 @dataclass
@@ -30,3 +31,7 @@ class RunState:
 
 def stage_folder(folder: Path, stage: str) -> Path:
     return folder / STAGES / stage
+
+
+def last_checkpoint(folder: Path, stage: str) -> Path:
+    return stage_folder(folder, stage) / "checkpoint_last.pt"

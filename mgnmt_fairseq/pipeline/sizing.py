@@ -9,6 +9,8 @@ LEAST_BATCH = 1024  # tokens in a process: half of it must hold the longest sent
 
 # Rough speeds, in multiplications a second. They only size a run: the clock ends it.
 _CORE_SPEED, _GPU_SPEED = 7.5e9, 2e12
+_BF16_GAIN = 1.3
+_BF16_LEAST_TOKENS = 1e6  # in a run: a shorter one would not repay the compiling of kernels
 _GPU_TOKENS_A_SECOND = 1e5  # what launching kernels holds a small model to
 _TOKENS_A_MULTIPLICATION = 4  # of training, before a size is worth having
 
@@ -21,6 +23,7 @@ class Budget:
     updates: int | None
     threads: int
     gpus: int
+    has_bf16: bool = False  # whether the CPU is fast in it, and the user has left the choice to us
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,13 @@ class Scale:
         work = 2 * self.size.multiplications(self.data.symbols)
         if self.budget.gpus:
             return 60 * self.budget.gpus * min(_GPU_SPEED / work, _GPU_TOKENS_A_SECOND / 2)
-        return 60 * self.budget.threads * _CORE_SPEED / work
+        gain = _BF16_GAIN if self.budget.has_bf16 else 1
+        return 60 * self.budget.threads * gain * _CORE_SPEED / work
+
+    @property
+    def in_bf16(self) -> bool:
+        is_long = self.updates() * self.batch >= _BF16_LEAST_TOKENS
+        return self.budget.has_bf16 and not self.budget.gpus and is_long
 
     @property
     def batch(self) -> int:

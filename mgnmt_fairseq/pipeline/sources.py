@@ -20,6 +20,7 @@ class Sources:
     subwords: str
     joint: bool
     vocab_size: int | None
+    known_subwords: Path | None = None  # a data-bin whose subwords are used instead of new ones
 
     @classmethod
     def find(
@@ -71,13 +72,13 @@ class Sources:
             "--subwords": self.subwords,
             "--vocabulary": "joint" if self.joint else "separate",
             "--vocab-size": self.vocab_size,
-            **{option: [_digest(file.path) for file in files[option]] for option in files},
+            **{option: [digest(file.path) for file in files[option]] for option in files},
         }
 
 
-def _digest(path: Path) -> str:
-    digest = hashlib.sha256()
+def digest(path: Path) -> str:
+    hashed = hashlib.sha256()
     with path.open("rb") as file:
         for chunk in iter(partial(file.read, 1 << 20), b""):
-            digest.update(chunk)
-    return digest.hexdigest()
+            hashed.update(chunk)
+    return hashed.hexdigest()

@@ -15,7 +15,7 @@ from mgnmt_fairseq.pipeline.passed_flags import PassedFlags
 from mgnmt_fairseq.pipeline.prepare import DATA_BIN, note_command
 from mgnmt_fairseq.pipeline.progress import StageProgress
 from mgnmt_fairseq.pipeline.recipe import Plan, learning_rate
-from mgnmt_fairseq.pipeline.run_state import RunState, stage_folder
+from mgnmt_fairseq.pipeline.run_state import BASE, RunState, last_checkpoint, stage_folder
 from mgnmt_fairseq.pipeline.sizing import Budget
 from mgnmt_fairseq.pipeline.stage_log import StageLog
 from mgnmt_fairseq.pipeline.systems import Stage
@@ -48,10 +48,8 @@ class StageRunner:
     def arguments(self, stage: Stage, plan: Plan | None) -> list[str]:
         """Without a plan, enough for fairseq's parser to judge the user's flags."""
         source, target = self.languages[::-1] if stage.backwards else self.languages
-        checkpoints = {
-            each.name: stage_folder(self.out, each.name) / "checkpoint_last.pt"
-            for each in self.stages
-        }
+        names = [BASE, *(each.name for each in self.stages)]
+        checkpoints = {name: last_checkpoint(self.out, name) for name in names}
         shape = plan.shapes[stage.name] if plan else ["--arch", f"{stage.architecture}_tiny"]
         width = ARCHITECTURES.get(self.passed.architecture or "", {}).get("encoder_embed_dim", 128)
         own_size = ["--lr", str(learning_rate(stage, width))]
@@ -61,7 +59,7 @@ class StageRunner:
             *("--save-dir", str(stage_folder(self.out, stage.name)), "--seed", str(self.seed)),
             *(own_size if self.passed.architecture else shape),
             *self.passed.applicable(plan.flags[stage.name] if plan else []),
-            *(flag.format(**checkpoints) for flag in stage.flags.split()),
+            *(flag.format(**checkpoints) for flag in self.passed.applicable(stage.flags.split())),
             *(by_bleu if stage.text != "monolingual" else []),
             *([] if self.budget.gpus else ["--cpu"]),
             *self.passed.for_stage(stage),
@@ -90,7 +88,8 @@ class StageRunner:
         folder = stage_folder(self.out, stage.name)
         folder.mkdir(parents=True, exist_ok=True)
         arguments = self.arguments(stage, state.plan)
-        last, limit = folder / "checkpoint_last.pt", arguments[arguments.index("--max-update") + 1]
+        last = last_checkpoint(self.out, stage.name)
+        limit = arguments[arguments.index("--max-update") + 1]
         if last.exists() and updates_in(last) >= int(limit):
             return  # killed just as it ended, and fairseq would add one more update
         verb = "Resuming" if last.exists() else "Training"

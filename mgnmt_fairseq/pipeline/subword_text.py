@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mgnmt_fairseq.pipeline.clean_text import read_lines, write_lines
 from mgnmt_fairseq.pipeline.sources import Sources
+from mgnmt_fairseq.plugin.vocabulary import Vocabulary
 from mgnmt_fairseq.text.subwords import SCHEMES, Subwords, fitted_size, is_byte, smallest_size
 
 MAX_SUBWORDS = 500  # in a sentence that is trained or validated on
@@ -54,6 +55,17 @@ def learn_subwords(sources: Sources, text: Path, models: Path) -> dict[str, list
         symbols |= dict.fromkeys(group, scheme.learn(lines, size, first))
         for other in others:
             shutil.copyfile(first, other)
+    return symbols
+
+
+def copy_subwords(sources: Sources, known: Path, models: Path) -> dict[str, list[str]]:
+    """As `learn_subwords`, with those of the data-bin `known`."""
+    symbols = {}
+    for language in sources.languages:
+        model = subword_model(known, sources.subwords, language)
+        shutil.copyfile(model, models / model.name)
+        dictionary = Vocabulary.load(known / f"dict.{language}.txt").dictionary
+        symbols[language] = dictionary.symbols[dictionary.nspecial :]
     return symbols
 
 

@@ -20,6 +20,10 @@ class Stage:
     def has_latent(self) -> bool:
         return "gnmt" in self.architecture
 
+    @property
+    def is_warm_up(self) -> bool:
+        return _WARM_UP in self.flags
+
 
 @dataclass(frozen=True)
 class System:
@@ -35,10 +39,18 @@ class System:
     def uses_monolingual(self) -> bool:
         return any(stage.text != "parallel" for stage in self.stages)
 
+    @property
+    def stages_without_monolingual(self) -> Sequence[Stage]:
+        parallel = [stage for stage in self.stages if stage.text == "parallel"]
+        return [replace(stage, flags=stage.flags.replace(_WARM_UP, "")) for stage in parallel]
 
+
+_WARM_UP = "--translators-only"  # z and the LMs would slow it by a third, and learn fast later
 _BOTH = "--translators all"
 _CONTINUED = "--finetune-from-model {parallel}"
+_AVERAGED = "--teacher-refresh average"
 _FROM_LMS = f"{_BOTH} --source-lm {{lms}} --target-lm {{lms}}"
+_GATES = "--gated-fusion --fusion-lm {lms}"
 _ROUND_TRIPS = "--dual-learning --reward-lm {lms}"
 _CHANNEL = ("lenpen", "rerank_backward_weight")
 _EM = (*_CHANNEL, "fusion_weight", "rerank_lm_weight")
@@ -48,13 +60,13 @@ _TRANSFORMERS = Stage("parallel", "mirror_transformer", "parallel", _BOTH, weigh
 _GNMT = Stage("forward", "gnmt", "parallel")
 
 
-def _mirror(architecture: str, tuned: Sequence[str]) -> System:
-    parallel = Stage("parallel", architecture, "parallel")
-    joint = Stage("joint", architecture, "mixed", _CONTINUED)
+def _mirror(architecture: str, tuned: Sequence[str], teacher: str = _AVERAGED) -> System:
+    parallel = Stage("parallel", architecture, "parallel", _WARM_UP)
+    joint = Stage("joint", architecture, "mixed", f"{_CONTINUED} {teacher}")
     return System([parallel, joint], tuned, needs_monolingual=False)
 
 
-def _continued(name: str, flags: str = "") -> Stage:
+def _continued(name: str, flags: str) -> Stage:
     return Stage(name, "mirror_transformer", "mixed", f"{_BOTH} {_CONTINUED} {flags}")
 
 
@@ -70,12 +82,21 @@ SYSTEMS = {
     "gnmt": System(
         [_GNMT, replace(_GNMT, name="backward", backwards=True)], needs_monolingual=False
     ),
-    "gnmt-m-ssl": _mirror("gnmt_m_ssl", ["lenpen"]),
+    "gnmt-m-ssl": _mirror("gnmt_m_ssl", ["lenpen"], teacher=""),
     "bt": System([_TRANSFORMERS, _continued("bt", "--teacher-refresh never")], _CHANNEL),
-    "jbt": System([_TRANSFORMERS, _continued("jbt")], _CHANNEL),
+    "jbt": System([_TRANSFORMERS, _continued("jbt", _AVERAGED)], _CHANNEL),
     "dual": System([_LMS, _TRANSFORMERS, _continued("dual", _ROUND_TRIPS)], _CHANNEL),
     "lm-init": _initialised(_FROM_LMS),
     "gated-fusion": _initialised(f"{_FROM_LMS} --gated-fusion"),
+    "gates-only": System([_LMS, replace(_TRANSFORMERS, flags=f"{_BOTH} {_GATES}")]),
     "shallow-fusion": System([_LMS, _TRANSFORMERS], ("lenpen", "lm_weight")),
     "noisy-channel": System([_LMS, _TRANSFORMERS], (*_CHANNEL, "rerank_lm_weight")),
+}
+
+# What `mgnmt adapt` runs: the mixed stage again, from the finished model.
+ADAPTATIONS = {
+    name: replace(stage, name="adaptation", flags=stage.flags.replace("{parallel}", "{base}"))
+    for name, system in SYSTEMS.items()
+    for stage in system.stages
+    if stage.text == "mixed" and _LMS not in system.stages
 }

@@ -1,4 +1,4 @@
-"""`mgnmt train`: from text and a budget to a model folder."""
+"""`mgnmt train` and `mgnmt adapt`: from text and a budget to a model folder."""
 
 import logging
 import math
@@ -11,14 +11,16 @@ from typing import Any
 
 import torch
 
+from mgnmt_fairseq.networks.matmul import is_fast_in_bfloat16
 from mgnmt_fairseq.pipeline import model_folder, prepare
+from mgnmt_fairseq.pipeline.adaptation import BaseModel
 from mgnmt_fairseq.pipeline.finishing import finish
 from mgnmt_fairseq.pipeline.folders import claim, require_same
 from mgnmt_fairseq.pipeline.passed_flags import PassedFlags, check_with_fairseq
 from mgnmt_fairseq.pipeline.prepare import Prepared
-from mgnmt_fairseq.pipeline.recipe import plan
+from mgnmt_fairseq.pipeline.recipe import plan, plan_adaptation
 from mgnmt_fairseq.pipeline.report import REPORT, write_report
-from mgnmt_fairseq.pipeline.run_state import STAGES, RunState, stage_folder
+from mgnmt_fairseq.pipeline.run_state import BASE, STAGES, RunState, last_checkpoint, stage_folder
 from mgnmt_fairseq.pipeline.sizing import Budget
 from mgnmt_fairseq.pipeline.sources import Sources
 from mgnmt_fairseq.pipeline.stages import StageRunner
@@ -42,16 +44,21 @@ class Request:
     seed: int
     threads: int | None
     fairseq_flags: Sequence[str]
+    fp32: bool = False
+    base: BaseModel | None = None
 
 
 def train(request: Request, began: float) -> None:
     """`began` is when the command did, by `time.monotonic`."""
     text = request.text if isinstance(request.text, Sources) else Prepared.read(request.text)
-    stages = _stages(request.system, text)
+    base = request.base
+    stages = base.stages if base else _stages(request.system, text)
+    if base:
+        base.refuse_reshaping(request.fairseq_flags)
     passed = PassedFlags(request.fairseq_flags, stages)
     threads = request.threads or torch.get_num_threads()
     gpus = 0 if passed.has("--cpu") else torch.cuda.device_count()
-    budget = Budget(request.minutes, request.max_updates, threads, gpus)
+    budget = Budget(request.minutes, request.max_updates, threads, gpus, _has_bf16(request, passed))
     runner = StageRunner(request.out, stages, text.languages, budget, request.seed, passed)
     for stage in stages:
         check_with_fairseq(runner.arguments(stage, None))
@@ -59,7 +66,7 @@ def train(request: Request, began: float) -> None:
         bleu_for(language)
 
     identity = text.identity() if isinstance(text, Sources) else text.identity
-    out, options = request.out, identity | _options(request)
+    out, options = request.out, identity | _options(request) | (base.identity() if base else {})
     with claim(out):
         if (out / model_folder.RECORD).exists() or any(out.glob(f"{STAGES}/*/checkpoint*.pt")):
             if not (out / model_folder.RUN).exists():
@@ -68,8 +75,11 @@ def train(request: Request, began: float) -> None:
             require_same(out, "a model", state.options, options)
         else:
             data = _prepared(request, identity)
-            state = RunState(options, plan(stages, data, budget), time.monotonic() - began)
+            planned = plan_adaptation(base, data, budget) if base else plan(stages, data, budget)
+            state = RunState(options, planned, time.monotonic() - began)
             state.write(out)
+            if base:
+                base.copy_weights(last_checkpoint(out, BASE))
         if not (out / model_folder.RECORD).exists():
             _complete(request, runner, state)
     logger.info(f"The model is {out}, and its report {out / REPORT}")
@@ -104,7 +114,14 @@ def _stages(name: str, text: Sources | Prepared) -> Sequence[Stage]:
         return system.stages
     if system.needs_monolingual:
         raise ValueError(f"--system {name} needs monolingual text: give --mono LANG=FILE")
-    return [stage for stage in system.stages if stage.text == "parallel"]
+    return system.stages_without_monolingual
+
+
+def _has_bf16(request: Request, passed: PassedFlags) -> bool:
+    chosen = [name for name in ("--fp16", "--bf16", "--amp") if passed.has(name)]
+    if request.fp32 and chosen:
+        raise ValueError(f"{chosen[0]} cannot be honoured: --fp32 is given")
+    return not (request.fp32 or chosen) and is_fast_in_bfloat16(torch.device("cpu"))
 
 
 def _options(request: Request) -> dict[str, Any]:
@@ -113,6 +130,7 @@ def _options(request: Request) -> dict[str, Any]:
         "--minutes": request.minutes,
         "--max-updates": request.max_updates,
         "--seed": request.seed,
+        "--fp32": request.fp32 or None,
         "flags for fairseq": list(request.fairseq_flags),
     }
 

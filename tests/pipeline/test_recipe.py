@@ -9,11 +9,12 @@ from mgnmt_fairseq.pipeline.subword_text import MAX_SUBWORDS, Size
 from mgnmt_fairseq.pipeline.systems import SYSTEMS
 
 
-def planned(pairs, minutes=None, updates=None, threads=2, gpus=0, system="mgnmt"):
+def planned(pairs, minutes=None, updates=None, threads=2, gpus=0, system="mgnmt", **other):
     lines = {"train": pairs, "valid": 1000, "mono.de": 5 * pairs, "mono.en": 5 * pairs}
     sizes = {name: Size(count, 17 * count, 50) for name, count in lines.items()}
-    data = Prepared(["de", "en"], "sentencepiece", True, 4000, sizes, [], {})
-    return plan(SYSTEMS[system].stages, data, Budget(minutes, updates, threads, gpus))
+    data = Prepared(["de", "en"], "sentencepiece", other.get("joint", True), 4000, sizes, [], {})
+    budget = Budget(minutes, updates, threads, gpus, other.get("has_bf16", False))
+    return plan(SYSTEMS[system].stages, data, budget)
 
 
 def value(flags, name):
@@ -32,6 +33,39 @@ def test_more_time_goes_to_monolingual_text_and_brings_more_dropout():
     short, long = planned(10_000, minutes=10), planned(10_000, minutes=100)
     assert short.shares["joint"] < 0.5 < long.shares["joint"]
     assert value(short.flags["joint"], "--dropout") < value(long.flags["joint"], "--dropout")
+
+
+def test_text_that_is_seen_less_often_gets_less_dropout():
+    scales = [
+        value(planned(10_000, minutes=minutes).flags["joint"], "--mono-dropout-scale")
+        for minutes in (60, 600)
+    ]
+    assert 0 < scales[0] < scales[1] <= 1
+
+
+@pytest.mark.parametrize("system", ["mgnmt", "jbt", "lm-init"])
+def test_directions_with_one_vocabulary_share_a_network_until_pseudo_pairs_come(system):
+    for joint in (True, False):
+        shapes = planned(10_000, minutes=60, system=system, joint=joint).shapes
+        for stage in SYSTEMS[system].stages:
+            assert ("--share-networks" in shapes[stage.name]) == (joint and stage.text != "mixed")
+
+
+def test_bfloat16_is_for_long_runs_on_a_cpu_that_has_it():
+    def in_bf16(**request):
+        return "--bf16" in planned(10_000, **request).flags["joint"]
+
+    assert in_bf16(minutes=60, has_bf16=True)
+    assert not in_bf16(minutes=60)
+    assert not in_bf16(minutes=1, has_bf16=True)
+    assert not in_bf16(minutes=60, has_bf16=True, gpus=1)
+
+
+def test_back_translation_gets_the_recipe_of_mgnmt():
+    ours, baseline = (planned(10_000, minutes=60, system=system) for system in ("mgnmt", "jbt"))
+    assert ours.shares["parallel"] == baseline.shares["parallel"]
+    for name in ("--max-tokens", "--mono-ratio"):
+        assert value(ours.flags["joint"], name) == value(baseline.flags["jbt"], name)
 
 
 @pytest.mark.parametrize("system", SYSTEMS)

@@ -35,16 +35,16 @@ WORDS = {
 }
 
 
-def say(words, language):
+def say(words, language, stop="."):
     if language == "en":
         words = [words[1], words[0], *words[2:]]
-    return " ".join(WORDS[language][word] for word in words) + "."
+    return " ".join(WORDS[language][word] for word in words) + stop
 
 
-def write(folder):
+def write(folder, stop="."):
     for seed, (split, count) in enumerate(
         [("train", 700), ("valid", 16), ("test", 60), ("mono", 300)]
     ):
         for language in WORDS:
-            lines = [say(words, language) + "\n" for words in meanings(count, seed)]
+            lines = [say(words, language, stop) + "\n" for words in meanings(count, seed)]
             (folder / f"{split}.{language}").write_text("".join(lines))

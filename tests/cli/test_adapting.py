@@ -1,0 +1,61 @@
+"""mgnmt adapt."""
+
+import json
+import shutil
+
+import pytest
+
+import mgnmt_fairseq
+from tests.support import cli, toy_text
+from tests.support.cli import error_of, lines_of, mgnmt
+
+
+def test_a_copy_learns_the_new_domain_from_monolingual_text(model, new_domain, tmp_path):
+    base, out = shutil.copytree(model, tmp_path / "base"), tmp_path / "adapted"
+    flags = f"--mono en={new_domain}/mono.en --max-updates 40 --max-tokens 400 --lr 0.02 --out"
+    mgnmt("adapt", base, flags, out)
+    for name in ("data-bin/dict.en.txt", "text/train.de", "text/valid.de"):
+        assert (out / name).read_bytes() == (model / name).read_bytes()
+    assert (base / "model.pt").read_bytes() == (model / "model.pt").read_bytes()
+    assert "Training" not in mgnmt("adapt", base, flags, out).stderr
+    assert "made with other MODEL" in error_of("adapt", out, flags, out)
+
+    shutil.rmtree(base)
+    source, target = toy_text.say([0, 1, 2], "de"), toy_text.say([0, 1, 2], "en", stop="!")
+    (before,), (after,) = (
+        mgnmt_fairseq.load(folder).score([source], [target], "de", "en") for folder in (model, out)
+    )
+    assert before < -1 < after
+
+
+def test_a_recurrent_model_with_two_vocabularies_keeps_its_shape(text, new_domain, tmp_path):
+    shape = "--system mgnmt-rnmt --rnmt-hidden-dim 24 --subwords subword-nmt --vocabulary separate"
+    mgnmt(
+        "train", cli.sources(text, mono=False), shape, cli.SMALL, "--max-updates 2 --out", tmp_path
+    )
+    domain = f"--mono de={new_domain}/mono.de --valid {new_domain}/valid"
+    mgnmt("adapt", tmp_path, domain, "--max-updates 3 --out", tmp_path / "new")
+    assert "--rnmt-hidden-dim 24" in lines_of(tmp_path / "new/commands.sh")[-1]
+    assert lines_of(tmp_path / "new/text/valid.en") == lines_of(new_domain / "valid.en")
+
+
+@pytest.mark.parametrize(
+    ("flags", "system", "message"),
+    [
+        ("--minutes 1", "mgnmt", "Missing option '--mono'"),
+        ("--mono {mono}", "mgnmt", "give a budget"),
+        ("--minutes 1 --mono {mono} --decoder-layers=3", "mgnmt", "the model keeps its shape"),
+        ("--minutes 1 --mono {mono} --fp32 --bf16", "mgnmt", "--bf16 cannot be honoured"),
+        ("--minutes 1 --mono {mono}", "dual", "is of --system dual, and only these can adapt"),
+        ("--minutes 1 --mono {mono}", "jbt", "train.de is gone: give --train"),
+    ],
+)
+def test_what_cannot_be_adapted_is_refused(model, new_domain, tmp_path, flags, system, message):
+    base = shutil.copytree(model, tmp_path / "base")
+    record = json.loads((base / "model.json").read_text())
+    (base / "model.json").write_text(json.dumps({**record, "system": system}))
+    if "gone" in message:
+        shutil.rmtree(base / "text")
+    flags = flags.format(mono=f"en={new_domain}/mono.en")
+    assert message in error_of("adapt", base, flags, "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
