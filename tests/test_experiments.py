@@ -12,7 +12,7 @@ from tests.support import cli, commands
 
 
 def experiment(*parts):
-    return CliRunner().invoke(main, cli.split(*parts), catch_exceptions=False).stdout
+    return CliRunner().invoke(main, cli.split(*parts), catch_exceptions=False).output
 
 
 def test_decoding_ablations_are_measured_once_and_tabulated(model, text, tmp_path):
@@ -29,6 +29,17 @@ def test_decoding_ablations_are_measured_once_and_tabulated(model, text, tmp_pat
 
     shutil.rmtree(tmp_path / EXPERIMENTS["decoding"][0].model.name)
     assert experiment("decoding", text, tmp_path, "--split test") == printed
+    assert "holds results for other" in experiment("decoding", text, tmp_path, "-- --dropout 0")
+
+
+def test_adaptation_is_scored_on_the_new_domain_before_and_after(model, text, new_domain, tmp_path):
+    shutil.copytree(model, tmp_path / EXPERIMENTS["adaptation"][0].model.name)
+    assert "needs --domain" in experiment("adaptation", text, tmp_path)
+    rows = "--only mgnmt --only 'mgnmt, adapted' --tokenised -- --max-updates 4"
+    printed = experiment("adaptation", text, tmp_path, "--domain", new_domain, rows)
+    before, after = (line.split("|") for line in printed.splitlines() if "| mgnmt" in line)
+    assert 30 < float(before[2]) < 90 and "(p = " in after[2]
+    assert "tok:intl" in printed
 
 
 def test_a_row_is_trained_by_the_mgnmt_command(text, tmp_path):

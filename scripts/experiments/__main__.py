@@ -6,12 +6,18 @@ import click
 
 from .catalogue import EXPERIMENTS
 
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
 
 @click.command()
 @click.argument("name", type=click.Choice(list(EXPERIMENTS)))
-@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("data", type=_FOLDER)
 @click.argument("work", type=click.Path(file_okay=False, path_type=Path))
 @click.argument("extra_flags", nargs=-1, metavar="[-- FLAGS FOR mgnmt train]")
+@click.option(
+    "--domain", type=_FOLDER, help="For adaptation: mono, valid and test of a new domain."
+)
+@click.option("--tokenised", is_flag=True, help="Show BLEU on tokenised text too.")
 @click.option("--langs", default="de,en", show_default=True)
 @click.option("--split", type=click.Choice(["valid", "test"]), default="valid", show_default=True)
 @click.option("--only", multiple=True, metavar="LABEL", help="Run this row alone. May be repeated.")
@@ -20,6 +26,8 @@ def main(
     data: Path,
     work: Path,
     extra_flags: Sequence[str],
+    domain: Path | None,
+    tokenised: bool,
     langs: str,
     split: str,
     only: Sequence[str],
@@ -31,17 +39,24 @@ def main(
     rows = {row.label: row for row in EXPERIMENTS[name]}
     if unknown := set(only) - set(rows):
         raise click.UsageError(f"{name} has no row {min(unknown)}; it has: {'; '.join(rows)}")
+    first = EXPERIMENTS[name][0]
+    if first.in_domain != bool(domain):
+        raise click.UsageError(f"{name} {'needs' if first.in_domain else 'takes no'} --domain")
     logging.basicConfig(level=logging.WARNING)  # before fairseq can choose another level
 
     from .measuring import Bench
     from .table import table
 
-    bench = Bench(data, work, langs.split(","), split, extra_flags)
+    bench = Bench(data, domain, work, langs.split(","), split, extra_flags)
+    try:
+        bench.require_own_work()
+    except FileExistsError:
+        raise click.UsageError(f"{work} holds results for other text or flags") from None
     for label in only or rows:
         if bench.stored(rows[label]) is None:
             bench.measure(rows[label])
     measured = {label: found for label, row in rows.items() if (found := bench.stored(row))}
-    text = table(measured, bench.texts())
+    text = table(EXPERIMENTS[name], measured, bench.texts(first), tokenised)
     (work / f"{name}.{split}.md").write_text(text + "\n", encoding="utf-8")
     click.echo(text)
 

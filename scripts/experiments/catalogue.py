@@ -9,12 +9,13 @@ from mgnmt_fairseq.pipeline.systems import SYSTEMS
 
 @dataclass(frozen=True)
 class Model:
-    """One `mgnmt train`. Experiments that name the same model share it."""
+    """One `mgnmt train`, or one `mgnmt adapt` of `base`. Experiments may share a model."""
 
     name: str
     flags: str
     minutes: float
     threads: int
+    base: "Model | None" = None
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,11 @@ class Row:
     model: Model
     settings: Mapping[str, Any] = field(default_factory=dict)  # on top of the tuned ones
     dropped_words: float = 0.0  # of the source
+    against: str | None = None  # the label of the row to test it against, if not the first
+    in_domain: bool = False  # scored on the text of --domain
 
 
-def _headline(system: str, seed: int) -> Model:
+def _long(system: str, seed: int = 1) -> Model:
     return Model(f"{system}-120-seed{seed}", f"--system {system} --seed {seed}", 60, 2)
 
 
@@ -33,19 +36,29 @@ def _short(name: str, flags: str) -> Model:
     return Model(f"{name}-30", flags, 30, 1)
 
 
-_MGNMT = _headline("mgnmt", 1)
+def _before_and_after(system: str) -> list[Row]:
+    adapted = Model(f"{system}-adapted", "", 60, 1, base=_long(system))
+    return [
+        Row(system, _long(system), in_domain=True),
+        Row(f"{system}, adapted", adapted, against=system, in_domain=True),
+    ]
+
+
+_MGNMT = _long("mgnmt")
+_OF_SKOROKHODOV = ("transformer", "lm-init", "gates-only", "gated-fusion")
 _SHORT_MGNMT = _short("mgnmt", "--system mgnmt")
 _NO_LM = {"fusion_weight": 0, "rerank_lm_weight": 0}
 _NO_RERANKING = {"rerank_backward_weight": 0, "rerank_lm_weight": 0}
 
-# The other rows of an experiment are tested against its first.
 EXPERIMENTS: dict[str, Sequence[Row]] = {
     "headline": [
-        Row(f"{system}, seed {seed}", _headline(system, seed))
+        Row(f"{system}, seed {seed}", _long(system, seed), against=f"mgnmt, seed {seed}")
         for seed in (1, 2, 3)
         for system in ("mgnmt", "jbt")
     ],
     "systems": [Row(system, _short(system, f"--system {system}")) for system in SYSTEMS],
+    "lm-init": [Row(system, _long(system)) for system in (*_OF_SKOROKHODOV, "mgnmt")],
+    "adaptation": [*_before_and_after("mgnmt"), *_before_and_after("jbt")],
     "decoding": [
         Row("as tuned", _MGNMT),
         *(Row(f"at most {n} of 3 rounds", _MGNMT, {"em_iterations": n}) for n in (2, 1)),

@@ -14,9 +14,11 @@ import torch
 
 from mgnmt_fairseq.atomic import replacing
 from mgnmt_fairseq.pipeline.evaluate import read_pairs
+from mgnmt_fairseq.pipeline.folders import require_same
 from mgnmt_fairseq.pipeline.model_folder import RECORD, Manifest
 from mgnmt_fairseq.pipeline.one_way import open_ways
 from mgnmt_fairseq.pipeline.run_state import RunState
+from mgnmt_fairseq.pipeline.sources import digest
 
 from .catalogue import Model, Row
 
@@ -31,13 +33,27 @@ class Measurement:
 @dataclass(frozen=True)
 class Bench:
     data: Path
+    domain: Path | None
     work: Path
     languages: Sequence[str]
     split: str
     extra_flags: Sequence[str]
 
-    def texts(self) -> dict[str, list[str]]:
-        pairs = read_pairs(self.data / self.split, self.languages, None)
+    def require_own_work(self) -> None:
+        """Results are stored by name, so a folder must never be used for other text or flags."""
+        shared = {"DATA": _digests(self.data), "--langs": self.languages, "flags": self.extra_flags}
+        domain = {"--domain": _digests(self.domain)} if self.domain else None
+        self.work.mkdir(parents=True, exist_ok=True)
+        for name, setting in (("setting.json", shared), ("domain.json", domain)):
+            path = self.work / name
+            if setting and path.exists():
+                require_same(self.work, "results", json.loads(path.read_bytes()), setting)
+            elif setting:
+                with replacing(path) as file:
+                    file.write(json.dumps(setting).encode())
+
+    def texts(self, row: Row) -> dict[str, list[str]]:
+        pairs = read_pairs(self._folder(row.in_domain) / self.split, self.languages, None)
         return {name: [pair[side] for pair in pairs] for side, name in enumerate(self.languages)}
 
     def stored(self, row: Row) -> Measurement | None:
@@ -45,11 +61,9 @@ class Bench:
         return Measurement(**json.loads(path.read_bytes())) if path.exists() else None
 
     def measure(self, row: Row) -> None:
-        folder = self.work / row.model.name
-        if not (folder / RECORD).exists():
-            self._train(row.model, folder)
+        folder = self._trained(row.model)
         torch.set_num_threads(1)
-        manifest, texts = Manifest.read(folder), self.texts()
+        manifest, texts = Manifest.read(folder), self.texts(row)
         outputs, seconds, chance = {}, 0.0, random.Random(0)
         for source, way in open_ways(folder, manifest, "cpu").items():
             decoder = way.decoder({**manifest.decoding[source].settings, **row.settings})
@@ -71,16 +85,29 @@ class Bench:
         with replacing(self._path(row)) as file:
             file.write(json.dumps(asdict(result)).encode())
 
-    def _train(self, model: Model, folder: Path) -> None:
-        command = ["mgnmt", "train", "--langs", ",".join(self.languages), "--out", str(folder)]
-        command += ["--train", str(self.data / "train"), "--valid", str(self.data / "valid")]
+    def _trained(self, model: Model) -> Path:
+        out, text = self.work / model.name, self._folder(in_domain=bool(model.base))
+        if (out / RECORD).exists():
+            return out
+        command = ["train", "--langs", ",".join(self.languages), "--train", str(text / "train")]
+        if model.base:
+            command = ["adapt", str(self._trained(model.base))]
         for language in self.languages:
-            for path in sorted(self.data.glob(f"mono.{language}*"))[:1]:
+            for path in sorted(text.glob(f"mono.{language}*"))[:1]:
                 command += ["--mono", f"{language}={path}"]
+        command += ["--valid", str(text / "valid"), "--out", str(out)]
         command += shlex.split(f"--minutes {model.minutes} --threads {model.threads} {model.flags}")
-        subprocess.run([*command, *self.extra_flags], check=True)
+        subprocess.run(["mgnmt", *command, *self.extra_flags], check=True)
+        return out
+
+    def _folder(self, in_domain: bool) -> Path:
+        return self.domain if in_domain and self.domain else self.data
 
     def _path(self, row: Row) -> Path:
-        variant = json.dumps([row.settings, row.dropped_words])
+        variant = json.dumps([row.settings, row.dropped_words]) + "domain " * row.in_domain
         name = re.sub(r"[^\w.]+", "-", f"{row.model.name}{variant}{self.split}")
         return self.work / "measured" / f"{name}.json"
+
+
+def _digests(folder: Path) -> list[str]:
+    return [digest(path) for path in sorted(folder.iterdir()) if path.is_file()]
