@@ -12,7 +12,8 @@ from tests.support import cli, commands
 
 
 def experiment(*parts):
-    return CliRunner().invoke(main, cli.split(*parts), catch_exceptions=False).output
+    result = CliRunner().invoke(main, cli.split(*parts), catch_exceptions=False)
+    return result.stderr if result.exit_code else result.stdout
 
 
 def test_decoding_ablations_are_measured_once_and_tabulated(model, text, tmp_path):

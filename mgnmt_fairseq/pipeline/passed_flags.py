@@ -10,6 +10,7 @@ from pathlib import Path
 from fairseq import options
 
 from mgnmt_fairseq.pipeline.systems import Stage
+from mgnmt_fairseq.plugin.criterion import KL_FLAGS
 from mgnmt_fairseq.plugin.flags import spelled
 from mgnmt_fairseq.plugin.task_config import MONOLINGUAL_FLAGS, PSEUDO_FLAGS, DecodingFlags
 
@@ -17,7 +18,8 @@ _OURS = re.compile(
     r"-[st]|--(user-dir|task|criterion|(source|target)-lang|extra-langs|translators|save-dir"
     r"|restore-file|finetune-from-model|continue-once|reset-.*|no-save.*|no-last-checkpoints"
     r"|checkpoint-suffix|max-update|budget-minutes|stop-time-hours|lr-scheduler|log-format"
-    r"|distributed-.*|device-id|disable-validation|mono-only|mono-data|translators-only|(train|valid)-subset)"
+    r"|distributed-.*|device-id|disable-validation|mono-only|mono-data|(train|valid)-subset"
+    r"|translators-only)"
 )
 _OF_PSEUDO_PAIRS = {*map(spelled, (*MONOLINGUAL_FLAGS, *PSEUDO_FLAGS, "mono_ratio"))} | {
     "--dual-candidates",
@@ -58,15 +60,15 @@ class PassedFlags:
 
     def applicable(self, planned: Sequence[str]) -> list[str]:
         """Without the flags of the recipe, and their values, that the user's leave no use for."""
+        needs_no_teacher = self.has("--teacher-path") or self.value_of("--pseudo-search") == "copy"
         idle = {
             "--kl-anneal-updates": self.value_of("--latent-dim") == "0",
-            "--teacher-refresh": self.has("--teacher-path")
-            or self.value_of("--pseudo-search") == "copy",
+            "--teacher-refresh": needs_no_teacher,
         }
-        before = ["", *planned]
-        return [
-            word for at, word in enumerate(planned) if not (idle.get(word) or idle.get(before[at]))
-        ]
+        kept = list(planned)
+        for name in (name for name in idle if idle[name] and name in planned):
+            del kept[kept.index(name) : kept.index(name) + 2]
+        return kept
 
     def for_stage(self, stage: Stage) -> list[str]:
         arguments = []
@@ -97,4 +99,6 @@ def check_with_fairseq(arguments: Sequence[str]) -> None:
 def _suits(name: str, stage: Stage) -> bool:
     if name in _OF_PSEUDO_PAIRS:
         return stage.text == "mixed"
+    if name in map(spelled, KL_FLAGS):
+        return not stage.is_warm_up
     return stage.text != "monolingual" or not _OF_TRANSLATORS.fullmatch(name)

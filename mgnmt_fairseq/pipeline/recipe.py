@@ -14,6 +14,7 @@ _COSTS = {"mgnmt": 1.3, "mgnmt_rnmt": 1.3, "gnmt_m_ssl": 1.3, "gnmt": 0.8, "mirr
 _PASSES_BEFORE_MIXING = 30  # until then, real pairs teach more for their time than pseudo pairs
 _MOST_PASSES = 100
 _MONO_RATIOS = (0.5, 6)  # at least, and at most
+_NOISE_ON_COPIES = 0.1  # of words: without it, translating a text into itself teaches nothing
 _VALIDATIONS = (4, 12)  # in a stage: at least, and at most
 _MINUTES_BETWEEN_CHECKPOINTS = 10
 
@@ -140,8 +141,11 @@ class _Course:
         if stage.text != "monolingual":
             flags += " --label-smoothing 0.1"
         if stage.has_latent:
+            copies = stage.architecture == "gnmt_m_ssl" and stage.text == "mixed"
+            flags += f" --word-dropout {_NOISE_ON_COPIES * copies:g}"
+        if stage.has_latent and not stage.is_warm_up:
             anneal = min(round(self.updates / 4), 1000) if stage.text == "parallel" else 0
-            flags += f" --kl-anneal-updates {anneal} --word-dropout 0"
+            flags += f" --kl-anneal-updates {anneal}"
         flags += " --share-all-embeddings" * scale.data.joint + " --bf16" * scale.in_bf16
         return flags.split()
 

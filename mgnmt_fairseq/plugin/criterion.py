@@ -19,6 +19,8 @@ from mgnmt_fairseq.objectives.terms import joint_terms
 from mgnmt_fairseq.plugin.flags import flag, or_default, refuse_given, refuse_if_set, require_range
 from mgnmt_fairseq.plugin.training_log import CollapseAlarm, latent_statistics, log_metrics
 
+KL_FLAGS = ("kl_anneal_updates", "free_bits")
+
 _KL_ANNEAL_UPDATES = 1000
 _FREE_BITS = 3.0
 _WORD_DROPOUT = 0.1
@@ -43,11 +45,13 @@ class MirrorElbo(FairseqCriterion):
 
     def __init__(self, cfg: Any, task: Any) -> None:
         super().__init__(task)
-        require_range(cfg, ("kl_anneal_updates", "free_bits"), 0)
+        require_range(cfg, KL_FLAGS, 0)
         require_range(cfg, ("word_dropout", "label_smoothing"), 0, 1)
         has_latent = task.network.posterior is not None
         if not has_latent:
-            refuse_given(cfg, ("kl_anneal_updates", "free_bits"), "the model has no latent")
+            refuse_given(cfg, KL_FLAGS, "the model has no latent")
+        if cfg.translators_only:
+            refuse_given(cfg, KL_FLAGS, "--translators-only leaves z out")
         if not task.network.translators:
             refuse_if_set(cfg, ["translators_only"], "the model has no translator")
         self.translators_only = cfg.translators_only

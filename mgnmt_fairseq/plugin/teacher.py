@@ -58,10 +58,8 @@ class Teacher:
         for direction in directions:
             build_pseudo_decoder(self.network, direction, self.cfg)
         age = int(self.model.version.updates)
-        is_trained = self.cfg.teacher_path or (
-            self.model.restored and not age
-        )  # --translators-only
-        if not is_trained and age + updates_to_wait < _FEWEST_UPDATES:
+        is_warmed_up = self.model.restored and not age  # --translators-only adds no age
+        if not (self.cfg.teacher_path or is_warmed_up) and age + updates_to_wait < _FEWEST_UPDATES:
             logger.warning(
                 "an untrained model will translate the monolingual text: "
                 "give --mono-start-update, or --finetune-from-model"

@@ -61,6 +61,7 @@ EXPERIMENTS: dict[str, Sequence[Row]] = {
     "adaptation": [*_before_and_after("mgnmt"), *_before_and_after("jbt")],
     "decoding": [
         Row("as tuned", _MGNMT),
+        Row("beam 10", _MGNMT, {"beam": 10}),
         *(Row(f"at most {n} of 3 rounds", _MGNMT, {"em_iterations": n}) for n in (2, 1)),
         Row("no rounds: z = 0", _MGNMT, {"em_iterations": 0}),
         Row("no LM", _MGNMT, _NO_LM),

@@ -120,9 +120,9 @@ def test_a_run_that_fairseq_refused_can_begin_again_with_other_flags(text, tmp_p
     failure = cli.train(text, tmp_path, "--max-updates 2 --word-dropout 2", fails=True)
     assert "Error: fairseq-train: --word-dropout must be at least 0" in failure.stderr
     assert "has not finished" in error_of("translate", tmp_path, "--from de --to en")
-    cli.train(text, tmp_path, "--max-updates 2 --pseudo-search sampling")
+    cli.train(text, tmp_path, "--max-updates 2 --pseudo-search copy")
     _, joint = (line for line in lines_of(tmp_path / "commands.sh")[-2:])
-    assert "--pseudo-search sampling" in joint
+    assert "--pseudo-search copy" in joint and "--teacher-refresh" not in joint
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,31 @@ def test_the_teacher_is_a_snapshot_and_resumes_exactly(data, tmp_path, refresh, 
     )
 
 
+def test_the_averaged_teacher_follows_every_update(data, tmp_path):
+    flags = f"{TWO_WAY} --teacher-refresh average --warmup-updates 1"
+    train(data, tmp_path, flags, "--max-update 2")
+    before = weights(tmp_path, "teacher.")
+    train(data, tmp_path, flags, "--max-update 3")
+    student, after = weights(tmp_path, "network."), weights(tmp_path, "teacher.")
+    expected = {name: before[name].lerp(student[name], 1 / 200) for name in before}
+    torch.testing.assert_close(after, expected, atol=1e-7, rtol=0)
+
+
+def test_a_shared_translator_can_go_on_as_two(data, tmp_path):
+    def directions(folder):
+        prefixes = (f"network.translators.[{name}].encoder.layers" for name in ("de-en", "en-de"))
+        return [torch.cat([w.flatten() for w in weights(folder, p).values()]) for p in prefixes]
+
+    flags = f"{TWO_WAY} --share-all-embeddings --max-update 2 --warmup-updates 1"
+    train(data, tmp_path / "one", flags, "--share-networks")
+    start = f"--finetune-from-model {tmp_path}/one/checkpoint_last.pt --lr 0.0001"
+    train(data, tmp_path / "two", flags, "--language-tags", start)
+    shared, same = directions(tmp_path / "one")
+    first, second = directions(tmp_path / "two")
+    assert torch.equal(shared, same) and not torch.equal(first, second)
+    torch.testing.assert_close([first, second], [shared, shared], atol=0.001, rtol=0)
+
+
 def test_three_languages_from_triples_pairs_and_monolingual_text(data, tmp_path):
     text, triples, pairs = data.parent / "text", tmp_path / "triples", tmp_path / "pairs"
     joint = f"--srcdict {text}/dict.txt --joined-dictionary"
@@ -124,6 +149,8 @@ def test_three_languages_from_triples_pairs_and_monolingual_text(data, tmp_path)
         (f"{TWO_WAY} --teacher-path x --teacher-refresh pass", "--teacher-refresh cannot be"),
         (f"{TWO_WAY} --teacher-path /no/teacher.pt", "there is no checkpoint /no/teacher.pt"),
         (f"{TWO_WAY} --share-networks", "--share-networks needs --share-all-embeddings"),
+        (f"{SMALL_MGNMT} --translators-only --free-bits 1", "--translators-only leaves z out"),
+        (f"{SMALL_MGNMT} --mono-dropout-scale 2", "--mono-dropout-scale must be from 0 to 1"),
         (f"{PLAIN} --mono-langs de", "the model predicts en, not de"),
         (f"{SMALL_MGNMT} --gated-fusion", "train it without gates first"),
         ("--arch gnmt_tiny --mono-ratio 1", "needs a en-de translator"),

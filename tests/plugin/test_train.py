@@ -89,7 +89,7 @@ def test_resuming_is_exact_across_the_start_of_the_monolingual_phase(data, tmp_p
 
 
 def test_translators_can_warm_up_alone_and_the_rest_join_later(data, tmp_path):
-    flags = f"{SMALL_MGNMT} --kl-anneal-updates 100 --log-interval 1"
+    flags = f"{SMALL_MGNMT} --log-interval 1"
     for name, updates in (("start", 1), ("warm", 30)):
         alone = f"--translators-only --mono-ratio 0 --max-update {updates}"
         printed = train(data, tmp_path / name, flags, alone)
@@ -100,7 +100,7 @@ def test_translators_can_warm_up_alone_and_the_rest_join_later(data, tmp_path):
     assert not any(part in name for name in moved for part in ("gru", "from_latent"))
 
     later = f"--finetune-from-model {tmp_path}/warm/checkpoint_last.pt --max-update 2"
-    printed = train(data, tmp_path / "all", flags, later)
+    printed = train(data, tmp_path / "all", flags, later, "--kl-anneal-updates 100")
     assert logs(printed, "train_inner")[-1]["kl_weight"] == 0.01
     assert "untrained" not in printed
 
