@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from mgnmt_fairseq.atomic import replacing
+from mgnmt_fairseq.plugin.model import TEACHER_PREFIX
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def _save_mean(paths: Sequence[Path], destination: Path) -> None:
     models = []
     for path in paths:
         state = _read(path)
-        models.append({k: v for k, v in state["model"].items() if not k.startswith("teacher.")})
+        models.append({k: v for k, v in state["model"].items() if not k.startswith(TEACHER_PREFIX)})
     state.pop("last_optimizer_state", None)
     state["model"] = mean_weights(models)
     state["extra_state"] = {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}}

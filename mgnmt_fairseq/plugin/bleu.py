@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -22,6 +21,7 @@ from mgnmt_fairseq.plugin.decoders import build_decoder
 from mgnmt_fairseq.plugin.flags import refuse_if_set, spelled
 from mgnmt_fairseq.plugin.generation_options import GENERATE_ONLY, generation_options
 from mgnmt_fairseq.plugin.vocabulary import Vocabulary
+from mgnmt_fairseq.text.scoring import bleu_for
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ class _Language:
     def __init__(self, cfg: Any, name: str, vocabulary: Vocabulary) -> None:
         self.dictionary = vocabulary.dictionary
         self.subwords = cfg.eval_bleu_remove_bpe or _subword_scheme(self.dictionary.symbols)
-        self.bleu = BLEU(trg_lang=re.split("[-_]", name.lower())[0], force=True)
+        self.bleu = bleu_for(name)
         self.detokenizer = None
         if cfg.eval_bleu_detok:
             flags = {"target_lang": name, **_json_flag(cfg, "eval_bleu_detok_args")}

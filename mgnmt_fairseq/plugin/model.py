@@ -13,12 +13,12 @@ from mgnmt_fairseq.plugin.architectures import ARCHITECTURES, apply_architecture
 from mgnmt_fairseq.plugin.assembly import assemble
 from mgnmt_fairseq.plugin.model_config import MirrorModelConfig, check_model_config, with_every_flag
 from mgnmt_fairseq.plugin.optimizer import mark_embeddings
-from mgnmt_fairseq.plugin.version import Version, check_weights
+from mgnmt_fairseq.plugin.version import Version, check_weights, require_same_ties
 from mgnmt_fairseq.plugin.vocabulary import Vocabulary, require_one_dictionary
 
 Result = TypeVar("Result")
 
-_TEACHER = "teacher."
+TEACHER_PREFIX = "teacher."
 
 
 @register_model("mirror", dataclass=MirrorModelConfig)
@@ -59,20 +59,21 @@ class MirrorModel(BaseFairseqModel):
 
     def state_dict(self, *args: Any, prefix: str = "", **kwargs: Any) -> dict[str, Tensor]:
         weights = super().state_dict(*args, prefix=prefix, **kwargs)
-        weights.update({prefix + _TEACHER + k: v for k, v in self.teacher_weights.items()})
+        weights.update({prefix + TEACHER_PREFIX + k: v for k, v in self.teacher_weights.items()})
         return weights
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
         origin = getattr(state_dict, "origin", "the checkpoint")
         check_weights(state_dict, self.version.vocabularies, origin)
-        weights = {k: v for k, v in state_dict.items() if not k.startswith(_TEACHER)}
+        weights = {k: v for k, v in state_dict.items() if not k.startswith(TEACHER_PREFIX)}
         self.teacher_weights = {
-            k.removeprefix(_TEACHER): state_dict[k] for k in state_dict if k not in weights
+            k.removeprefix(TEACHER_PREFIX): state_dict[k] for k in state_dict if k not in weights
         }
         self.restored = {key.split(".")[1] for key in weights if key.startswith("network.")}
         if self.network.gates:  # gates, and an LM for them, can be added to a trained model
             for part in {"gates", "language_models"} - self.restored:
                 weights |= getattr(self.network, part).state_dict(prefix=f"network.{part}.")
+        require_same_ties(weights, super().state_dict(), origin)
         return super().load_state_dict(weights, *args, **kwargs)
 
     def set_num_updates(self, num_updates: int) -> None:

@@ -64,3 +64,21 @@ def check_weights(
                 f"{name} was trained with another dictionary: {difference}. "
                 "Binarise the text with the training dictionary (--srcdict, --tgtdict)"
             )
+
+
+def require_same_ties(
+    weights: Mapping[str, Tensor], model: Mapping[str, Tensor], name: str
+) -> None:
+    """Of two weights that `model` holds as one, loading would keep only the last."""
+    first_keys: dict[int, str] = {}
+    for key in (key for key in model if key in weights):
+        first = first_keys.setdefault(model[key].data_ptr(), key)
+        if weights[first] is not weights[key] and not _same(weights[first], weights[key]):
+            raise WrongWeights(
+                f"{name} has different weights for {first} and {key}, which this model shares: "
+                "give the --share flags that it was trained with"
+            )
+
+
+def _same(one: Tensor, other: Tensor) -> bool:
+    return one.shape == other.shape and one.allclose(other, rtol=0, atol=0, equal_nan=True)

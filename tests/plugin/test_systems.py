@@ -112,6 +112,10 @@ def test_a_shared_translator_can_go_on_as_two(data, tmp_path):
     assert torch.equal(shared, same) and not torch.equal(first, second)
     torch.testing.assert_close([first, second], [shared, shared], atol=0.001, rtol=0)
 
+    back = f"--share-networks --finetune-from-model {tmp_path}/two/checkpoint_last.pt"
+    refusal = error_of(train(data, tmp_path / "back", flags, back, fails=True))
+    assert "which this model shares" in refusal
+
 
 def test_three_languages_from_triples_pairs_and_monolingual_text(data, tmp_path):
     text, triples, pairs = data.parent / "text", tmp_path / "triples", tmp_path / "pairs"
