@@ -17,10 +17,16 @@ logger = logging.getLogger(__name__)
 AVERAGED = 4  # checkpoints, the last one among them
 
 
-def keep_best(stage: Path, destination: Path, quality: Callable[[], float] | None) -> None:
+def keep_best(
+    stage: Path,
+    destination: Path,
+    quality: Callable[[], float] | None,
+    finetuned: Path | None = None,
+) -> None:
     """Save the best of: the mean of the last checkpoints, the last, and the best of training.
 
     `quality` judges what is at `destination`. Without it, the best of training is kept.
+    A checkpoint `finetuned` from the last has to beat them, as it may have unlearnt a domain.
     """
     numbered = sorted(stage.glob("checkpoint_*_*.pt"), key=_updates)
     last, best = stage / "checkpoint_last.pt", stage / "checkpoint_best.pt"
@@ -32,6 +38,9 @@ def keep_best(stage: Path, destination: Path, quality: Callable[[], float] | Non
     if quality and earlier:
         choices[f"the mean of the last {len(earlier) + 1} checkpoints"] = [*earlier, last]
     choices["the last checkpoint"] = [last]
+    if finetuned:
+        choices["its mean with the fine-tuned one"] = [last, finetuned]
+        choices["the fine-tuned checkpoint"] = [finetuned]
 
     chosen = next(iter(choices))
     if quality and len(choices) > 1:

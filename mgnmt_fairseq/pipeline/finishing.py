@@ -15,7 +15,7 @@ from mgnmt_fairseq.pipeline.model_folder import Decoding, Manifest
 from mgnmt_fairseq.pipeline.one_way import open_ways
 from mgnmt_fairseq.pipeline.prepare import TEXT, Prepared
 from mgnmt_fairseq.pipeline.report import write_report
-from mgnmt_fairseq.pipeline.run_state import stage_folder
+from mgnmt_fairseq.pipeline.run_state import last_checkpoint, stage_folder
 from mgnmt_fairseq.pipeline.stages import QUICK_DECODING
 from mgnmt_fairseq.pipeline.subword_text import MAX_SUBWORDS
 from mgnmt_fairseq.pipeline.systems import SYSTEMS, Stage
@@ -39,7 +39,8 @@ def finish(
     seconds: float,
 ) -> Manifest:
     deadline = time.monotonic() + seconds
-    manifest, checkpoints = _untuned(system, stages, data)
+    finetuned = last_checkpoint(out, stages[-1].name) if stages[-1].is_finetuning else None
+    manifest, checkpoints = _untuned(system, stages[:-1] if finetuned else stages, data)
     valid = stored_valid(out, data.languages)
     affordable = min(max(_JUDGED_A_SECOND * seconds, _JUDGED[0]), _JUDGED[1])
     sample = valid[:: math.ceil(len(valid) / affordable)]
@@ -49,7 +50,11 @@ def finish(
         def quality(sources: Sequence[str] = sources) -> float:
             return _quick_bleu(out, manifest, sources, sample, device)
 
-        keep_best(stage_folder(out, stage.name), out / name, quality if sources else None)
+        folder = stage_folder(out, stage.name)
+        if sources:
+            keep_best(folder, out / name, quality, finetuned)
+        else:  # language models
+            keep_best(folder, out / name, None)
     logger.info("Tuning the decoding weights on valid")
     return tune(out, manifest, valid, device, deadline - time.monotonic())
 

@@ -12,6 +12,7 @@ from mgnmt_fairseq.pipeline.systems import Stage
 # Of an update, against that of two translators.
 _COSTS = {"mgnmt": 1.3, "mgnmt_rnmt": 1.3, "gnmt_m_ssl": 1.3, "gnmt": 0.8, "mirror_lm": 0.4}
 _PASSES_BEFORE_MIXING = 30  # until then, real pairs teach more for their time than pseudo pairs
+_PASSES_AFTER_MIXING = 3
 _MOST_PASSES = 100
 _MONO_RATIOS = (0.5, 6)  # at least, and at most
 _NOISE_ON_COPIES = 0.1  # of words: without it, translating a text into itself teaches nothing
@@ -35,9 +36,11 @@ def plan(stages: Sequence[Stage], data: Prepared, budget: Budget) -> Plan:
     size = scale.size.balanced() if stages[0].text == "monolingual" else scale.size
     shares, flags, passes = _shares(stages, scale), {}, 0.0
     for stage in stages:
+        if stage.backwards:  # a model of its own
+            passes = 0
         course = _Course(stage, scale, shares[stage.name], _mono_ratio(stage, data), passes)
-        if stage.text == "parallel":
-            passes = course.parallel_passes
+        if stage.text != "monolingual":
+            passes += course.parallel_passes
         flags[stage.name] = course.flags()
     shapes = {stage.name: _shape(stage, size, data.joint).split() for stage in stages}
     return Plan(scale.ranks, shares, shapes, flags)
@@ -53,18 +56,24 @@ def plan_adaptation(base: BaseModel, data: Prepared, budget: Budget) -> Plan:
 
 def learning_rate(stage: Stage, width: int) -> float:
     """Lower where the model is its own teacher, whose translations suffer from large steps."""
-    return round((0.004 if stage.text == "mixed" else 0.01) * 128 / width, 5)
+    rate = 0.001 if stage.is_finetuning else 0.004 if stage.text == "mixed" else 0.01
+    return round(rate * 128 / width, 5)
 
 
 def _shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
-    """A mixed stage gets what those before it have no use for."""
-    *earlier, last = stages
-    rest, sharing = 0.0, stages
-    if last.text == "mixed":
-        needed = len(earlier) * _PASSES_BEFORE_MIXING * scale.data.sizes["train"].tokens
-        rest, sharing = 1 - _within(needed / (scale.updates() * scale.batch), 0.1, 0.7), earlier
-    total = sum(stage.weight for stage in sharing)
-    return {last.name: rest} | {stage.name: (1 - rest) * stage.weight / total for stage in sharing}
+    """A mixed stage gets what the others have no use for."""
+    if not stages[-1].is_finetuning:
+        return _by_weight(stages, 1)
+    *earlier, mixed, finetuning = stages
+    one_pass = scale.data.sizes["train"].tokens / (scale.updates() * scale.batch)
+    before = _within(len(earlier) * _PASSES_BEFORE_MIXING * one_pass, 0.1, 0.7)
+    after = _within(_PASSES_AFTER_MIXING * one_pass, 0.01, 0.04)
+    return _by_weight(earlier, before) | {mixed.name: 1 - before - after, finetuning.name: after}
+
+
+def _by_weight(stages: Sequence[Stage], share: float) -> dict[str, float]:
+    total = sum(stage.weight for stage in stages)
+    return {stage.name: share * stage.weight / total for stage in stages}
 
 
 def _shape(stage: Stage, size: ModelSize, joint_vocabulary: bool) -> str:
@@ -79,7 +88,8 @@ def _shape(stage: Stage, size: ModelSize, joint_vocabulary: bool) -> str:
         flags += f" --lm-hidden-dim {size.width}"
     if joint_vocabulary and stage.architecture != "gnmt":  # which has but one direction
         # Few pairs teach one network more than two, but with pseudo pairs it runs out of room.
-        flags += " --language-tags" if stage.text == "mixed" else " --share-networks"
+        parted = stage.text == "mixed" or stage.is_finetuning
+        flags += " --language-tags" if parted else " --share-networks"
     return f"{flags} --lr {learning_rate(stage, size.width)}"
 
 
@@ -144,7 +154,7 @@ class _Course:
             copies = stage.architecture == "gnmt_m_ssl" and stage.text == "mixed"
             flags += f" --word-dropout {_NOISE_ON_COPIES * copies:g}"
         if stage.has_latent and not stage.is_warm_up:
-            anneal = min(round(self.updates / 4), 1000) if stage.text == "parallel" else 0
+            anneal = min(round(self.updates / 4), 1000) if not self.earlier_passes else 0
             flags += f" --kl-anneal-updates {anneal}"
         flags += " --share-all-embeddings" * scale.data.joint + " --bf16" * scale.in_bf16
         return flags.split()
@@ -153,8 +163,9 @@ class _Course:
         """Validation may take a thirtieth of the time, and a kill should cost only minutes."""
         scale, updates = self.scale, self.updates
         tokens = updates * scale.batch
+        affordable = tokens / (30 * scale.data.sizes["valid"].tokens)
         checkpoints = max(
-            _within(tokens / (30 * scale.data.sizes["valid"].tokens), *_VALIDATIONS),
+            1 if self.stage.is_finetuning else _within(affordable, *_VALIDATIONS),
             tokens / scale.tokens_a_minute / _MINUTES_BETWEEN_CHECKPOINTS,
         )
         interval = max(round(updates / checkpoints), 10)

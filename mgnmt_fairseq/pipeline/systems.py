@@ -24,6 +24,10 @@ class Stage:
     def is_warm_up(self) -> bool:
         return _WARM_UP in self.flags
 
+    @property
+    def is_finetuning(self) -> bool:
+        return self.name == _FINETUNE
+
 
 @dataclass(frozen=True)
 class System:
@@ -41,14 +45,18 @@ class System:
 
     @property
     def stages_without_monolingual(self) -> Sequence[Stage]:
-        parallel = [stage for stage in self.stages if stage.text == "parallel"]
+        parallel = [s for s in self.stages if s.text == "parallel" and not s.is_finetuning]
         return [replace(stage, flags=stage.flags.replace(_WARM_UP, "")) for stage in parallel]
 
 
 _WARM_UP = "--translators-only"  # z and the LMs would slow it by a third, and learn fast later
+_FINETUNE = "finetune"
 _BOTH = "--translators all"
 _CONTINUED = "--finetune-from-model {parallel}"
-_AVERAGED = "--teacher-refresh average"
+_TAGS = "--tag-pseudo-source"
+# A teacher that learns from its own translations drifts towards translating word by word.
+_FROZEN = f"--teacher-refresh never --pseudo-search beam {_TAGS}"
+_AVERAGED = f"--teacher-refresh average {_TAGS}"
 _FROM_LMS = f"{_BOTH} --source-lm {{lms}} --target-lm {{lms}}"
 _GATES = "--gated-fusion --fusion-lm {lms}"
 _ROUND_TRIPS = "--dual-learning --reward-lm {lms}"
@@ -60,14 +68,19 @@ _TRANSFORMERS = Stage("parallel", "mirror_transformer", "parallel", _BOTH, weigh
 _GNMT = Stage("forward", "gnmt", "parallel")
 
 
-def _mirror(architecture: str, tuned: Sequence[str], teacher: str = _AVERAGED) -> System:
+def _mixed(name: str, flags: str, architecture: str = "mirror_transformer") -> list[Stage]:
+    """A stage with pseudo pairs, and a short one that returns to the real pairs."""
+    ways = f"{_BOTH} " if architecture == "mirror_transformer" else ""
+    return [
+        Stage(name, architecture, "mixed", f"{ways}{_CONTINUED} {flags}"),
+        Stage(_FINETUNE, architecture, "parallel", f"{ways}--finetune-from-model {{{name}}}"),
+    ]
+
+
+def _mirror(architecture: str, tuned: Sequence[str], teacher: str = _FROZEN) -> System:
     parallel = Stage("parallel", architecture, "parallel", _WARM_UP)
-    joint = Stage("joint", architecture, "mixed", f"{_CONTINUED} {teacher}")
-    return System([parallel, joint], tuned, needs_monolingual=False)
-
-
-def _continued(name: str, flags: str) -> Stage:
-    return Stage(name, "mirror_transformer", "mixed", f"{_BOTH} {_CONTINUED} {flags}")
+    stages = [parallel, *_mixed("joint", teacher, architecture)]
+    return System(stages, tuned, needs_monolingual=False)
 
 
 def _initialised(flags: str) -> System:
@@ -83,9 +96,9 @@ SYSTEMS = {
         [_GNMT, replace(_GNMT, name="backward", backwards=True)], needs_monolingual=False
     ),
     "gnmt-m-ssl": _mirror("gnmt_m_ssl", ["lenpen"], teacher=""),
-    "bt": System([_TRANSFORMERS, _continued("bt", "--teacher-refresh never")], _CHANNEL),
-    "jbt": System([_TRANSFORMERS, _continued("jbt", _AVERAGED)], _CHANNEL),
-    "dual": System([_LMS, _TRANSFORMERS, _continued("dual", _ROUND_TRIPS)], _CHANNEL),
+    "bt": System([_TRANSFORMERS, *_mixed("bt", _FROZEN)], _CHANNEL),
+    "jbt": System([_TRANSFORMERS, *_mixed("jbt", _AVERAGED)], _CHANNEL),
+    "dual": System([_LMS, _TRANSFORMERS, *_mixed("dual", _ROUND_TRIPS)], _CHANNEL),
     "lm-init": _initialised(_FROM_LMS),
     "gated-fusion": _initialised(f"{_FROM_LMS} --gated-fusion"),
     "gates-only": System([_LMS, replace(_TRANSFORMERS, flags=f"{_BOTH} {_GATES}")]),
@@ -93,9 +106,15 @@ SYSTEMS = {
     "noisy-channel": System([_LMS, _TRANSFORMERS], (*_CHANNEL, "rerank_lm_weight")),
 }
 
-# What `mgnmt adapt` runs: the mixed stage again, from the finished model.
+
+def _adapting(mixed: Stage) -> Stage:
+    """From the finished model, and without tags, which would set the new domain apart."""
+    flags = mixed.flags.replace("{parallel}", "{base}").replace(_TAGS, "")
+    return replace(mixed, name="adaptation", flags=flags)
+
+
 ADAPTATIONS = {
-    name: replace(stage, name="adaptation", flags=stage.flags.replace("{parallel}", "{base}"))
+    name: _adapting(stage)
     for name, system in SYSTEMS.items()
     for stage in system.stages
     if stage.text == "mixed" and _LMS not in system.stages

@@ -5,7 +5,7 @@ import math
 import shutil
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -87,6 +87,8 @@ def train(request: Request, began: float) -> None:
 
 def _complete(request: Request, runner: StageRunner, state: RunState) -> None:
     out, data = request.out, Prepared.read(request.out)
+    # The plan of an earlier release may have fewer stages.
+    runner = replace(runner, stages=[s for s in runner.stages if s.name in state.plan.shares])
     total = 60 * request.minutes if request.minutes else math.inf
     reserve = min(_FINISHING_SHARE * total, _FINISHING_SECONDS * data.sizes["valid"].tokens)
     runner.run_unfinished(state, reserve + _REPORT_SECONDS)

@@ -39,10 +39,19 @@ class BatchStream:
     """Passes over some corpora, each a function of the seed and the number of the pass.
 
     The lines are dealt round into pools, and only one pool at a time is sorted by length and cut
-    into batches, so memory does not grow with the text.
+    into batches, so memory does not grow with the text. With `same_batches`, the passes differ
+    only in the order of their batches.
     """
 
-    def __init__(self, name: str, corpora: Sequence[Corpus], limits: BatchLimits, seed: int):
+    def __init__(
+        self,
+        name: str,
+        corpora: Sequence[Corpus],
+        limits: BatchLimits,
+        seed: int,
+        same_batches: bool = False,
+    ) -> None:
+        self.same_batches = same_batches
         self.corpora = corpora
         self.limits = limits
         self.seed = [seed, zlib.crc32(name.encode())]
@@ -77,9 +86,10 @@ class BatchStream:
 
     def _cut(self, pass_number: int, pool: int) -> list[Batch]:
         random = np.random.default_rng([*self.seed, pass_number, pool + 1])
+        ties = np.random.default_rng([*self.seed, 0, pool + 1, 1]) if self.same_batches else random
         limits, batches = self.limits, []
         for corpus in self.corpora:
-            indices = random.permutation(np.arange(pool, len(corpus), self.pools))
+            indices = ties.permutation(np.arange(pool, len(corpus), self.pools))
             indices = indices[corpus.fits(indices, limits.max_lengths)]
             indices = indices[corpus.sizes(indices).argsort(kind="stable")]
             cuts = split_into_batches(

@@ -90,6 +90,12 @@ MONOLINGUAL_FLAGS = (
 TRAINING_FLAGS = (*MONOLINGUAL_FLAGS, *PSEUDO_FLAGS, "mono_ratio", "mono_only", "eval_bleu")
 
 
+def repeats_itself(cfg: Any) -> bool:
+    """Whether the teacher will always give a batch the same translations."""
+    is_frozen = bool(cfg.teacher_path) or cfg.teacher_refresh == "never"
+    return is_frozen and cfg.pseudo_search != "sampling"
+
+
 def check_task_config(cfg: Any) -> None:
     require_range(cfg, ("mono_ratio", "mono_start_update"), 0)
     require_range(cfg, ("pseudo_beam", "pseudo_sampling_topk", "mono_max_lines"), 1)

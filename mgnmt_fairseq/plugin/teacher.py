@@ -11,13 +11,14 @@ from torch import Tensor
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.objectives import pseudo_pairs
+from mgnmt_fairseq.objectives.pseudo_store import PseudoStore
 from mgnmt_fairseq.objectives.terms import Term, terms_for
 from mgnmt_fairseq.plugin.architectures import system_of
 from mgnmt_fairseq.plugin.checkpoints import load_translators
 from mgnmt_fairseq.plugin.decoders import build_pseudo_decoder
 from mgnmt_fairseq.plugin.flags import refuse_given
 from mgnmt_fairseq.plugin.model import MirrorModel
-from mgnmt_fairseq.plugin.task_config import PSEUDO_FLAGS, TEACHER_FLAGS
+from mgnmt_fairseq.plugin.task_config import PSEUDO_FLAGS, TEACHER_FLAGS, repeats_itself
 from mgnmt_fairseq.plugin.vocabulary import require_one_dictionary
 
 logger = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class Teacher:
         self.copies = chosen == "copy" if chosen else system_of(architecture) == "gnmt_m_ssl"
         self.takes_snapshots = cfg.teacher_refresh in ("average", "pass", "never")
         self.is_average = cfg.teacher_refresh == "average"
+        self.translate = PseudoStore(self._translate) if repeats_itself(cfg) else self._translate
 
     def prepare(self, languages: Iterable[str], updates_to_wait: int) -> None:
         """Get ready to translate monolingual text in `languages`, or refuse."""
@@ -91,7 +93,7 @@ class Teacher:
             # Translating x into itself has one factorisation, p(x|z) p(x|x,z), of full weight.
             copies = len(student.languages) - 1
             terms = [term._replace(weight=1 / copies if term.given else 1.0) for term in terms]
-        return pseudo_pairs.complete(real, student.languages, self._translate), terms
+        return pseudo_pairs.complete(real, student.languages, self.translate), terms
 
     def _translate(self, direction: Direction, source: Tensor) -> Tensor:
         output = source

@@ -48,11 +48,13 @@ class TrainingData(FairseqDataset):
         monolingual: Mapping[str, Sequence[Corpus]],
         mixture: Mixture,
         length_multiple: int = 1,
+        same_mono_batches: bool = False,  # in every pass, so that their translations can be kept
     ) -> None:
         self.parallel = parallel
         self.monolingual = monolingual
         self.mixture = mixture
         self.length_multiple = length_multiple
+        self.same_mono_batches = same_mono_batches
         self._plan: tuple[BatchLimits, int, int] | None = None
 
     def plan(self, limits: BatchLimits, seed: int, batches_per_update: int) -> None:
@@ -65,10 +67,9 @@ class TrainingData(FairseqDataset):
         )
         languages = max(len(self.monolingual), 1)
         self.turns = 1 if batches_per_update % languages else languages
+        share = limits.shared_by(languages // self.turns)
         self.monolingual_streams = [
-            BatchStream(
-                f"monolingual {name}", text, limits.shared_by(languages // self.turns), seed
-            )
+            BatchStream(f"monolingual {name}", text, share, seed, self.same_mono_batches)
             for name, text in sorted(self.monolingual.items())
         ]
 

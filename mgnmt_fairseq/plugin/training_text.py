@@ -12,7 +12,7 @@ from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.objectives.terms import terms_for
 from mgnmt_fairseq.plugin.corpus import Corpus, CorpusFinder
 from mgnmt_fairseq.plugin.flags import or_default, refuse_given
-from mgnmt_fairseq.plugin.task_config import MONOLINGUAL_FLAGS, PSEUDO_FLAGS
+from mgnmt_fairseq.plugin.task_config import MONOLINGUAL_FLAGS, PSEUDO_FLAGS, repeats_itself
 from mgnmt_fairseq.plugin.training_data import Mixture, TrainingData
 
 logger = logging.getLogger(__name__)
@@ -35,10 +35,11 @@ def find_training_data(
     monolingual = _find_monolingual(finder, cfg, split, network, required=mono_only)
     if mono_only:
         refuse_given(cfg, ["mono_start_update"], "there are no parallel updates")
-        return TrainingData([], monolingual, Mixture(Fraction(1)), length_multiple)
-    ratio = Fraction(str(or_default(cfg.mono_ratio, 1))) if monolingual else Fraction(0)
-    mixture = Mixture(ratio / (1 + ratio), or_default(cfg.mono_start_update, 0))
-    return TrainingData(parallel, monolingual, mixture, length_multiple)
+        mixture = Mixture(Fraction(1))
+    else:
+        ratio = Fraction(str(or_default(cfg.mono_ratio, 1))) if monolingual else Fraction(0)
+        mixture = Mixture(ratio / (1 + ratio), or_default(cfg.mono_start_update, 0))
+    return TrainingData(parallel, monolingual, mixture, length_multiple, repeats_itself(cfg))
 
 
 def _find_parallel(finder: CorpusFinder, cfg: Any, split: str) -> list[Corpus]:

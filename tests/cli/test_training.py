@@ -11,6 +11,7 @@ import torch
 
 import mgnmt_fairseq
 from mgnmt_fairseq.pipeline.averaging import keep_best
+from mgnmt_fairseq.pipeline.run_state import RunState
 from mgnmt_fairseq.pipeline.stage_log import StageLog
 from mgnmt_fairseq.pipeline.systems import SYSTEMS
 from mgnmt_fairseq.pipeline.tuning import as_flags
@@ -31,12 +32,12 @@ def prepared(text, tmp_path_factory):
     return folder
 
 
-def test_progress_and_tensorboard_show_both_stages(model):
+def test_progress_and_tensorboard_show_every_stage(model):
     printed = (model.parent / "printed").read_text()
     assert re.search(r"\d\d% parallel, update \d+: valid BLEU de-en", printed)
-    assert re.search(r"100% joint, update \d+: valid BLEU de-en", printed)
+    assert re.search(r"100% finetune, update \d+: valid BLEU de-en", printed)
     assert " left\n" in printed
-    for stage in ("parallel", "joint"):
+    for stage in ("parallel", "joint", "finetune"):
         (events,) = (model.parent / "board" / stage / "valid").iterdir()
         assert b"bleu_en-de" in events.read_bytes()
 
@@ -60,12 +61,12 @@ def test_fairseq_generate_gives_the_same_translations(model, tmp_path):
 def test_the_logged_commands_train_the_same_weights(text, tmp_path):
     out = tmp_path / "l'été (1) = 2"
     cli.train(text, out, "--max-updates 5")
-    expected = weights(out / "stages/joint")
+    expected = weights(out / "stages/finetune")
     shutil.rmtree(out / "stages")
     shutil.rmtree(out / "data-bin")
     with fairseq_on_the_path(tmp_path / "bin") as path:
         subprocess.run(["bash", "-e", out / "commands.sh"], env={"PATH": path}, check=True)
-    torch.testing.assert_close(weights(out / "stages/joint"), expected, atol=0, rtol=0)
+    torch.testing.assert_close(weights(out / "stages/finetune"), expected, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("system", [name for name in SYSTEMS if name != "mgnmt"])
@@ -82,7 +83,8 @@ def test_every_system_trains_all_its_stages_and_translates_both_ways(prepared, t
             if not e.is_valid
         ]
         assert steps[-1]["progress"] == 1
-        assert stage.text == "mixed" or steps[-1]["nll_loss"] < steps[0]["nll_loss"] - 0.3
+        if stage.text != "mixed" and not stage.is_finetuning:
+            assert steps[-1]["nll_loss"] < steps[0]["nll_loss"] - 0.3
     translator = mgnmt_fairseq.load(tmp_path)
     for source, target in (("de", "en"), ("en", "de")):
         assert set(SYSTEMS[system].tuned) <= set(manifest(tmp_path)["decoding"][source]["settings"])
@@ -121,7 +123,7 @@ def test_a_run_that_fairseq_refused_can_begin_again_with_other_flags(text, tmp_p
     assert "Error: fairseq-train: --word-dropout must be at least 0" in failure.stderr
     assert "has not finished" in error_of("translate", tmp_path, "--from de --to en")
     cli.train(text, tmp_path, "--max-updates 2 --pseudo-search copy")
-    _, joint = (line for line in lines_of(tmp_path / "commands.sh")[-2:])
+    joint, _ = lines_of(tmp_path / "commands.sh")[-2:]
     assert "--pseudo-search copy" in joint and "--teacher-refresh" not in joint
 
 
@@ -144,12 +146,13 @@ def test_what_cannot_be_honoured_is_refused_before_any_work(text, tmp_path, flag
     assert not list(tmp_path.iterdir())
 
 
-def test_checkpoints_are_averaged_when_that_is_better(tmp_path):
+def test_an_averaged_or_fine_tuned_checkpoint_is_kept_only_if_it_is_better(tmp_path):
     for name, updates, value in [
         ("1_1", 1, 9.0),
         *((f"1_{n}", n, n) for n in (8, 9, 10, 11)),
         ("last", 11, 11),
         ("best", 1, 9.0),
+        ("finetuned", 2, 15),
     ]:
         tied = torch.tensor([float(value)])
         model = {"one": tied, "other": tied, "count": torch.tensor(updates), "teacher.one": tied}
@@ -160,17 +163,34 @@ def test_checkpoints_are_averaged_when_that_is_better(tmp_path):
         }
         torch.save(state, tmp_path / f"checkpoint_{name}.pt")
     kept = tmp_path / "model.pt"
-    for ideal in (9, 11, 9.5):
+    for ideal in (9, 11, 13, 15, 9.5):
         keep_best(
             tmp_path,
             kept,
             lambda ideal=ideal: -abs(torch.load(kept)["model"]["one"].item() - ideal),
+            tmp_path / "checkpoint_finetuned.pt",
         )
         state = torch.load(kept)
         assert state["model"]["one"] == ideal
     assert list(state["model"]) == ["one", "other", "count"] and state["model"]["count"] == 11
     assert state["model"]["one"].data_ptr() == state["model"]["other"].data_ptr()
     assert state["cfg"] == {"data": "data-bin"}
+
+
+def test_a_run_that_was_planned_without_fine_tuning_ends_without_it(text, tmp_path):
+    cli.train(text, tmp_path, "--max-updates 4")
+    state = RunState.read(tmp_path)
+    for by_stage in (state.plan.shares, state.plan.shapes, state.plan.flags):
+        del by_stage["finetune"]
+    state.finished = ["parallel"]
+    state.write(tmp_path)
+    for stage in ("joint", "finetune"):
+        shutil.rmtree(tmp_path / "stages" / stage)
+    (tmp_path / "model.json").unlink()
+
+    assert "stage 2 of 2" in cli.train(text, tmp_path, "--max-updates 4").stderr
+    assert RunState.read(tmp_path).finished == ["parallel", "joint"]
+    assert len(translate(tmp_path, ["hund."])) == 1
 
 
 def test_tune_reads_another_valid_set_and_may_choose_zero(model, text, tmp_path):

@@ -47,8 +47,17 @@ def test_text_that_is_seen_less_often_gets_less_dropout():
 def test_directions_with_one_vocabulary_share_a_network_until_pseudo_pairs_come(system):
     for joint in (True, False):
         shapes = planned(10_000, minutes=60, system=system, joint=joint).shapes
-        for stage in SYSTEMS[system].stages:
-            assert ("--share-networks" in shapes[stage.name]) == (joint and stage.text != "mixed")
+        for name, shape in shapes.items():
+            assert ("--share-networks" in shape) == (joint and name in ("lms", "parallel"))
+
+
+@pytest.mark.parametrize("system", ["mgnmt", "bt", "jbt", "dual"])
+def test_pseudo_pairs_are_followed_by_a_few_small_steps_on_real_ones(system):
+    found, (*_, mixed, last) = planned(10_000, minutes=60, system=system), SYSTEMS[system].stages
+    assert f"--finetune-from-model {{{mixed.name}}}" in last.flags
+    assert value(found.flags[last.name], "--mono-ratio") == 0
+    assert value(found.shapes[last.name], "--lr") < value(found.shapes[mixed.name], "--lr")
+    assert 0 < found.shares[last.name] < 0.05
 
 
 def test_bfloat16_is_for_long_runs_on_a_cpu_that_has_it():

@@ -1,6 +1,7 @@
 """Each system's criterion, built from its flags, against its equation written out by hand."""
 
 import shlex
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from fairseq import options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from mgnmt_fairseq.networks.tokens import BOS
+from mgnmt_fairseq.objectives import pseudo_pairs, pseudo_store
 from tests.support import tiny
 from tests.support.commands import PLUGIN
 from tests.support.objectives import expected_loss, training_without_dropout
@@ -86,6 +88,28 @@ def test_only_the_pseudo_side_is_tagged(data):
     sentences, _ = task.teacher.lesson({"en": text})
     assert sentences["en"] is text
     assert sentences["de"][:, 0].tolist() == [BOS, BOS]
+
+
+@pytest.mark.parametrize(
+    ("flags", "room", "searches"),
+    [
+        ("--teacher-refresh never", 1000, 3),
+        ("--teacher-refresh never", 1, 4),
+        ("--teacher-refresh never --pseudo-search sampling", 1000, 4),
+        ("--teacher-refresh pass", 1000, 4),
+    ],
+)
+def test_a_frozen_teacher_translates_a_batch_once(data, monkeypatch, flags, room, searches):
+    search = Mock(wraps=pseudo_pairs.best_translations)
+    monkeypatch.setattr(pseudo_pairs, "best_translations", search)
+    monkeypatch.setattr(pseudo_store, "_MOST_TOKENS", room)
+    task, _, _ = build(data, f"mirror_transformer_tiny --translators all {flags}")
+    text, other = tiny.batch(4, 2), tiny.batch(2, 4)
+    batches = [{"en": text}, {"de": text}, {"en": other}, {"en": text.clone()}]
+    first, *_, again = (task.teacher.lesson(batch)[0]["de"] for batch in batches)
+    assert search.call_count == searches
+    if "sampling" not in flags:
+        torch.testing.assert_close(again, first)
 
 
 def test_frozen_lms_run_without_dropout_or_gradients(data):

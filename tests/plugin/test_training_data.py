@@ -45,6 +45,16 @@ def test_each_pass_holds_every_line_once_in_a_new_order(monkeypatch):
     assert lines_of(0) != lines_of(3)
 
 
+@pytest.mark.parametrize("same_batches", [True, False])
+def test_passes_can_differ_in_nothing_but_the_order_of_batches(monkeypatch, same_batches):
+    monkeypatch.setattr(batch_stream, "_POOL_SENTENCES", 100)
+    stream = BatchStream("text", [corpus(403, "de")], LIMITS, 1, same_batches)
+    count = stream.batches_per_pass
+    first, later = ([stream[start + n][1].tolist() for n in range(count)] for start in (0, count))
+    assert first != later
+    assert (sorted(first) == sorted(later)) == same_batches
+
+
 def test_a_batch_is_the_same_whatever_was_read_before(monkeypatch):
     monkeypatch.setattr(batch_stream, "_POOL_SENTENCES", 100)
     text = [corpus(403, "de")]
