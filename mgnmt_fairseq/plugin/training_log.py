@@ -74,8 +74,12 @@ class CollapseAlarm:
     def __init__(self) -> None:
         self.recent: list[Tensor] = []
         self.collapsed = False
+        self.grace = self.WINDOW  # a new posterior begins at the prior
 
     def observe(self, kl: Tensor) -> None:
+        if self.grace:
+            self.grace -= 1
+            return
         self.recent.append(kl)
         if len(self.recent) < self.WINDOW:
             return

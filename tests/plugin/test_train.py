@@ -182,9 +182,9 @@ checkpoint: {{save_dir: {tmp_path}/hydra}}
     )
 
 
-def test_a_collapse_is_reported_once(caplog):
+def test_a_collapse_is_reported_once_and_not_at_the_start(caplog):
     alarm = CollapseAlarm()
-    for kl, warnings in [(3.0, 0), (0.01, 1), (0.01, 1), (3.0, 1), (0.01, 2)]:
+    for kl, warnings in [(0.01, 0), (3.0, 0), (0.01, 1), (0.01, 1), (3.0, 1), (0.01, 2)]:
         for _ in range(alarm.WINDOW):
             alarm.observe(torch.tensor(kl))
         assert caplog.text.count("has collapsed") == warnings
