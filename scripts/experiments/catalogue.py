@@ -54,7 +54,7 @@ EXPERIMENTS: dict[str, Sequence[Row]] = {
     "headline": [
         Row(f"{system}, seed {seed}", _long(system, seed), against=f"mgnmt, seed {seed}")
         for seed in (1, 2, 3)
-        for system in ("mgnmt", "jbt")
+        for system in ("mgnmt", "bt", "jbt")
     ],
     "systems": [Row(system, _short(system, f"--system {system}")) for system in SYSTEMS],
     "lm-init": [Row(system, _long(system)) for system in (*_OF_SKOROKHODOV, "mgnmt")],
