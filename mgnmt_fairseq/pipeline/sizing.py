@@ -24,6 +24,7 @@ class Budget:
     threads: int
     gpus: int
     has_bf16: bool = False  # whether the CPU is fast in it, and the user has left the choice to us
+    core_speed: float = _CORE_SPEED  # in float32
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Scale:
         if self.budget.gpus:
             return 60 * self.budget.gpus * min(_GPU_SPEED / work, _GPU_TOKENS_A_SECOND / 2)
         gain = _BF16_GAIN if self.budget.has_bf16 else 1
-        return 60 * self.budget.threads * gain * _CORE_SPEED / work
+        return 60 * self.budget.threads * gain * self.budget.core_speed / work
 
     @property
     def in_bf16(self) -> bool:

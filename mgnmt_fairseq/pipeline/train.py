@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from mgnmt_fairseq.networks.matmul import is_fast_in_bfloat16
-from mgnmt_fairseq.pipeline import model_folder, prepare
+from mgnmt_fairseq.pipeline import core_speed, model_folder, prepare
 from mgnmt_fairseq.pipeline.adaptation import BaseModel
 from mgnmt_fairseq.pipeline.finishing import finish
 from mgnmt_fairseq.pipeline.folders import claim, require_same
@@ -75,6 +75,8 @@ def train(request: Request, began: float) -> None:
             require_same(out, "a model", state.options, options)
         else:
             data = _prepared(request, identity)
+            if budget.minutes and not budget.gpus:
+                budget = replace(budget, core_speed=core_speed.measure())
             planned = plan_adaptation(base, data, budget) if base else plan(stages, data, budget)
             state = RunState(options, planned, time.monotonic() - began)
             state.write(out)
