@@ -26,6 +26,11 @@ class Budget:
     has_bf16: bool = False  # whether the CPU is fast in it, and the user has left the choice to us
     core_speed: float = _CORE_SPEED  # in float32
 
+    @property
+    def slowness(self) -> float:
+        """How many times longer than on a usual core a piece of work takes, but at least 1."""
+        return max(_CORE_SPEED / self.core_speed, 1)
+
 
 @dataclass(frozen=True)
 class ModelSize:

@@ -59,6 +59,8 @@ def train(request: Request, began: float) -> None:
     threads = request.threads or torch.get_num_threads()
     gpus = 0 if passed.has("--cpu") else torch.cuda.device_count()
     budget = Budget(request.minutes, request.max_updates, threads, gpus, _has_bf16(request, passed))
+    if request.minutes and not gpus:
+        budget = replace(budget, core_speed=core_speed.measure())
     runner = StageRunner(request.out, stages, text.languages, budget, request.seed, passed)
     for stage in stages:
         check_with_fairseq(runner.arguments(stage, None))
@@ -75,8 +77,6 @@ def train(request: Request, began: float) -> None:
             require_same(out, "a model", state.options, options)
         else:
             data = _prepared(request, identity)
-            if budget.minutes and not budget.gpus:
-                budget = replace(budget, core_speed=core_speed.measure())
             planned = plan_adaptation(base, data, budget) if base else plan(stages, data, budget)
             state = RunState(options, planned, time.monotonic() - began)
             state.write(out)
@@ -92,7 +92,8 @@ def _complete(request: Request, runner: StageRunner, state: RunState) -> None:
     # The plan of an earlier release may have fewer stages.
     runner = replace(runner, stages=[s for s in runner.stages if s.name in state.plan.shares])
     total = 60 * request.minutes if request.minutes else math.inf
-    reserve = min(_FINISHING_SHARE * total, _FINISHING_SECONDS * data.sizes["valid"].tokens)
+    finishing = _FINISHING_SECONDS * runner.budget.slowness * data.sizes["valid"].tokens
+    reserve = min(_FINISHING_SHARE * total, finishing)
     runner.run_unfinished(state, reserve + _REPORT_SECONDS)
 
     began, device = time.monotonic(), None if runner.budget.gpus else "cpu"
