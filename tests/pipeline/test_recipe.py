@@ -9,11 +9,13 @@ from mgnmt_fairseq.pipeline.subword_text import MAX_SUBWORDS, Size
 from mgnmt_fairseq.pipeline.systems import SYSTEMS
 
 
-def planned(pairs, minutes=None, updates=None, threads=2, gpus=0, system="mgnmt", **other):
+def planned(
+    pairs, minutes=None, updates=None, threads=2, gpus=0, system="mgnmt", joint=True, **machine
+):
     lines = {"train": pairs, "valid": 1000, "mono.de": 5 * pairs, "mono.en": 5 * pairs}
     sizes = {name: Size(count, 17 * count, 50) for name, count in lines.items()}
-    data = Prepared(["de", "en"], "sentencepiece", other.get("joint", True), 4000, sizes, [], {})
-    budget = Budget(minutes, updates, threads, gpus, other.get("has_bf16", False))
+    data = Prepared(["de", "en"], "sentencepiece", joint, 4000, sizes, [], {})
+    budget = Budget(minutes, updates, threads, gpus, **machine)
     return plan(SYSTEMS[system].stages, data, budget)
 
 
@@ -33,6 +35,12 @@ def test_more_time_goes_to_monolingual_text_and_brings_more_dropout():
     short, long = planned(10_000, minutes=10), planned(10_000, minutes=100)
     assert short.shares["joint"] < 0.5 < long.shares["joint"]
     assert value(short.flags["joint"], "--dropout") < value(long.flags["joint"], "--dropout")
+
+
+def test_a_slow_core_gets_the_plan_of_a_shorter_run():
+    slow, fast = (planned(10_000, minutes=60, core_speed=speed) for speed in (2e9, 8e9))
+    assert slow.shares == pytest.approx(planned(10_000, minutes=15, core_speed=8e9).shares)
+    assert slow.shares["parallel"] > 2 * fast.shares["parallel"]
 
 
 def test_text_that_is_seen_less_often_gets_less_dropout():
