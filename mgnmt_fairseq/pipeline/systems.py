@@ -54,7 +54,7 @@ _FINETUNE = "finetune"
 _BOTH = "--translators all"
 _CONTINUED = "--finetune-from-model {parallel}"
 _TAGS = "--tag-pseudo-source"
-# A teacher that learns from its own translations drifts towards translating word by word.
+# A teacher that learns from its own translations can drift towards translating word by word.
 _FROZEN = f"--teacher-refresh never --pseudo-search beam {_TAGS}"
 _AVERAGED = f"--teacher-refresh average {_TAGS}"
 _FROM_LMS = f"{_BOTH} --source-lm {{lms}} --target-lm {{lms}}"
