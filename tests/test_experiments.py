@@ -54,8 +54,9 @@ def test_a_row_is_trained_by_the_mgnmt_command(text, tmp_path):
 
 def test_the_flags_of_the_other_retrained_rows_exist(data):
     stages = SYSTEMS["mgnmt"].stages
+    (mixed,) = (stage for stage in stages if stage.text == "mixed")
     for row in EXPERIMENTS["retrained"][1:]:
-        flags = PassedFlags(row.model.flags.split(), stages).for_stage(stages[-1])
+        flags = PassedFlags(row.model.flags.split(), stages).for_stage(mixed)
         assert flags == row.model.flags.split()
         check_with_fairseq(
             [

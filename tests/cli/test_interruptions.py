@@ -9,7 +9,7 @@ from mgnmt_fairseq.pipeline.run_state import RunState
 from tests.support import cli
 from tests.support.checkpoints import weights
 
-FLAGS = "--max-updates 40 --teacher-refresh pass"
+FLAGS = "--max-updates 60 --teacher-refresh pass"
 
 
 def test_the_same_command_finishes_a_killed_run_with_the_same_result(text, tmp_path):
