@@ -55,7 +55,7 @@ def plan_adaptation(base: BaseModel, data: Prepared, budget: Budget) -> Plan:
 
 
 def learning_rate(stage: Stage, width: int) -> float:
-    """Lower where the model is its own teacher, whose translations suffer from large steps."""
+    """Lower on pseudo pairs, and lowest in fine-tuning, which must not undo what they taught."""
     rate = 0.001 if stage.is_finetuning else 0.004 if stage.text == "mixed" else 0.01
     return round(rate * 128 / width, 5)
 
