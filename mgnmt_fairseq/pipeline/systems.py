@@ -68,18 +68,18 @@ _TRANSFORMERS = Stage("parallel", "mirror_transformer", "parallel", _BOTH, weigh
 _GNMT = Stage("forward", "gnmt", "parallel")
 
 
-def _mixed(name: str, flags: str, architecture: str = "mirror_transformer") -> list[Stage]:
-    """A stage with pseudo pairs, and a short one that returns to the real pairs."""
-    ways = f"{_BOTH} " if architecture == "mirror_transformer" else ""
+def _mixed(name: str, flags: str, parallel: Stage = _TRANSFORMERS) -> list[Stage]:
+    """What follows `parallel`: a stage with pseudo pairs, and a short return to the real pairs."""
+    architecture, kept = parallel.architecture, parallel.flags.replace(_WARM_UP, "")
     return [
-        Stage(name, architecture, "mixed", f"{ways}{_CONTINUED} {flags}"),
-        Stage(_FINETUNE, architecture, "parallel", f"{ways}--finetune-from-model {{{name}}}"),
+        Stage(name, architecture, "mixed", f"{kept} {_CONTINUED} {flags}"),
+        Stage(_FINETUNE, architecture, "parallel", f"{kept} --finetune-from-model {{{name}}}"),
     ]
 
 
 def _mirror(architecture: str, tuned: Sequence[str], teacher: str = _FROZEN) -> System:
     parallel = Stage("parallel", architecture, "parallel", _WARM_UP)
-    stages = [parallel, *_mixed("joint", teacher, architecture)]
+    stages = [parallel, *_mixed("joint", teacher, parallel)]
     return System(stages, tuned, needs_monolingual=False)
 
 

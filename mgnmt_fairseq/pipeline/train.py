@@ -59,8 +59,6 @@ def train(request: Request, began: float) -> None:
     threads = request.threads or torch.get_num_threads()
     gpus = 0 if passed.has("--cpu") else torch.cuda.device_count()
     budget = Budget(request.minutes, request.max_updates, threads, gpus, _has_bf16(request, passed))
-    if request.minutes and not gpus:
-        budget = replace(budget, core_speed=core_speed.measure())
     runner = StageRunner(request.out, stages, text.languages, budget, request.seed, passed)
     for stage in stages:
         check_with_fairseq(runner.arguments(stage, None))
@@ -70,7 +68,10 @@ def train(request: Request, began: float) -> None:
     identity = text.identity() if isinstance(text, Sources) else text.identity
     out, options = request.out, identity | _options(request) | (base.identity() if base else {})
     with claim(out):
-        if (out / model_folder.RECORD).exists() or any(out.glob(f"{STAGES}/*/checkpoint*.pt")):
+        is_finished = (out / model_folder.RECORD).exists()
+        if request.minutes and not (gpus or is_finished):
+            budget = replace(budget, core_speed=core_speed.measure())
+        if is_finished or any(out.glob(f"{STAGES}/*/checkpoint*.pt")):
             if not (out / model_folder.RUN).exists():
                 raise FileExistsError(f"{out} holds a model: choose another --out")
             state = RunState.read(out)
@@ -82,8 +83,8 @@ def train(request: Request, began: float) -> None:
             state.write(out)
             if base:
                 base.copy_weights(last_checkpoint(out, BASE))
-        if not (out / model_folder.RECORD).exists():
-            _complete(request, runner, state)
+        if not is_finished:
+            _complete(request, replace(runner, budget=budget), state)
     logger.info(f"The model is {out}, and its report {out / REPORT}")
 
 
