@@ -4,7 +4,7 @@
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -42,10 +42,10 @@ class Muon(torch.optim.AdamW):
         finally:
             self.param_groups = [others, matrices]
 
-        alike: dict[tuple[int, ...], list[nn.Parameter]] = defaultdict(list)
+        alike: dict[torch.Size, list[nn.Parameter]] = defaultdict(list)
         for matrix in matrices["params"]:
             if matrix.grad is not None:
-                alike[tuple(sorted(matrix.shape))].append(matrix)
+                alike[matrix.shape].append(matrix)
         for batch in alike.values():
             self._step_matrices(
                 batch, matrices["lr"], matrices["weight_decay"], matrices["momentum"]
@@ -53,19 +53,22 @@ class Muon(torch.optim.AdamW):
         return loss
 
     def _step_matrices(
-        self, matrices: Sequence[Any], rate: float, decay: float, momentum: float
+        self, matrices: list[Any], rate: float, decay: float, momentum: float
     ) -> None:
-        ahead = []
+        """All of one shape, and in a few calls, since each call costs a GPU more than its work."""
         for matrix in matrices:
-            state = self.state[matrix]
-            if not state:
+            if not self.state[matrix]:
                 # AdamW looks for a step count in any state that it loads.
-                state.update(velocity=torch.zeros_like(matrix), step=torch.tensor(0.0))
-            state["velocity"].lerp_(matrix.grad, 1 - momentum)
-            ahead.append(_wide(matrix.grad.lerp(state["velocity"], momentum)))  # Nesterov's
-        size = rate * _ADAM_RMS * max(matrices[0].shape) ** 0.5
-        for matrix, direction in zip(matrices, orthogonalised(torch.stack(ahead)), strict=True):
-            _wide(matrix).mul_(1 - rate * decay).sub_(direction, alpha=size)
+                self.state[matrix].update(velocity=torch.zeros_like(matrix), step=torch.tensor(0.0))
+        gradients = [matrix.grad for matrix in matrices]
+        velocities = [self.state[matrix]["velocity"] for matrix in matrices]
+        torch._foreach_lerp_(velocities, gradients, 1 - momentum)
+        ahead = torch.stack(gradients).lerp_(torch.stack(velocities), momentum)  # Nesterov's
+        rows, columns = matrices[0].shape
+        ahead.copy_(orthogonalised(ahead) if rows <= columns else orthogonalised(ahead.mT).mT)
+        torch._foreach_mul_(matrices, 1 - rate * decay)
+        size = rate * _ADAM_RMS * max(rows, columns) ** 0.5
+        torch._foreach_sub_(matrices, ahead.unbind(), alpha=size)
 
 
 def orthogonalised(x: Tensor) -> Tensor:
@@ -77,7 +80,3 @@ def orthogonalised(x: Tensor) -> Tensor:
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
-
-
-def _wide(matrix: Tensor) -> Tensor:
-    return matrix.t() if matrix.size(0) > matrix.size(1) else matrix

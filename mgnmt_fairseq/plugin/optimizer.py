@@ -1,6 +1,7 @@
 """The optimizer `mirror_muon`."""
 
 import ast
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, List
@@ -8,7 +9,7 @@ from typing import Any, List
 from fairseq.dataclass import FairseqDataclass
 from fairseq.optim import FairseqOptimizer, register_optimizer
 from omegaconf import II
-from torch import nn
+from torch import Tensor, nn
 
 from mgnmt_fairseq.networks.embedding import Embedding
 from mgnmt_fairseq.objectives.muon import Muon
@@ -55,6 +56,10 @@ class MirrorMuon(FairseqOptimizer):
             "betas": ast.literal_eval(self.cfg.adam_betas),
             "weight_decay": self.cfg.weight_decay,
         }
+
+    def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: Any = None) -> Tensor:
+        """In a few calls, where fairseq makes one for each tensor. No rank holds only a shard."""
+        return nn.utils.clip_grad_norm_(list(self.params), max_norm or math.inf)
 
     def state_dict(self) -> dict[str, Any]:
         """In 16 bits, fairseq saves only the rounded weights, and a resumed run would differ."""
