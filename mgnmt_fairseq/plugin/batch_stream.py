@@ -5,6 +5,7 @@ import math
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,14 @@ from mgnmt_fairseq.plugin.corpus import Corpus
 logger = logging.getLogger(__name__)
 
 _POOL_SENTENCES = 1 << 16
+_NEIGHBOURS = 8  # batches: searching them takes about the memory of training on one
 
 Batch = tuple[Corpus, np.ndarray]
+
+
+class _Pool(NamedTuple):
+    batches: list[Batch]  # by length
+    order: np.ndarray  # in which they are trained on
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,7 @@ class BatchStream:
         # Shuffling only breaks ties in length, so every pass cuts a pool into as many batches.
         counts, kept = [], 0
         for pool in range(self.pools):
-            batches = self._cut(0, pool)
+            batches = self._cut(0, pool).batches
             counts.append(len(batches))
             kept += sum(len(indices) for _, indices in batches)
         if kept == 0:
@@ -71,9 +78,19 @@ class BatchStream:
         self.counts = np.array(counts)
         self.batches_per_pass = sum(counts)
         logger.info(f"{name} text: {kept:,} lines in {self.batches_per_pass:,} batches")
-        self._current: tuple[tuple[int, int], list[Batch]] | None = None
+        self._current: tuple[tuple[int, int], _Pool] | None = None
 
     def __getitem__(self, position: int) -> Batch:
+        batches, place = self._find(position)
+        return batches[place]
+
+    def neighbours(self, position: int) -> list[Batch]:
+        """A few batches of like length, the one at `position` among them. Each has the same few."""
+        batches, place = self._find(position)
+        first = place - place % _NEIGHBOURS
+        return batches[first : first + _NEIGHBOURS]
+
+    def _find(self, position: int) -> tuple[list[Batch], int]:
         pass_number, offset = divmod(position, self.batches_per_pass)
         order = np.random.default_rng([*self.seed, pass_number]).permutation(self.pools)
         ends = self.counts[order].cumsum()
@@ -82,9 +99,10 @@ class BatchStream:
         current = self._current  # read once: a loader thread may be here too
         if current is None or current[0] != key:
             current = self._current = (key, self._cut(*key))
-        return current[1][offset - ends[slot]]
+        _, pool = current
+        return pool.batches, int(pool.order[offset - ends[slot]])
 
-    def _cut(self, pass_number: int, pool: int) -> list[Batch]:
+    def _cut(self, pass_number: int, pool: int) -> _Pool:
         random = np.random.default_rng([*self.seed, pass_number, pool + 1])
         ties = np.random.default_rng([*self.seed, 0, pool + 1, 1]) if self.same_batches else random
         limits, batches = self.limits, []
@@ -100,4 +118,4 @@ class BatchStream:
                 limits.size_multiple,
             )
             batches += [(corpus, cut) for cut in cuts]
-        return [batches[index] for index in random.permutation(len(batches))]
+        return _Pool(batches, random.permutation(len(batches)))

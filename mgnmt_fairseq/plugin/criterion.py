@@ -94,6 +94,8 @@ class MirrorElbo(FairseqCriterion):
         if dual is not None and is_monolingual:
             return model(lambda net: [dual.loss(net, real, elbo) for real in sample["parts"]])
         teacher.notice(sample.get("begun_pass"))
+        if is_monolingual:
+            teacher.read_ahead(sample, self.task.training_data)
         lessons = [teacher.lesson(real) for real in sample["parts"]]
         return model(lambda net: [elbo(net, *lesson) for lesson in lessons])
 

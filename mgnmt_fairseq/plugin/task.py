@@ -68,6 +68,7 @@ class MirrorTranslationTask(FairseqTask):
         self.vocabularies: dict[str, Vocabulary] = {}
         for language in self.languages:
             self.vocabulary(language)
+        self.training_data: TrainingData | None = None
         self.bleu: BleuValidator | None = None
         self.dual_learning: DualLearning | None = None
         self.outsiders = OutsiderLoader(self.vocabularies)
@@ -124,7 +125,8 @@ class MirrorTranslationTask(FairseqTask):
         multiple = self.run.dataset.required_seq_len_multiple
         # Only the trainer passes this argument; other commands may evaluate on "train" too.
         if "data_selector" in kwargs:
-            self.datasets[split] = self._begin_training(finder, split, multiple)
+            self.training_data = self._begin_training(finder, split, multiple)
+            self.datasets[split] = self.training_data
             return
         direction = self.direction
         if not self.network.translators and direction.source not in self.network.language_models:

@@ -19,6 +19,7 @@ from mgnmt_fairseq.plugin.decoders import build_pseudo_decoder
 from mgnmt_fairseq.plugin.flags import refuse_given
 from mgnmt_fairseq.plugin.model import MirrorModel
 from mgnmt_fairseq.plugin.task_config import PSEUDO_FLAGS, TEACHER_FLAGS, repeats_itself
+from mgnmt_fairseq.plugin.training_data import TrainingData
 from mgnmt_fairseq.plugin.vocabulary import require_one_dictionary
 
 logger = logging.getLogger(__name__)
@@ -37,7 +38,8 @@ class Teacher:
         self.copies = chosen == "copy" if chosen else system_of(architecture) == "gnmt_m_ssl"
         self.takes_snapshots = cfg.teacher_refresh in ("average", "pass", "never")
         self.is_average = cfg.teacher_refresh == "average"
-        self.translate = PseudoStore(self._translate) if repeats_itself(cfg) else self._translate
+        self.store = PseudoStore(self._translate) if repeats_itself(cfg) else None
+        self.translate = self.store or self._translate
 
     def prepare(self, languages: Iterable[str], updates_to_wait: int) -> None:
         """Get ready to translate monolingual text in `languages`, or refuse."""
@@ -75,6 +77,18 @@ class Teacher:
         if self.takes_snapshots and due:
             self._snapshot(self.model.network.state_dict())
 
+    def read_ahead(self, sample: Mapping[str, Any], data: TrainingData) -> None:
+        """Have a frozen teacher translate a monolingual batch together with its neighbours."""
+        for part, real in enumerate(sample["parts"]):
+            ((language, source),) = real.items()
+            if self.store is None or not _has_room_to_spare(source.device):
+                return
+            others = (other for other in self.model.network.languages if other != language)
+            for direction in (Direction(language, other) for other in others):
+                if self.store.would_add(direction, source):
+                    batches = [each[language] for each in data.neighbours(sample["number"], part)]
+                    self.store.add(direction, batches, source.device)
+
     @torch.no_grad()
     def follow(self) -> None:
         """After an update. A moving average translates better than weights that are in motion."""
@@ -111,3 +125,8 @@ class Teacher:
                 self.network.float()
         self.network.load_state_dict(weights)
         self.model.teacher_weights = self.network.state_dict()
+
+
+def _has_room_to_spare(device: torch.device) -> bool:
+    """A step of the search takes a GPU as long for a thousand sentences as for a hundred."""
+    return device.type != "cpu"

@@ -12,8 +12,9 @@ from fractions import Fraction
 from typing import Any
 
 from fairseq.data import FairseqDataset
+from torch import Tensor
 
-from mgnmt_fairseq.plugin.batch_stream import BatchLimits, BatchStream
+from mgnmt_fairseq.plugin.batch_stream import Batch, BatchLimits, BatchStream
 from mgnmt_fairseq.plugin.corpus import Corpus
 
 
@@ -89,18 +90,28 @@ class TrainingData(FairseqDataset):
         return range(end_of(number - 1), end_of(number))
 
     def __getitem__(self, number: int) -> dict[str, Any]:
+        streams, position, begun_pass = self._find(number)
+        parts = [self._sentences(stream[position]) for stream in streams]
+        return {"number": number, "parts": parts, "begun_pass": begun_pass}
+
+    def neighbours(self, number: int, part: int) -> list[dict[str, Tensor]]:
+        """Parts of this batch and of others, from one text and of like length."""
+        streams, position, _ = self._find(number)
+        return [self._sentences(batch) for batch in streams[part].neighbours(position)]
+
+    def _find(self, number: int) -> tuple[Sequence[BatchStream], int, int | None]:
+        """The streams of a batch's parts, its position in them, and any pass that it begins."""
         update, offset = divmod(number, self.batches_per_update)
-        if self.mixture.is_monolingual(update):
-            before = self.mixture.monolingual_before(update)
-            position, turn = divmod(before * self.batches_per_update + offset, self.turns)
-            streams = self.monolingual_streams[turn :: self.turns]
-            begun_pass = self._pass_begun_by(before)
-        else:
-            position = self.mixture.parallel_before(update) * self.batches_per_update + offset
-            streams, begun_pass = self.parallel_streams, None
-        batches = [stream[position] for stream in streams]
-        parts = [corpus.batch(rows.tolist(), self.length_multiple) for corpus, rows in batches]
-        return {"parts": parts, "begun_pass": begun_pass}
+        if not self.mixture.is_monolingual(update):
+            before = self.mixture.parallel_before(update)
+            return self.parallel_streams, before * self.batches_per_update + offset, None
+        before = self.mixture.monolingual_before(update)
+        position, turn = divmod(before * self.batches_per_update + offset, self.turns)
+        return self.monolingual_streams[turn :: self.turns], position, self._pass_begun_by(before)
+
+    def _sentences(self, batch: Batch) -> dict[str, Tensor]:
+        corpus, rows = batch
+        return corpus.batch(rows.tolist(), self.length_multiple)
 
     def _pass_begun_by(self, monolingual_update: int) -> int | None:
         """The number of the pass over the longest monolingual text, in its first update only."""

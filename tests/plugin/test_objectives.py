@@ -10,6 +10,8 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from mgnmt_fairseq.networks.tokens import BOS
 from mgnmt_fairseq.objectives import pseudo_pairs, pseudo_store
+from mgnmt_fairseq.plugin import teacher
+from mgnmt_fairseq.plugin.batch_stream import BatchLimits
 from tests.support import tiny
 from tests.support.commands import PLUGIN
 from tests.support.objectives import expected_loss, training_without_dropout
@@ -110,6 +112,29 @@ def test_a_frozen_teacher_translates_a_batch_once(data, monkeypatch, flags, room
     assert search.call_count == searches
     if "sampling" not in flags:
         torch.testing.assert_close(again, first)
+
+
+def test_reading_ahead_gives_the_same_lessons_in_fewer_searches(data, mgnmt, monkeypatch):
+    search = Mock(wraps=pseudo_pairs.best_translations)
+    monkeypatch.setattr(pseudo_pairs, "best_translations", search)
+
+    def one_pass(reads_ahead):
+        monkeypatch.setattr(teacher, "_has_room_to_spare", lambda device: reads_ahead)
+        flags = f"--teacher-path {mgnmt} --mono-only --tag-pseudo-source"
+        task, model, criterion = build(data, f"mirror_transformer_tiny --translators all {flags}")
+        task.load_dataset("train", data_selector=None)
+        batches = task.training_data
+        batches.plan(BatchLimits(800, None, 1, {"de": 99, "en": 99}), seed=1, batches_per_update=1)
+        search.reset_mock()
+        losses = [criterion(model, batches[number])[0].item() for number in batches.epoch(1)]
+        return losses, search.call_count
+
+    torch.manual_seed(0)
+    expected, one_by_one = one_pass(reads_ahead=False)
+    torch.manual_seed(0)
+    found, together = one_pass(reads_ahead=True)
+    assert found == pytest.approx(expected)
+    assert together < one_by_one / 4
 
 
 def test_frozen_lms_run_without_dropout_or_gradients(data):
