@@ -5,6 +5,7 @@ import shutil
 from click.testing import CliRunner
 
 from mgnmt_fairseq.pipeline.passed_flags import PassedFlags, check_with_fairseq
+from mgnmt_fairseq.pipeline.run_state import RunState
 from mgnmt_fairseq.pipeline.systems import SYSTEMS
 from scripts.experiments.__main__ import main
 from scripts.experiments.catalogue import EXPERIMENTS
@@ -44,8 +45,15 @@ def test_adaptation_is_scored_on_the_new_domain_before_and_after(model, text, ne
 
 
 def test_a_row_is_trained_by_the_mgnmt_command(text, tmp_path):
-    flags = f"--max-updates 4 {cli.SMALL} {cli.ONE_LAYER}"
-    assert "| no z " in experiment("retrained", text, tmp_path, "--only 'no z' --", flags)
+    flags = f"--only 'no z' --updates-a-minute 0.2 -- {cli.SMALL} {cli.ONE_LAYER}"
+    header, _, row, *_ = experiment("retrained", text, tmp_path, flags).splitlines()
+    cells = dict(zip(*(map(str.strip, line.split("|")) for line in (header, row)), strict=True))
+    assert cells["updates"] == "6" and "| no z " in row
+    options = RunState.read(tmp_path / "no-z-30").options
+    assert (options["--minutes"], options["--max-updates"]) == (None, 6)
+    assert "holds results for other" in experiment(
+        "retrained", text, tmp_path, flags.replace("0.2", "1")
+    )
     assert (
         "posterior"
         not in (tmp_path / "no-z-30/stages/joint/log").read_text().split("MirrorModel(")[1]

@@ -21,6 +21,11 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 @click.option("--langs", default="de,en", show_default=True)
 @click.option("--split", type=click.Choice(["valid", "test"]), default="valid", show_default=True)
 @click.option("--only", multiple=True, metavar="LABEL", help="Run this row alone. May be repeated.")
+@click.option(
+    "--updates-a-minute",
+    type=click.FloatRange(0, min_open=True),
+    help="Give this many updates for each core-minute of a budget, and ignore the clock.",
+)
 def main(
     name: str,
     data: Path,
@@ -31,6 +36,7 @@ def main(
     langs: str,
     split: str,
     only: Sequence[str],
+    updates_a_minute: float | None,
 ) -> None:
     """Run what is missing of an experiment, and write its table to WORK/NAME.SPLIT.md.
 
@@ -47,7 +53,7 @@ def main(
     from .measuring import Bench
     from .table import table
 
-    bench = Bench(data, domain, work, langs.split(","), split, extra_flags)
+    bench = Bench(data, domain, work, langs.split(","), split, extra_flags, updates_a_minute)
     try:
         bench.require_own_work()
     except FileExistsError:

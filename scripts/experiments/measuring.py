@@ -6,7 +6,7 @@ import re
 import shlex
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -22,12 +22,15 @@ from mgnmt_fairseq.pipeline.sources import digest
 
 from .catalogue import Model, Row
 
+_TIMED_SENTENCES = 300  # in each direction, when a GPU has translated the rest
+
 
 @dataclass(frozen=True)
 class Measurement:
     outputs: dict[str, list[str]]  # by target language
     core_minutes: float
-    seconds_a_thousand: float  # sentences, on one thread
+    seconds_a_thousand: float  # sentences, on one thread of the CPU
+    updates: int | None = None  # where they, and not the clock, ended the training
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,17 @@ class Bench:
     languages: Sequence[str]
     split: str
     extra_flags: Sequence[str]
+    updates_a_minute: float | None = None  # of one core
 
     def require_own_work(self) -> None:
         """Results are stored by name, so a folder must never be used for other text or flags."""
-        shared = {"DATA": _digests(self.data), "--langs": self.languages, "flags": self.extra_flags}
+        shared: dict[str, object] = {
+            "DATA": _digests(self.data),
+            "--langs": self.languages,
+            "flags": self.extra_flags,
+        }
+        if self.updates_a_minute:
+            shared["--updates-a-minute"] = self.updates_a_minute
         domain = {"--domain": _digests(self.domain)} if self.domain else None
         self.work.mkdir(parents=True, exist_ok=True)
         for name, setting in (("setting.json", shared), ("domain.json", domain)):
@@ -63,24 +73,21 @@ class Bench:
     def measure(self, row: Row) -> None:
         folder = self._trained(row.model)
         torch.set_num_threads(1)
-        manifest, texts = Manifest.read(folder), self.texts(row)
-        outputs, seconds, chance = {}, 0.0, random.Random(0)
-        for source, way in open_ways(folder, manifest, "cpu").items():
-            decoder = way.decoder({**manifest.decoding[source].settings, **row.settings})
-            lines = [
+        chance = random.Random(0)
+        texts = {
+            language: [
                 " ".join(word for word in line.split() if chance.random() >= row.dropped_words)
-                for line in texts[source]
+                for line in lines
             ]
-            began = time.process_time()
-            found = way.translate([way.source.encode(line) for line in lines], decoder)
-            seconds += time.process_time() - began
-            outputs[way.direction.target] = [
-                way.target.decode(t.candidates[0].tokens) for t in found
-            ]
+            for language, lines in self.texts(row).items()
+        }
+        has_gpu = torch.cuda.is_available() and "--cpu" not in self.extra_flags
+        outputs, pace = _translate(folder, row, texts, "cuda" if has_gpu else "cpu")
+        if has_gpu:
+            few = {language: lines[:_TIMED_SENTENCES] for language, lines in texts.items()}
+            _, pace = _translate(folder, row, few, "cpu")
         core_minutes = RunState.read(folder).seconds / 60 * row.model.threads
-        result = Measurement(
-            outputs, core_minutes, 1000 * seconds / sum(map(len, outputs.values()))
-        )
+        result = Measurement(outputs, core_minutes, pace, self._updates(row.model))
         self._path(row).parent.mkdir(exist_ok=True)
         with replacing(self._path(row)) as file:
             file.write(json.dumps(asdict(result)).encode())
@@ -96,9 +103,15 @@ class Bench:
             for path in sorted(text.glob(f"mono.{language}*"))[:1]:
                 command += ["--mono", f"{language}={path}"]
         command += ["--valid", str(text / "valid"), "--out", str(out)]
-        command += shlex.split(f"--minutes {model.minutes} --threads {model.threads} {model.flags}")
+        updates = self._updates(model)
+        budget = f"--max-updates {updates}" if updates else f"--minutes {model.minutes}"
+        command += shlex.split(f"{budget} --threads {model.threads} {model.flags}")
         subprocess.run(["mgnmt", *command, *self.extra_flags], check=True)
         return out
+
+    def _updates(self, model: Model) -> int | None:
+        pace = self.updates_a_minute
+        return max(round(pace * model.minutes * model.threads), 1) if pace else None
 
     def _folder(self, in_domain: bool) -> Path:
         return self.domain if in_domain and self.domain else self.data
@@ -107,6 +120,20 @@ class Bench:
         variant = json.dumps([row.settings, row.dropped_words]) + "domain " * row.in_domain
         name = re.sub(r"[^\w.]+", "-", f"{row.model.name}{variant}{self.split}")
         return self.work / "measured" / f"{name}.json"
+
+
+def _translate(
+    folder: Path, row: Row, texts: Mapping[str, Sequence[str]], device: str
+) -> tuple[dict[str, list[str]], float]:
+    """The outputs by target language, and the processor's seconds for a thousand of them."""
+    manifest, outputs, seconds = Manifest.read(folder), {}, 0.0
+    for source, way in open_ways(folder, manifest, device).items():
+        decoder = way.decoder({**manifest.decoding[source].settings, **row.settings})
+        began = time.process_time()
+        found = way.translate([way.source.encode(line) for line in texts[source]], decoder)
+        seconds += time.process_time() - began
+        outputs[way.direction.target] = [way.target.decode(t.candidates[0].tokens) for t in found]
+    return outputs, 1000 * seconds / sum(map(len, outputs.values()))
 
 
 def _digests(folder: Path) -> list[str]:

@@ -34,7 +34,10 @@ def table(
             if baseline and baseline is not found:
                 chance = paired_bootstrap(baseline.outputs[target], output, wanted, target)["BLEU"]
                 line[f"{source}-{target} BLEU"] += f" (p = {chance:.2f})"
-        line["core-minutes"] = f"{found.core_minutes:.0f}"
+        if found.updates:
+            line["updates"] = f"{found.updates:,}"
+        else:
+            line["core-minutes"] = f"{found.core_minutes:.0f}"
         line["seconds for 1,000 sentences"] = f"{found.seconds_a_thousand:.1f}"
         lines.append(line)
     drawn = tabulate(lines, headers="keys", tablefmt="github", disable_numparse=True)
