@@ -27,11 +27,12 @@ SMALL_MGNMT = (
 )
 PLAIN = f"--arch mirror_transformer_tiny {SMALL}"
 SMALL_LM = f"--arch mirror_lm_tiny {SMALL}"
-OPTIMISATION = (
+_ON_ANY_DEVICE = (
     "--optimizer adam --adam-betas (0.9,0.98) --lr 0.01 --lr-scheduler inverse_sqrt "
-    "--warmup-updates 50 --clip-norm 1 --max-tokens 400 --num-workers 0 --cpu "
+    "--warmup-updates 50 --clip-norm 1 --max-tokens 400 --num-workers 0 "
     "--no-epoch-checkpoints --validate-interval 1000 --log-format json --log-interval 20"
 )
+OPTIMISATION = f"{_ON_ANY_DEVICE} --cpu"
 
 
 def _run(command, arguments, output, cwd, before):
@@ -75,13 +76,13 @@ def fairseq(command, *flags, fails=False, before=None):
     return printed
 
 
-def train(data, save_dir, *flags, **kwargs):
-    common = f"{PLUGIN} -s de -t en --criterion mirror_elbo {OPTIMISATION}"
+def train(data, save_dir, *flags, device="--cpu", **kwargs):
+    common = f"{PLUGIN} -s de -t en --criterion mirror_elbo {_ON_ANY_DEVICE} {device}"
     return fairseq("train", data, common, "--save-dir", save_dir, *flags, **kwargs)
 
 
-def generate(data, checkpoint, *flags, **kwargs):
-    common = f"{PLUGIN} -s de -t en --gen-subset valid --num-workers 0 --cpu"
+def generate(data, checkpoint, *flags, device="--cpu", **kwargs):
+    common = f"{PLUGIN} -s de -t en --gen-subset valid --num-workers 0 {device}"
     return fairseq("generate", data, common, "--path", checkpoint, *flags, **kwargs)
 
 

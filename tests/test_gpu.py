@@ -1,0 +1,64 @@
+"""A GPU against the CPU. The tests of `mgnmt` use a GPU too, if there is one."""
+
+import copy
+
+import pytest
+import torch
+
+from mgnmt_fairseq.objectives.elbo import Elbo
+from mgnmt_fairseq.objectives.terms import joint_terms
+from tests.support import tiny
+from tests.support.commands import SMALL_MGNMT, accuracy, generate, logs, scores, texts, train
+from tests.support.objectives import training_without_dropout
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+GPU = "--distributed-world-size 1"
+PRECISIONS = ["", "--bf16", "--amp", "--fp16 --fp16-no-flatten-grads --fp16-init-scale 1"]
+
+
+def test_the_loss_and_its_gradients_are_those_of_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch, "randn_like", torch.ones_like)  # each device has its own draws
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    network = training_without_dropout(tiny.mgnmt())
+    sentences = {"de": tiny.batch(5, 2, 7), "en": tiny.batch(3, 6, 1)}
+
+    def loss_and_gradients(device):
+        moved = copy.deepcopy(network).to(device)
+        batch = {language: tokens.to(device) for language, tokens in sentences.items()}
+        loss = Elbo(label_smoothing=0.1)(moved, batch, joint_terms(moved)).total
+        return [loss, *torch.autograd.grad(loss, list(moved.parameters()))]
+
+    found, expected = loss_and_gradients("cuda"), loss_and_gradients("cpu")
+    torch.testing.assert_close(found, expected, check_device=False, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        "--beam 1 --em-iterations 0",
+        "--latent-samples 2 --rerank-kl-weight 1 --rerank-source-lm-weight 1",
+        "--prefix-size 1 --no-repeat-ngram-size 2",
+        "--score-reference",
+    ],
+)
+def test_the_translations_are_those_of_the_cpu(data, mgnmt, flags):
+    found, expected = generate(data, mgnmt, flags, device=GPU), generate(data, mgnmt, flags)
+    assert texts(found) == texts(expected)
+    assert scores(found) == pytest.approx(scores(expected), abs=0.01)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_model_of_the_cpu_goes_on_learning_and_comes_back(data, mgnmt, tmp_path, precision):
+    flags = (
+        f"--finetune-from-model {mgnmt} --word-dropout 0 --optimizer mirror_muon --eval-bleu "
+        f"--teacher-refresh never --pseudo-search beam {precision}"
+    )
+    train(data, tmp_path, SMALL_MGNMT, flags, "--max-update 6", device=GPU)
+    printed = train(data, tmp_path, SMALL_MGNMT, flags, "--max-update 12", device=GPU)
+    assert "Loaded checkpoint" in printed and "gb_free" in printed
+    assert logs(printed, "valid")[-1]["bleu"] > 90
+    checkpoint = tmp_path / "checkpoint_last.pt"
+    assert accuracy(generate(data, checkpoint, precision, device=GPU)) > 0.9
+    assert accuracy(generate(data, checkpoint)) > 0.9
