@@ -1,5 +1,6 @@
 """What each named experiment trains and decodes."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,11 @@ class Model:
     minutes: float
     threads: int
     base: "Model | None" = None
+
+    @property
+    def system(self) -> str:
+        named = re.search(r"--system (\S+)", self.flags)
+        return self.base.system if self.base else named[1] if named else "mgnmt"
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,12 @@ from mgnmt_fairseq.pipeline.model_folder import RECORD, Manifest
 from mgnmt_fairseq.pipeline.one_way import open_ways
 from mgnmt_fairseq.pipeline.run_state import RunState
 from mgnmt_fairseq.pipeline.sources import digest
+from mgnmt_fairseq.pipeline.systems import SYSTEMS
 
 from .catalogue import Model, Row
 
 _TIMED_SENTENCES = 300  # in each direction, when a GPU has translated the rest
+_COST_OF_INNER_LMS = 1.15  # with z, over a whole run: they slow only its later stages
 
 
 @dataclass(frozen=True)
@@ -110,8 +112,11 @@ class Bench:
         return out
 
     def _updates(self, model: Model) -> int | None:
-        pace = self.updates_a_minute
-        return max(round(pace * model.minutes * model.threads), 1) if pace else None
+        if not self.updates_a_minute:
+            return None
+        has_lms = any(s.has_latent and s.text == "mixed" for s in SYSTEMS[model.system].stages)
+        pace = self.updates_a_minute / (_COST_OF_INNER_LMS if has_lms else 1)
+        return max(round(pace * model.minutes * model.threads), 1)
 
     def _folder(self, in_domain: bool) -> Path:
         return self.domain if in_domain and self.domain else self.data
