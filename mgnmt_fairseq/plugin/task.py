@@ -36,6 +36,7 @@ from mgnmt_fairseq.plugin.lm_initialisation import initialise_from_lms
 from mgnmt_fairseq.plugin.model import MirrorModel
 from mgnmt_fairseq.plugin.outsiders import OutsiderLoader
 from mgnmt_fairseq.plugin.position import Patience, TrainingIterator
+from mgnmt_fairseq.plugin.quick_dictionary import QuickDictionary
 from mgnmt_fairseq.plugin.task_config import MirrorTaskConfig, check_task_config
 from mgnmt_fairseq.plugin.teacher import Teacher
 from mgnmt_fairseq.plugin.training_data import TrainingData
@@ -80,6 +81,10 @@ class MirrorTranslationTask(FairseqTask):
     def add_args(cls, parser: ArgumentParser) -> None:
         super().add_args(parser)
         parser.set_defaults(max_len_b=FOLLOW_THE_SOURCE)
+
+    @classmethod
+    def load_dictionary(cls, filename: str) -> Dictionary:
+        return QuickDictionary.load(filename)
 
     def vocabulary(self, language: str) -> Vocabulary:
         if language not in self.vocabularies:
