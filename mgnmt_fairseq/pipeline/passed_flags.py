@@ -77,6 +77,8 @@ class PassedFlags:
                 values = [f"{stage.architecture}_{value.rpartition('_')[2]}" for value in values]
             elif name == "--tensorboard-logdir":  # each stage counts its updates from 0
                 values = [str(Path(value) / stage.name) for value in values]
+            elif name == "--pseudo-beam" and not self.has("--pseudo-search"):
+                values = [*values, "--pseudo-search", "beam"]
             if _suits(name, stage):
                 arguments += [name, *values]
         return arguments

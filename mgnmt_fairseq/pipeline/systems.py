@@ -109,8 +109,10 @@ SYSTEMS = {
 
 def _adapting(mixed: Stage) -> Stage:
     """From the finished model, and without tags, which would set the new domain apart."""
-    flags = mixed.flags.replace("{parallel}", "{base}").replace(_TAGS, "")
-    return replace(mixed, name="adaptation", flags=flags)
+    flags = mixed.flags.replace("{parallel}", "{base}")
+    if mixed.has_latent:  # a frozen teacher would never learn the new domain's words
+        flags = flags.replace(_FROZEN, _AVERAGED)
+    return replace(mixed, name="adaptation", flags=flags.replace(_TAGS, ""))
 
 
 ADAPTATIONS = {

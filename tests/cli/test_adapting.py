@@ -17,6 +17,7 @@ def test_a_copy_learns_the_new_domain_from_monolingual_text(model, new_domain, t
     for name in ("data-bin/dict.en.txt", "text/train.de", "text/valid.de"):
         assert (out / name).read_bytes() == (model / name).read_bytes()
     assert (base / "model.pt").read_bytes() == (model / "model.pt").read_bytes()
+    assert "--teacher-refresh average" in lines_of(out / "commands.sh")[-1]
     assert "Training" not in mgnmt("adapt", base, flags, out).stderr
     assert "made with other MODEL" in error_of("adapt", out, flags, out)
 
@@ -34,8 +35,9 @@ def test_a_recurrent_model_with_two_vocabularies_keeps_its_shape(text, new_domai
         "train", cli.sources(text, mono=False), shape, cli.SMALL, "--max-updates 2 --out", tmp_path
     )
     domain = f"--mono de={new_domain}/mono.de --valid {new_domain}/valid"
-    mgnmt("adapt", tmp_path, domain, "--max-updates 3 --out", tmp_path / "new")
-    assert "--rnmt-hidden-dim 24" in lines_of(tmp_path / "new/commands.sh")[-1]
+    mgnmt("adapt", tmp_path, domain, "--pseudo-beam 3 --max-updates 3 --out", tmp_path / "new")
+    command = lines_of(tmp_path / "new/commands.sh")[-1]
+    assert "--rnmt-hidden-dim 24" in command and "--pseudo-beam 3 --pseudo-search beam" in command
     assert lines_of(tmp_path / "new/text/valid.en") == lines_of(new_domain / "valid.en")
 
 
