@@ -14,6 +14,8 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
+PLUGIN = "--user-dir mgnmt_fairseq --task mirror_translation"
+
 _POLL_SECONDS = 0.5
 _LOG_FORMAT = "%(asctime)s | %(levelname)s | %(name)s | %(message)s"
 

@@ -146,9 +146,8 @@ def remove_prepared(out: Path) -> None:
 
 def _binarise(out: Path, languages: Sequence[str], splits: Sequence[str]) -> None:
     text, (source, *target) = out / SUBWORD_TEXT, languages
-    arguments: list[str | Path] = ["--user-dir", "mgnmt_fairseq", "--task", "mirror_translation"]
-    arguments += ["-s", source, "--srcdict", text / f"dict.{source}.txt"]
-    arguments += ["--destdir", out / DATA_BIN]
+    arguments: list[str | Path] = [*fairseq_commands.PLUGIN.split(), "-s", source]
+    arguments += ["--srcdict", text / f"dict.{source}.txt", "--destdir", out / DATA_BIN]
     if target:
         arguments += ["-t", *target, "--tgtdict", text / f"dict.{target[0]}.txt"]
         arguments += [part for split in splits for part in (f"--{split}pref", text / split)]

@@ -27,7 +27,7 @@ QUICK_DECODING = {"beam": 1, "em_iterations": 0, "max_len_a": 2, "max_len_b": 10
 
 _NEVER = 1_000_000  # epochs: checkpoints and validation go by updates
 _COMMON = (
-    "--user-dir mgnmt_fairseq --task mirror_translation --criterion mirror_elbo "
+    f"{fairseq_commands.PLUGIN} --criterion mirror_elbo "
     "--optimizer mirror_muon --lr-scheduler mirror_budget --clip-norm 1 --num-workers 0 "
     f"--no-epoch-checkpoints --save-interval {_NEVER} --validate-interval {_NEVER} "
     f"--keep-interval-updates {AVERAGED} --log-format json"
