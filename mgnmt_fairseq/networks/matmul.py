@@ -1,8 +1,9 @@
 """Matrix products that use the CPU well.
 
-PyTorch sends float32 products to MKL, which leaves half of an AMD core idle. oneDNN, also part
+PyTorch sends float32 products to MKL, which leaves an AMD core's AVX-512 idle. oneDNN, also part
 of PyTorch, does not, but it compiles a kernel for every new shape, which takes as long as ten
 products. Sentence batches rarely repeat a shape, so rows are padded to one of a few counts.
+With AVX2 alone, MKL is the faster of the two.
 """
 
 from typing import Any
@@ -11,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_HAS_ONEDNN = (
+_PREFERS_ONEDNN = (
     torch.backends.mkldnn.is_available()
-    and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
 _MIN_MULTIPLICATIONS = 1 << 21  # below this, oneDNN's cost per call outweighs its speed
@@ -75,7 +76,7 @@ class _Linear(torch.autograd.Function):
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
-        _HAS_ONEDNN
+        _PREFERS_ONEDNN
         and x.is_cpu
         and x.numel() * weight.size(0) >= _MIN_MULTIPLICATIONS
         and bool(torch.backends.mkldnn.enabled)

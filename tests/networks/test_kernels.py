@@ -3,11 +3,20 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from mgnmt_fairseq.networks import matmul
 from mgnmt_fairseq.networks.dropout import Dropout, drop_words
 from mgnmt_fairseq.networks.matmul import linear
 from mgnmt_fairseq.networks.softmax import log_partition
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
 from tests.support import tiny
+
+
+@pytest.fixture(params=["mkl", "onednn"])
+def either_library(request, monkeypatch):
+    """A CPU would choose only one of them."""
+    if request.param == "onednn" and not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        pytest.skip("this torch has no oneDNN")
+    monkeypatch.setattr(matmul, "_PREFERS_ONEDNN", request.param == "onednn")
 
 
 def assert_same_with_gradients(ours, reference, *inputs):
@@ -25,13 +34,13 @@ def assert_same_with_gradients(ours, reference, *inputs):
 
 @pytest.mark.parametrize("rows", [1, 128, 333])
 @pytest.mark.parametrize(("inner", "outer"), [(64, 200), (200, 64)])
-def test_linear_equals_torch(rows, inner, outer):
+def test_linear_equals_torch(rows, inner, outer, either_library):
     inputs = torch.randn(2, rows, inner), torch.randn(outer, inner), torch.randn(outer)
     assert_same_with_gradients(linear, F.linear, *inputs)
 
 
 @pytest.mark.parametrize("rows", [3, 700])
-def test_log_partition_equals_logsumexp(rows):
+def test_log_partition_equals_logsumexp(rows, either_library):
     inputs = torch.randn(rows, 32), torch.randn(501, 32)
     assert_same_with_gradients(log_partition, lambda x, w: (x @ w.T).logsumexp(1), *inputs)
 
