@@ -102,5 +102,5 @@ def _suits(name: str, stage: Stage) -> bool:
     if name in _OF_PSEUDO_PAIRS:
         return stage.text == "mixed"
     if name in map(spelled, KL_FLAGS):
-        return not stage.is_warm_up
+        return not stage.leaves_z_out
     return stage.text != "monolingual" or not _OF_TRANSLATORS.fullmatch(name)

@@ -12,7 +12,7 @@ from mgnmt_fairseq.pipeline.systems import Stage
 # Of an update, against that of two translators.
 _COSTS = {"mgnmt": 1.3, "mgnmt_rnmt": 1.3, "gnmt_m_ssl": 1.3, "gnmt": 0.8, "mirror_lm": 0.4}
 _PASSES_BEFORE_MIXING = 30  # until then, real pairs teach more for their time than pseudo pairs
-_PASSES_AFTER_MIXING = 3
+_PASSES_AFTER_MIXING = 7
 _MOST_PASSES = 100
 _MONO_RATIOS = (0.5, 6)  # at least, and at most
 _NOISE_ON_COPIES = 0.1  # of words: without it, translating a text into itself teaches nothing
@@ -38,6 +38,8 @@ def plan(stages: Sequence[Stage], data: Prepared, budget: Budget) -> Plan:
     for stage in stages:
         if stage.backwards:  # a model of its own
             passes = 0
+        if stage.is_finetuning:  # too short to overfit, and better for the lighter dropout
+            passes = 0
         course = _Course(stage, scale, shares[stage.name], _mono_ratio(stage, data), passes)
         if stage.text != "monolingual":
             passes += course.parallel_passes
@@ -56,7 +58,7 @@ def plan_adaptation(base: BaseModel, data: Prepared, budget: Budget) -> Plan:
 
 def learning_rate(stage: Stage, width: int) -> float:
     """Lower on pseudo pairs, and lowest in fine-tuning, which must not undo what they taught."""
-    rate = 0.001 if stage.is_finetuning else 0.004 if stage.text == "mixed" else 0.01
+    rate = 0.002 if stage.is_finetuning else 0.004 if stage.text == "mixed" else 0.01
     return round(rate * 128 / width, 5)
 
 
@@ -67,7 +69,7 @@ def _shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
     *earlier, mixed, finetuning = stages
     one_pass = scale.data.sizes["train"].tokens / (scale.updates() * scale.batch)
     before = _within(len(earlier) * _PASSES_BEFORE_MIXING * one_pass, 0.1, 0.7)
-    after = _within(_PASSES_AFTER_MIXING * one_pass, 0.01, 0.04)
+    after = _within(_PASSES_AFTER_MIXING * one_pass, 0.01, 0.08)
     return _by_weight(earlier, before) | {mixed.name: 1 - before - after, finetuning.name: after}
 
 
@@ -124,7 +126,7 @@ class _Course:
     @property
     def updates(self) -> float:
         """About how many there will be."""
-        cost = 1 if self.stage.is_warm_up else _COSTS.get(self.stage.architecture, 1)
+        cost = 1 if self.stage.leaves_z_out else _COSTS.get(self.stage.architecture, 1)
         return min(self.share * self.scale.updates(cost), self.limit)
 
     @property
@@ -153,9 +155,11 @@ class _Course:
         if stage.has_latent:
             copies = stage.architecture == "gnmt_m_ssl" and stage.text == "mixed"
             flags += f" --word-dropout {_NOISE_ON_COPIES * copies:g}"
-        if stage.has_latent and not stage.is_warm_up:
+        if stage.has_latent and not stage.leaves_z_out:
             anneal = min(round(self.updates / 4), 1000) if not self.earlier_passes else 0
             flags += f" --kl-anneal-updates {anneal}"
+        if stage.has_latent and stage.is_finetuning:
+            flags += " --translators-only"
         flags += " --share-all-embeddings" * scale.data.joint + " --bf16" * scale.in_bf16
         return flags.split()
 

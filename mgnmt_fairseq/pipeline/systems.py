@@ -21,8 +21,9 @@ class Stage:
         return "gnmt" in self.architecture
 
     @property
-    def is_warm_up(self) -> bool:
-        return _WARM_UP in self.flags
+    def leaves_z_out(self) -> bool:
+        """And the LMs: before the mixed stage to save time, and after it to keep what they know."""
+        return _WARM_UP in self.flags or (self.is_finetuning and self.has_latent)
 
     @property
     def is_finetuning(self) -> bool:

@@ -30,7 +30,7 @@ from mgnmt_fairseq.text.scoring import bleu_for
 logger = logging.getLogger(__name__)
 
 _FINISHING_SHARE = 0.1  # of the budget, at most
-_FINISHING_SECONDS = 0.007  # for each token of valid, with a small model on two cores
+_FINISHING_SECONDS = 0.011  # for each token of valid, with a small model on two cores
 _REPORT_SECONDS = 3
 
 

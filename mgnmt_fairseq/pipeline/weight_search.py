@@ -10,8 +10,8 @@ from sacrebleu import BLEU
 # Each begins with the value that leaves the ranking alone, which wins any tie.
 GRIDS = {
     "lenpen": (1.0, 0.2, 0.4, 0.6, 0.8, 1.2, 1.4, 1.6, 1.8, 2.0, 2.3, 2.6),
-    "rerank_backward_weight": (0.0, 0.15, 0.3, 0.5, 0.75, 1.0, 1.5),
-    "rerank_lm_weight": (0.0, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0),
+    "rerank_backward_weight": (0.0, 0.15, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0),
+    "rerank_lm_weight": (0.0, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0),
 }
 
 

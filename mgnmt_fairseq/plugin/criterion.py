@@ -31,7 +31,7 @@ class MirrorElboConfig(FairseqDataclass):
     kl_anneal_updates: Optional[int] = flag(None, "updates over which the KL weight rises to 1")
     free_bits: Optional[float] = flag(None, "nats of KL a sentence that cost nothing")
     word_dropout: Optional[float] = flag(None, "share of input words replaced by <unk>")
-    translators_only: bool = flag(False, "leave z and the language models for a later run")
+    translators_only: bool = flag(False, "train at z = 0, and without the language models")
     label_smoothing: float = flag(0.0, "probability mass given to the other tokens")
     sentence_avg: bool = II("optimization.sentence_avg")
 

@@ -65,7 +65,16 @@ def test_pseudo_pairs_are_followed_by_a_few_small_steps_on_real_ones(system):
     assert f"--finetune-from-model {{{mixed.name}}}" in last.flags
     assert value(found.flags[last.name], "--mono-ratio") == 0
     assert value(found.shapes[last.name], "--lr") < value(found.shapes[mixed.name], "--lr")
-    assert 0 < found.shares[last.name] < 0.05
+    assert value(found.flags[last.name], "--dropout") < value(found.flags[mixed.name], "--dropout")
+    assert 0 < found.shares[last.name] < 0.1
+
+
+@pytest.mark.parametrize("system", ["mgnmt", "gnmt-m-ssl"])
+def test_fine_tuning_trains_the_translators_alone(system):
+    flags = planned(10_000, minutes=60, system=system).flags
+    assert "--translators-only" in flags["finetune"]
+    assert "--kl-anneal-updates" not in flags["finetune"]
+    assert "--translators-only" not in flags["joint"]
 
 
 def test_bfloat16_is_for_long_runs_on_a_cpu_that_has_it():
