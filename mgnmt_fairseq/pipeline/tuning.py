@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 _FUSION_WEIGHTS = (0.0, 0.1, 0.2)  # each costs a search, so there are few
 _MOST_SENTENCES = 2000
-_PROBE_SENTENCES = 32
+_LEAST_SENTENCES = 32  # that are worth a search
 _SAMPLES = 8
 
 
@@ -47,7 +47,7 @@ def tune(
             raise ValueError(f"every line of valid has over {MAX_SUBWORDS} subwords")
         share = (deadline - time.monotonic()) / (2 - side)
         tuner = _Tuner(way, manifest.decoding[source], SYSTEMS[manifest.system].tuned)
-        tuned[source] = tuner.tune(fitting[: tuner.affordable(fitting, share)])
+        tuned[source] = tuner.tune(fitting, share)
         logger.info(f"{way.direction}: {describe(tuned[source])}")
     return replace(manifest, decoding=tuned)
 
@@ -74,18 +74,8 @@ class _Tuner:
         self.bleu = bleu_for(way.direction.target)
         self.statistics = cache(self._statistics)
 
-    def affordable(self, pairs: Sequence[Pair], seconds: float) -> int:
-        """How many of the sentences there is time for."""
-        if math.isinf(seconds) or len(pairs) <= _PROBE_SENTENCES:
-            return len(pairs)
-        began = time.monotonic()
-        self._table(pairs[:_PROBE_SENTENCES], self.searches[-1])
-        probe = time.monotonic() - began
-        passes = len(self.searches) + 1
-        return max(int(_PROBE_SENTENCES * (seconds - probe) / (probe * passes)), _PROBE_SENTENCES)
-
-    def tune(self, pairs: Sequence[Pair]) -> Decoding:
-        tables = [self._table(pairs, search) for search in self.searches]
+    def tune(self, pairs: Sequence[Pair], seconds: float) -> Decoding:
+        tables = self._tables(pairs, seconds)
         found = [best_weights(table, self.reranking) for table in tables]
         best = max(range(len(found)), key=lambda place: found[place][1])
         settings = {**self.decoding.settings, **self.searches[best], **found[best][0]}
@@ -94,8 +84,24 @@ class _Tuner:
             self.decoding,
             settings=settings,
             fast_settings=fast,
-            valid=self._measure(pairs, settings),
+            valid=self._measure(pairs[: len(tables[0])], settings),
         )
+
+    def _tables(self, pairs: Sequence[Pair], seconds: float) -> list[CandidateTable]:
+        """One for each search, of as many sentences as leave time to translate them once more.
+
+        The pace is taken anew from each part, because the first is too small to fill its batches.
+        """
+        deadline, passes = time.monotonic() + seconds, len(self.searches)
+        parts, done, size = [], 0, len(pairs) if math.isinf(seconds) else _LEAST_SENTENCES
+        while part := pairs[done : done + size]:
+            began = time.monotonic()
+            parts.append([self._table(part, search) for search in self.searches])
+            done += len(part)
+            pace = (time.monotonic() - began) / (len(part) * passes)
+            affordable = ((deadline - time.monotonic()) / pace - done) / (passes + 1)
+            size = int(min(affordable, len(pairs))) if affordable >= _LEAST_SENTENCES else 0
+        return [CandidateTable.joined(tables) for tables in zip(*parts, strict=True)]
 
     def _encoded(self, pairs: Sequence[Pair]) -> list[Tensor]:
         return [self.way.source.encode(line) for line, _ in pairs]

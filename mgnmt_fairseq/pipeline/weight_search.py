@@ -1,7 +1,7 @@
 """Choosing reranking weights by the BLEU of the candidates that they would put first."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import product
 
 import numpy as np
@@ -25,6 +25,13 @@ class CandidateTable:
     lengths: np.ndarray
     source_lengths: np.ndarray  # [sentences, 1]
     statistics: np.ndarray  # [sentences, candidates, 10]: two lengths, matches, n-grams
+
+    @classmethod
+    def joined(cls, tables: Sequence["CandidateTable"]) -> "CandidateTable":
+        return cls(*map(np.concatenate, zip(*map(astuple, tables), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.search)
 
     def bleu(self, weights: Mapping[str, float]) -> float:
         """Of the winners under the score of `Reranker`."""

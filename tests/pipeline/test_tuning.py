@@ -1,8 +1,11 @@
 """Tuning ranks stored candidates as the decoder would."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from mgnmt_fairseq.pipeline import tuning
 from mgnmt_fairseq.pipeline.model_folder import Decoding, Manifest
 from mgnmt_fairseq.pipeline.one_way import open_ways
 from mgnmt_fairseq.pipeline.systems import SYSTEMS
@@ -22,6 +25,28 @@ def test_the_table_predicts_what_the_decoder_gives(model, text):
     table = tuner._table(list(zip(lines, outputs, strict=True)), {"fusion_weight": 0.2})
     assert table.bleu(weights) == pytest.approx(100)
     assert table.bleu({}) < 99
+
+
+@pytest.mark.parametrize(
+    ("seconds", "least", "most"), [(1, 32, 32), (3000, 600, 750), (6000, 1000, 1000)]
+)
+def test_tuning_fills_its_time_though_a_small_search_is_slow(
+    model, monkeypatch, seconds, least, most
+):
+    """On a clock that charges 30 seconds for a search, and one more for each sentence."""
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+
+    def table(pairs, search):
+        clock.now += 30 + len(pairs)
+        return CandidateTable(*[np.array(pairs)] * 6)
+
+    way = open_ways(model, Manifest.read(model), "cpu")["de"]
+    tuner = _Tuner(way, Decoding("model.pt"), SYSTEMS["mgnmt"].tuned)
+    monkeypatch.setattr(tuning, "time", clock)
+    monkeypatch.setattr(tuner, "_table", table)
+    first, _, last = tuner._tables(range(1000), seconds)
+    assert least <= len(first) <= most
+    assert first.search.tolist() == last.statistics.tolist() == list(range(len(first)))
 
 
 def test_a_useful_weight_is_raised_and_an_idle_one_stays_at_zero():
