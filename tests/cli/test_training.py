@@ -201,6 +201,10 @@ def test_tune_reads_another_valid_set_and_may_choose_zero(model, text, tmp_path)
     record = manifest(model)
     record["decoding"]["de"]["settings"] |= {"fusion_weight": 3, "rerank_lm_weight": 3}
     (tmp_path / "m/model.json").write_text(json.dumps(record))
+    state = torch.load(tmp_path / "m/model.pt", weights_only=False)
+    for part in ("weight", "bias"):  # so that the LM can only do harm
+        state["model"][f"network.language_models.[en].output.{part}"] *= -10
+    torch.save(state, tmp_path / "m/model.pt")
 
     mgnmt("tune", tmp_path / "m", "--valid", tmp_path / "plain")
     decoding = manifest(tmp_path / "m")["decoding"]["de"]
