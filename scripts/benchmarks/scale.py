@@ -11,11 +11,12 @@ import numpy as np
 from fairseq.data.indexed_dataset import MMapIndexedDataset
 
 from benchmarks.setting import Setting
+from mgnmt_fairseq.pipeline.fairseq_commands import PLUGIN
 
 
 def run(setting: Setting) -> None:
     source, target = languages = setting.source, setting.target
-    plugin = ["--user-dir=mgnmt_fairseq", "--task=mirror_translation", "-s", source, "-t", target]
+    plugin = [*PLUGIN.split(), "-s", source, "-t", target]
     print("\nScale: memory is the peak that is not mapped from files")
     for times in (1, 10, 100):
         with tempfile.TemporaryDirectory() as name:
