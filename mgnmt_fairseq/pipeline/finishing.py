@@ -1,7 +1,7 @@
 """From trained stages to a model folder: its checkpoints, its tuned weights and its report."""
 
 import logging
-import math
+import random
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,8 +26,8 @@ from mgnmt_fairseq.text.scoring import bleu_for
 logger = logging.getLogger(__name__)
 
 _NEVER_CUT, _ALWAYS_CUT = 48, 200  # subwords in a line to translate
-_JUDGED = (50, 1000)  # sentences that choose between checkpoints: at least, and at most
-_JUDGED_A_SECOND = 10  # of the time left
+_JUDGED = (50, 2000)  # sentences that choose between checkpoints: at least, and at most
+_JUDGED_TOKENS_A_SECOND = 150  # of the time left
 
 
 def finish(
@@ -42,8 +42,7 @@ def finish(
     finetuned = last_checkpoint(out, stages[-1].name) if stages[-1].is_finetuning else None
     manifest, checkpoints = _untuned(system, stages[:-1] if finetuned else stages, data)
     valid = stored_valid(out, data.languages)
-    affordable = min(max(_JUDGED_A_SECOND * seconds, _JUDGED[0]), _JUDGED[1])
-    sample = valid[:: math.ceil(len(valid) / affordable)]
+    sample = _judged_sample(valid, data.sizes["valid"].tokens, seconds)
     for name, stage in checkpoints.items():
         sources = [source for source, each in manifest.decoding.items() if each.checkpoint == name]
 
@@ -57,6 +56,13 @@ def finish(
             keep_best(folder, out / name, None)
     logger.info("Tuning the decoding weights on valid")
     return tune(out, manifest, valid, device, deadline - time.monotonic())
+
+
+def _judged_sample(valid: Sequence[Pair], tokens: int, seconds: float) -> list[Pair]:
+    """As much of `valid` as there is time for: 500 lines can misjudge a checkpoint by 1 BLEU."""
+    affordable = _JUDGED_TOKENS_A_SECOND * seconds * len(valid) / tokens
+    count = round(min(max(affordable, _JUDGED[0]), _JUDGED[1], len(valid)))
+    return random.Random(0).sample(valid, count)
 
 
 def retune(folder: Path, valid: Sequence[Pair] | None, device: str | None) -> None:
