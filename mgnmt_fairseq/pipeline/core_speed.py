@@ -2,6 +2,7 @@
 
 import math
 import time
+from statistics import median
 
 import torch
 
@@ -12,7 +13,7 @@ from mgnmt_fairseq.pipeline.sizing import ModelSize
 
 _SIZE = ModelSize("tiny", 128, 256, 2, 1, 0)
 _SENTENCES, _LENGTH, _SYMBOLS = 48, 16, 100
-_PASSES = 6
+_PASSES = 25
 
 
 def measure() -> float:
@@ -43,4 +44,4 @@ def _seconds_a_pass() -> float:
         began = time.perf_counter()
         translator(tokens, tokens, None).sum().backward()
         seconds.append(time.perf_counter() - began)
-    return min(seconds)
+    return median(seconds)  # a shared core runs twice as fast in bursts

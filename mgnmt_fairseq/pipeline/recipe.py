@@ -68,7 +68,9 @@ def _shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
         return _by_weight(stages, 1)
     *earlier, mixed, finetuning = stages
     one_pass = scale.data.sizes["train"].tokens / (scale.updates() * scale.batch)
-    before = _within(len(earlier) * _PASSES_BEFORE_MIXING * one_pass, 0.1, 0.7)
+    # Time to spare is better spent on the teacher than on more passes over its translations.
+    least = _within(len(earlier) * _MOST_PASSES * one_pass, 0.1, 1 / 3)
+    before = _within(len(earlier) * _PASSES_BEFORE_MIXING * one_pass, least, 0.7)
     after = _within(_PASSES_AFTER_MIXING * one_pass, 0.01, 0.08)
     return _by_weight(earlier, before) | {mixed.name: 1 - before - after, finetuning.name: after}
 

@@ -28,7 +28,10 @@ class Budget:
 
     @property
     def slowness(self) -> float:
-        """How many times longer than on a usual core a piece of work takes, but at least 1."""
+        """How many times longer than on a usual core a piece of work takes.
+
+        At least 1: on faster cores, what the probe leaves out takes up the time that they save.
+        """
         return max(_CORE_SPEED / self.core_speed, 1)
 
 
@@ -80,7 +83,7 @@ class Scale:
         if self.budget.gpus:
             return 60 * self.budget.gpus * min(_GPU_SPEED / work, _GPU_TOKENS_A_SECOND / 2)
         gain = _BF16_GAIN if self.budget.has_bf16 else 1
-        return 60 * self.budget.threads * gain * self.budget.core_speed / work
+        return 60 * self.budget.threads * gain * _CORE_SPEED / self.budget.slowness / work
 
     @property
     def in_bf16(self) -> bool:

@@ -19,6 +19,13 @@ def test_the_speed_follows_the_clock_but_not_its_jitter(monkeypatch):
     assert usual == jittery == pytest.approx(4 * slow)
 
 
+def test_a_burst_of_speed_does_not_count(monkeypatch):
+    steady = measured(monkeypatch, 0.04)
+    clock = itertools.accumulate(itertools.chain([0.01] * 4, itertools.repeat(0.04)))
+    monkeypatch.setattr(core_speed.time, "perf_counter", lambda: next(clock))
+    assert core_speed.measure() == steady
+
+
 def test_measuring_leaves_the_threads_and_the_random_state_alone():
     threads, state = torch.get_num_threads(), torch.get_rng_state()
     torch.set_num_threads(2)

@@ -38,9 +38,21 @@ def test_more_time_goes_to_monolingual_text_and_brings_more_dropout():
 
 
 def test_a_slow_core_gets_the_plan_of_a_shorter_run():
-    slow, fast = (planned(10_000, minutes=60, core_speed=speed) for speed in (2e9, 8e9))
-    assert slow.shares == pytest.approx(planned(10_000, minutes=15, core_speed=8e9).shares)
-    assert slow.shares["parallel"] > 2 * fast.shares["parallel"]
+    slow, fast = (planned(10_000, minutes=60, core_speed=speed) for speed in (3e9, 6e9))
+    assert slow.shares == pytest.approx(planned(10_000, minutes=30, core_speed=6e9).shares)
+    assert slow.shares["parallel"] > 1.5 * fast.shares["parallel"]
+
+
+def test_a_probe_that_promises_more_than_a_usual_core_is_not_believed():
+    assert planned(10_000, minutes=60, core_speed=2e10) == planned(10_000, minutes=60)
+
+
+def test_the_teacher_gets_a_third_of_a_long_run_but_no_more_than_it_can_use():
+    long, longer = (planned(10_000, updates=updates) for updates in (9000, 30_000))
+    assert long.shares["parallel"] == pytest.approx(1 / 3)
+    flags = longer.flags["parallel"]
+    tokens = value(flags, "--max-update") * value(flags, "--max-tokens") * longer.ranks
+    assert tokens == pytest.approx(100 * 17 * 10_000, rel=0.01)
 
 
 def test_text_that_is_seen_less_often_gets_less_dropout():
