@@ -38,9 +38,9 @@ def test_more_time_goes_to_monolingual_text_and_brings_more_dropout():
 
 
 def test_a_slow_core_gets_the_plan_of_a_shorter_run():
-    slow, fast = (planned(10_000, minutes=60, core_speed=speed) for speed in (3e9, 6e9))
-    assert slow.shares == pytest.approx(planned(10_000, minutes=30, core_speed=6e9).shares)
-    assert slow.shares["parallel"] > 1.5 * fast.shares["parallel"]
+    slow, fast = (planned(10_000, minutes=60, core_speed=speed) for speed in (3e9, 7.5e9))
+    assert slow.shares == pytest.approx(planned(10_000, minutes=24, core_speed=7.5e9).shares)
+    assert slow.shares["parallel"] > 2 * fast.shares["parallel"]
 
 
 def test_a_probe_that_promises_more_than_a_usual_core_is_not_believed():
