@@ -5,6 +5,7 @@ data=$1 out=$2 src=$3 tgt=$4
 extra=("${@:5}")
 updates=${UPDATES:-2000}
 plugin=(--user-dir mgnmt_fairseq --task mirror_translation)
+optimizer=(--optimizer adam --adam-betas '(0.9, 0.98)' --lr 0.004)
 
 # train STAGE UPDATES FLAGS...: leaves $out/STAGE/checkpoint_last.pt
 train() {
@@ -13,7 +14,7 @@ train() {
     [[ -f $out/$stage/finished ]] && return
     fairseq-train "$data" "${plugin[@]}" -s "$src" -t "$tgt" --save-dir "$out/$stage" \
         --criterion mirror_elbo --label-smoothing 0.1 --share-all-embeddings \
-        --optimizer adam --adam-betas '(0.9, 0.98)' --clip-norm 1 --lr 0.004 \
+        "${optimizer[@]}" --clip-norm 1 \
         --lr-scheduler polynomial_decay --warmup-updates $((length / 8 + 1)) \
         --max-update "$length" --total-num-update "$length" --max-tokens 2048 --num-workers 0 \
         --no-epoch-checkpoints --validate-interval 2 --log-format simple \

@@ -55,6 +55,16 @@ def test_a_recipe_translates_and_scores_the_valid_set(run, recipe):
         assert (out / f"{name}.{language}").read_text().count("\n") == 3
 
 
+def test_an_unknown_row_of_the_lm_methods_is_refused(tmp_path):
+    done = subprocess.run(
+        [EXAMPLES / "lm_methods.sh", tmp_path, tmp_path, "de", "en"],
+        env=os.environ | {"ROWS": "gates"},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (2, "ROWS has no row gates\n")
+
+
 def test_the_paper_scale_recipe_runs_at_toy_size(text, tmp_path):
     for split in ("train", "valid", "mono"):
         for language, name in (("en", "en"), ("de", "zh")):
