@@ -22,5 +22,5 @@ for row in ${ROWS:-plain longer initialised gates_only both}; do
         train teachers $((3 * updates)) --arch mirror_lm_tiny --dropout 0.05 --label-smoothing 0
     fi
     train "$row" "$length" --dropout 0.15 "${flags[@]}"
-    translate "$row" "$src" "$tgt" "$out/$row/checkpoint_last.pt"
+    translate "$row" "$src" "$tgt" "$out/$row/checkpoint_last.pt" --lenpen 1.5
 done
