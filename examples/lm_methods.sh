@@ -11,7 +11,7 @@ for row in ${ROWS:-plain longer initialised gates_only both}; do
     length=$updates
     case $row in
         plain) flags=(--arch mirror_transformer_tiny) ;;
-        # The control that the paper lacks: the LMs' time, spent on the parallel text.
+        # A rough control for the LMs' time. For a strict one, give `plain` more UPDATES.
         longer) flags=(--arch mirror_transformer_tiny --dropout 0.2) length=$((5 * updates / 2)) ;;
         initialised) flags=("${from_lms[@]}") ;;
         gates_only) flags=(--arch mirror_transformer_tiny --gated-fusion --fusion-lm "$teachers") ;;
