@@ -14,6 +14,7 @@ _COSTS = {"mgnmt": 1.3, "mgnmt_rnmt": 1.3, "gnmt_m_ssl": 1.3, "gnmt": 0.8, "mirr
 _PASSES_BEFORE_MIXING = 30  # until then, real pairs teach more for their time than pseudo pairs
 _PASSES_AFTER_MIXING = 7
 _MOST_PASSES = 100
+_WEIGHTS_TO_MEMORISE = 5  # for each token of a text
 _MONO_RATIOS = (0.5, 6)  # at least, and at most
 _NOISE_ON_COPIES = 0.1  # of words: without it, translating a text into itself teaches nothing
 _VALIDATIONS = (4, 12)  # in a stage: at least, and at most
@@ -141,9 +142,16 @@ class _Course:
         tokens = self.updates * self.scale.batch * self.mono_ratio / (1 + self.mono_ratio)
         return tokens / self.scale.data.monolingual_tokens
 
+    @property
+    def memorable_share(self) -> float:
+        """Of the parallel text. A model too small to hold it all overfits more slowly."""
+        data = self.scale.data
+        weights = self.scale.size.multiplications(data.symbols)  # each is used once for a token
+        return min(weights / (_WEIGHTS_TO_MEMORISE * data.sizes["train"].tokens), 1)
+
     def flags(self) -> list[str]:
         stage, scale = self.stage, self.scale
-        dropout = _dropout(self.earlier_passes + self.parallel_passes)
+        dropout = _dropout(self.memorable_share * (self.earlier_passes + self.parallel_passes))
         flags = (
             f"--max-tokens {scale.batch // scale.ranks} --required-batch-size-multiple 1 "
             f"--max-update {self.limit} --mono-ratio {round(self.mono_ratio, 2):g} "

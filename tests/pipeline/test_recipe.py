@@ -4,19 +4,22 @@ import pytest
 
 from mgnmt_fairseq.pipeline.prepare import Prepared
 from mgnmt_fairseq.pipeline.recipe import plan
-from mgnmt_fairseq.pipeline.sizing import Budget
+from mgnmt_fairseq.pipeline.sizing import Budget, Scale
 from mgnmt_fairseq.pipeline.subword_text import MAX_SUBWORDS, Size
 from mgnmt_fairseq.pipeline.systems import SYSTEMS
+
+
+def prepared(pairs, joint=True):
+    lines = {"train": pairs, "valid": 1000, "mono.de": 5 * pairs, "mono.en": 5 * pairs}
+    sizes = {name: Size(count, 17 * count, 50) for name, count in lines.items()}
+    return Prepared(["de", "en"], "sentencepiece", joint, 4000, sizes, [], {})
 
 
 def planned(
     pairs, minutes=None, updates=None, threads=2, gpus=0, system="mgnmt", joint=True, **machine
 ):
-    lines = {"train": pairs, "valid": 1000, "mono.de": 5 * pairs, "mono.en": 5 * pairs}
-    sizes = {name: Size(count, 17 * count, 50) for name, count in lines.items()}
-    data = Prepared(["de", "en"], "sentencepiece", joint, 4000, sizes, [], {})
     budget = Budget(minutes, updates, threads, gpus, **machine)
-    return plan(SYSTEMS[system].stages, data, budget)
+    return plan(SYSTEMS[system].stages, prepared(pairs, joint), budget)
 
 
 def value(flags, name):
@@ -61,6 +64,18 @@ def test_text_that_is_seen_less_often_gets_less_dropout():
         for minutes in (60, 600)
     ]
     assert 0 < scales[0] < scales[1] <= 1
+
+
+def test_a_model_too_small_to_memorise_its_text_gets_less_dropout():
+    def dropout(pairs):
+        data = prepared(pairs)
+        scale = Scale.largest(data, Budget(None, 100, 1, 0))
+        ten_passes = round(10 * data.sizes["train"].tokens / scale.batch)
+        found = planned(pairs, updates=ten_passes, system="transformer")
+        assert value(found.shapes["parallel"], "--encoder-embed-dim") == 128
+        return value(found.flags["parallel"], "--dropout")
+
+    assert dropout(4000) == dropout(8000) > dropout(50_000)
 
 
 @pytest.mark.parametrize("system", ["mgnmt", "jbt", "lm-init"])
