@@ -66,6 +66,7 @@ _EM = (*_CHANNEL, "fusion_weight", "rerank_lm_weight")
 
 _LMS = Stage("lms", "mirror_lm", "monolingual")
 _TRANSFORMERS = Stage("parallel", "mirror_transformer", "parallel", _BOTH, weight=2)
+_RNMTS = replace(_TRANSFORMERS, architecture="mirror_rnmt")
 _GNMT = Stage("forward", "gnmt", "parallel")
 
 
@@ -92,13 +93,14 @@ SYSTEMS = {
     "mgnmt": _mirror("mgnmt", _EM),
     "mgnmt-rnmt": _mirror("mgnmt_rnmt", _EM),
     "transformer": System([_TRANSFORMERS], needs_monolingual=False),
-    "rnmt": System([replace(_TRANSFORMERS, architecture="mirror_rnmt")], needs_monolingual=False),
+    "rnmt": System([_RNMTS], needs_monolingual=False),
     "gnmt": System(
         [_GNMT, replace(_GNMT, name="backward", backwards=True)], needs_monolingual=False
     ),
     "gnmt-m-ssl": _mirror("gnmt_m_ssl", ["lenpen"], teacher=""),
     "bt": System([_TRANSFORMERS, *_mixed("bt", _FROZEN)], _CHANNEL),
     "jbt": System([_TRANSFORMERS, *_mixed("jbt", _AVERAGED)], _CHANNEL),
+    "jbt-rnmt": System([_RNMTS, *_mixed("jbt", _AVERAGED, _RNMTS)], _CHANNEL),
     "dual": System([_LMS, _TRANSFORMERS, *_mixed("dual", _ROUND_TRIPS)], _CHANNEL),
     "lm-init": _initialised(_FROM_LMS),
     "gated-fusion": _initialised(f"{_FROM_LMS} --gated-fusion"),

@@ -114,11 +114,14 @@ def test_bfloat16_is_for_long_runs_on_a_cpu_that_has_it():
     assert not in_bf16(minutes=60, has_bf16=True, gpus=1)
 
 
-def test_back_translation_gets_the_recipe_of_mgnmt():
-    ours, baseline = (planned(10_000, minutes=60, system=system) for system in ("mgnmt", "jbt"))
+@pytest.mark.parametrize("systems", [("mgnmt", "jbt"), ("mgnmt-rnmt", "jbt-rnmt")])
+def test_back_translation_gets_the_recipe_of_mgnmt(systems):
+    ours, baseline = (planned(10_000, minutes=60, system=system) for system in systems)
     assert ours.shares["parallel"] == baseline.shares["parallel"]
     for name in ("--max-tokens", "--mono-ratio"):
         assert value(ours.flags["joint"], name) == value(baseline.flags["jbt"], name)
+    # The networks are the same, but for the name of the preset and MGNMT's LMs.
+    assert set(baseline.shapes["jbt"][2:]) <= set(ours.shapes["joint"])
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
