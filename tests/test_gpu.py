@@ -1,6 +1,7 @@
 """A GPU against the CPU. The tests of `mgnmt` use a GPU too, if there is one."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -17,10 +18,11 @@ GPU = "--distributed-world-size 1"
 PRECISIONS = ["", "--bf16", "--amp", "--fp16 --fp16-no-flatten-grads --fp16-init-scale 1"]
 
 
-def test_the_loss_and_its_gradients_are_those_of_the_cpu(monkeypatch):
+@pytest.mark.parametrize("local", [False, True])
+def test_the_loss_and_its_gradients_are_those_of_the_cpu(monkeypatch, local):
     monkeypatch.setattr(torch, "randn_like", torch.ones_like)  # each device has its own draws
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    network = training_without_dropout(tiny.mgnmt())
+    network = training_without_dropout(tiny.mgnmt(config=replace(tiny.STACK, local=local)))
     sentences = {"de": tiny.batch(5, 2, 7), "en": tiny.batch(3, 6, 1)}
 
     def loss_and_gradients(device):

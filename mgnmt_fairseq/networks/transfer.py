@@ -76,6 +76,7 @@ def _shape(body: Stack | GruLanguageModel) -> dict[str, object]:
         "feed-forward width": config.ffn_width,
         "layer norm": "before" if config.pre_norm else "after",
         "activation": config.activation,
+        "--positions": "local" if config.local else "sinusoidal",
     }
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mgnmt_fairseq.networks.attention import KeyValueCache, Packing, padding_mask
 from mgnmt_fairseq.networks.embedding import Embedding
+from mgnmt_fairseq.networks.locality import bias_within
 from mgnmt_fairseq.networks.output import OutputLayer
 from mgnmt_fairseq.networks.predictor import Cursor, Predictor, follow_beams, keep
 from mgnmt_fairseq.networks.transformer_layers import Memory, Stack, StackConfig
@@ -74,14 +75,25 @@ class _TransformerCursor:
         self.caches = [KeyValueCache() for _ in decoder.layers]
         self.position = 0
         self.ancestry = torch.empty(0)  # [sentences, beams, cached keys]: 0 if visible, else -inf
+        self.key_positions = torch.empty(0)
 
     def step(self, tokens: Tensor) -> Tensor:
         x = self.decoder.embed(tokens, self.z, self.position)
         sentences, beams = tokens.shape
         itself = x.new_full((beams, beams), -math.inf).fill_diagonal_(0).expand(sentences, -1, -1)
         self.ancestry = torch.cat([self.ancestry, itself], dim=2) if self.position else itself
+        mask = self.ancestry.unsqueeze(1)
+        if self.decoder.config.local:
+            mask = mask + self._advance_bias(x)
         self.position += 1
-        return self.decoder(x, self.ancestry.unsqueeze(1), self.memory, self.caches)
+        return self.decoder(x, mask, self.memory, self.caches)
+
+    def _advance_bias(self, x: Tensor) -> Tensor:
+        """Note where the new keys stand, and return [1, heads, 1, cached keys]."""
+        new = torch.full((x.size(1),), self.position, device=x.device)
+        self.key_positions = torch.cat([self.key_positions, new]) if self.position else new
+        bias = bias_within(self.position + 1, self.decoder.config.heads, causal=True, like=x)
+        return bias[:, :, -1:, self.key_positions]
 
     def select(self, sentences: Tensor | None, beams: Tensor) -> None:
         self.ancestry = follow_beams(self.ancestry, sentences, beams)

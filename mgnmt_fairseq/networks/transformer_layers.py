@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from mgnmt_fairseq.networks.attention import CrossAttention, KeyValueCache, Packing, SelfAttention
 from mgnmt_fairseq.networks.dropout import Dropout
 from mgnmt_fairseq.networks.embedding import Embedding, InputLayer
+from mgnmt_fairseq.networks.locality import bias_within
 from mgnmt_fairseq.networks.matmul import Linear
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu}
@@ -29,6 +30,7 @@ class StackConfig:
     dropout: float = 0.0
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
+    local: bool = False  # a bias towards nearby tokens takes the place of sinusoids
 
 
 @dataclass
@@ -95,6 +97,8 @@ class Stack(nn.Module):
 
     def embed(self, tokens: Tensor, z: Tensor | None, step: int | None = None) -> Tensor:
         """Embed whole sentences, or the tokens of beams that all stand at position `step`."""
+        if self.config.local:
+            return self.input(tokens, z)
         start, end = (0, tokens.size(1)) if step is None else (step, step + 1)
         weight = self.input.embedding.weight
         table = sinusoids(1 << end.bit_length(), weight.size(1), weight.device, weight.dtype)
@@ -112,6 +116,11 @@ class Stack(nn.Module):
         caches: Sequence[KeyValueCache] | None = None,
         packing: Packing | None = None,
     ) -> Tensor:
+        """With `caches`, the mask must already hold any bias: only the caller knows the offsets."""
+        if self.config.local and caches is None:
+            length = x.size(1) if mask is None else mask.size(3)
+            bias = bias_within(length, self.config.heads, causal=mask is None, like=x)
+            mask = bias if mask is None else mask + bias
         for depth, layer in enumerate(self.layers):
             x = layer.self_attention(x, mask, caches[depth] if caches else None, packing)
             if memory is not None:

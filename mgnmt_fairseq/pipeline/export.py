@@ -1,5 +1,6 @@
 """Writing a translator for CTranslate2."""
 
+import math
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from fairseq import utils
 from torch import Tensor
 
 from mgnmt_fairseq.networks.keyed import Direction
+from mgnmt_fairseq.networks.locality import bias_at
 from mgnmt_fairseq.networks.transformer import TransformerTranslator
 from mgnmt_fairseq.networks.transformer_layers import Stack, sinusoids
 from mgnmt_fairseq.pipeline.model_folder import RECORD, Manifest
@@ -54,9 +56,9 @@ def write_model(
     quantization: str = "float32",
 ) -> None:
     encoder = _stack_spec(TransformerEncoderSpec, translator.encoder)
-    encoder.embeddings[0].weight = _array(translator.encoder.input.embedding.weight)
+    encoder.embeddings[0].weight = _input_table(translator.encoder)
     decoder = _stack_spec(TransformerDecoderSpec, translator.decoder)
-    decoder.embeddings.weight = _array(translator.decoder.input.embedding.weight)
+    decoder.embeddings.weight = _input_table(translator.decoder)
     decoder.projection.weight = _array(translator.output_layer.weight)
 
     spec = TransformerSpec(encoder, decoder)
@@ -76,17 +78,18 @@ def write_model(
 
 
 def _stack_spec(spec_class: Any, stack: Stack) -> Any:
-    config, width = stack.config, stack.input.embedding.width
+    config = stack.config
     spec = spec_class(
         config.layers,
         config.heads,
         pre_norm=config.pre_norm,
         activation=_ACTIVATIONS[config.activation],
+        relative_attention_bias=config.local,
     )
-    positions = sinusoids(_MAX_POSITIONS, width, torch.device("cpu"), torch.float32)
-    if stack.input.tag is not None:
-        positions = positions + stack.input.tag
-    spec.position_encodings.encodings = _array(positions)
+    if config.local:
+        _set_local_bias(spec, config.heads)
+    else:
+        spec.position_encodings.encodings = _array(_sinusoids_and_tag(stack))
     if config.pre_norm:
         _set_norm(spec.layer_norm, stack.final_norm)
     for theirs, ours in zip(spec.layer, stack.layers, strict=True):
@@ -98,6 +101,32 @@ def _stack_spec(spec_class: Any, stack: Stack) -> Any:
         _set_linear(theirs.ffn.linear_0, ours.feed_forward.block.expand)
         _set_linear(theirs.ffn.linear_1, ours.feed_forward.block.contract)
     return spec
+
+
+def _input_table(stack: Stack) -> np.ndarray:
+    """CTranslate2 has no tags, so one is added to the sinusoids or, without those, to each row."""
+    embedding, tag = stack.input.embedding, stack.input.tag
+    if tag is None or not stack.config.local:
+        return _array(embedding.weight)
+    return _array(embedding.weight.float() + tag.float() / math.sqrt(embedding.width))
+
+
+def _sinusoids_and_tag(stack: Stack) -> Tensor:
+    width, tag = stack.input.embedding.width, stack.input.tag
+    positions = sinusoids(_MAX_POSITIONS, width, torch.device("cpu"), torch.float32)
+    return positions if tag is None else positions + tag
+
+
+def _set_local_bias(spec: Any, heads: int) -> None:
+    """As T5's buckets, the first half of which are one distance each: enough for any sentence."""
+    distances = torch.arange(2 * _MAX_POSITIONS)
+    looks_ahead = isinstance(spec, TransformerEncoderSpec)
+    offsets = torch.cat([-distances, distances]) if looks_ahead else -distances
+    for layer in spec.layer:
+        layer.self_attention.relative_attention_bias = _array(
+            bias_at(offsets, heads).T.contiguous()
+        )
+        layer.self_attention.relative_attention_max_distance = np.int32(len(distances))
 
 
 def _set_block(spec: Any, residual: Any, linears: Sequence[str]) -> None:

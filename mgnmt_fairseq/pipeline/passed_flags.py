@@ -64,6 +64,8 @@ class PassedFlags:
         idle = {
             "--kl-anneal-updates": self.value_of("--latent-dim") == "0",
             "--teacher-refresh": needs_no_teacher,
+            # The user's own LMs have the default positions, unless the user says otherwise.
+            "--positions": any(map(self.has, ("--source-lm", "--target-lm", "--fusion-lm"))),
         }
         kept = list(planned)
         for name in (name for name in idle if idle[name] and name in planned):

@@ -86,6 +86,7 @@ def _shape(stage: Stage, size: ModelSize, joint_vocabulary: bool) -> str:
     if stage.architecture.endswith("rnmt"):
         flags += f" --rnmt-hidden-dim {size.width}"
     else:
+        flags += " --positions local"
         for side, layers in (("encoder", size.encoder_layers), ("decoder", size.decoder_layers)):
             flags += f" --{side}-layers {layers} --{side}-ffn-embed-dim {size.ffn}"
             flags += f" --{side}-normalize-before"

@@ -57,7 +57,7 @@ class StageRunner:
         return [
             *(str(self.out / DATA_BIN), "-s", source, "-t", target, *_COMMON.split()),
             *("--save-dir", str(stage_folder(self.out, stage.name)), "--seed", str(self.seed)),
-            *(own_size if self.passed.architecture else shape),
+            *(own_size if self.passed.architecture else self.passed.applicable(shape)),
             *self.passed.applicable(plan.flags[stage.name] if plan else []),
             *(flag.format(**checkpoints) for flag in self.passed.applicable(stage.flags.split())),
             *(by_bleu if stage.text != "monolingual" else []),

@@ -19,7 +19,7 @@ def _transformer(
     }
     sides = {f"{side}_{key}": stack[key] for side in ("encoder", "decoder") for key in stack}
     dropouts = dict.fromkeys(("attention_dropout", "activation_dropout"), inner_dropout)
-    return {**sides, **dropouts, "activation_fn": "relu"}
+    return {**sides, **dropouts, "activation_fn": "relu", "positions": "sinusoidal"}
 
 
 _TINY = {

@@ -68,6 +68,7 @@ def stack_config(cfg: Any, side: str) -> StackConfig:
         dropout=cfg.dropout,
         attention_dropout=cfg.attention_dropout,
         activation_dropout=cfg.activation_dropout,
+        local=getattr(cfg, "positions", None) == "local",  # fairseq's own LMs lack the flag
     )
 
 

@@ -13,7 +13,12 @@ from mgnmt_fairseq.plugin.architectures import ARCHITECTURES, apply_architecture
 from mgnmt_fairseq.plugin.assembly import assemble
 from mgnmt_fairseq.plugin.model_config import MirrorModelConfig, check_model_config, with_every_flag
 from mgnmt_fairseq.plugin.optimizer import mark_embeddings
-from mgnmt_fairseq.plugin.version import Version, check_weights, require_same_ties
+from mgnmt_fairseq.plugin.version import (
+    Version,
+    check_weights,
+    require_same_positions,
+    require_same_ties,
+)
 from mgnmt_fairseq.plugin.vocabulary import Vocabulary, require_one_dictionary
 
 Result = TypeVar("Result")
@@ -23,11 +28,16 @@ TEACHER_PREFIX = "teacher."
 
 @register_model("mirror", dataclass=MirrorModelConfig)
 class MirrorModel(BaseFairseqModel):
-    def __init__(self, network: MirrorNetwork, vocabularies: Mapping[str, Vocabulary]) -> None:
+    def __init__(
+        self,
+        network: MirrorNetwork,
+        vocabularies: Mapping[str, Vocabulary],
+        local_positions: bool = False,
+    ) -> None:
         super().__init__()
         self.network = network
         mark_embeddings(network)
-        self.version = Version(vocabularies)
+        self.version = Version(vocabularies, local_positions)
         self.restored: set[str] = set()  # the parts of the network that a checkpoint has filled
         # An earlier state of the network that is making pseudo pairs. Saved, for exact resuming.
         self.teacher_weights: dict[str, Tensor] = {}
@@ -47,7 +57,7 @@ class MirrorModel(BaseFairseqModel):
             )
             require_one_dictionary(vocabularies, needs_it)
         sizes = {language: len(vocabulary) for language, vocabulary in vocabularies.items()}
-        return cls(assemble(cfg, sizes), vocabularies)
+        return cls(assemble(cfg, sizes), vocabularies, cfg.positions == "local")
 
     def forward(self, compute: Callable[..., Result], **inputs: Tensor) -> Result:
         """Run `compute` on the network. Distributed training needs one call for the whole loss."""
@@ -73,7 +83,9 @@ class MirrorModel(BaseFairseqModel):
         if self.network.gates:  # gates, and an LM for them, can be added to a trained model
             for part in {"gates", "language_models"} - self.restored:
                 weights |= getattr(self.network, part).state_dict(prefix=f"network.{part}.")
-        require_same_ties(weights, super().state_dict(), origin)
+        own = super().state_dict()
+        require_same_positions(weights, own, origin)
+        require_same_ties(weights, own, origin)
         return super().load_state_dict(weights, *args, **kwargs)
 
     def set_num_updates(self, num_updates: int) -> None:

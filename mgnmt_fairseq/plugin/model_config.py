@@ -44,6 +44,7 @@ class MirrorModelConfig(FairseqDataclass):
     decoder_ffn_embed_dim: Optional[int] = flag(None, "decoder's feed-forward width")
     decoder_attention_heads: Optional[int] = flag(None, "decoder's attention heads")
     decoder_normalize_before: Optional[bool] = flag(None, "layer norm before each decoder block")
+    positions: Optional[str] = flag(None, "sinusoidal, or local: a bias towards nearby tokens")
     activation_fn: Optional[str] = flag(None, "relu or gelu")
     attention_dropout: Optional[float] = flag(None, "dropout of attention weights")
     activation_dropout: Optional[float] = flag(None, "dropout inside feed-forward blocks")
@@ -83,6 +84,7 @@ def _check_parts(cfg: Any) -> None:
 
 
 def _check_sizes(cfg: Any) -> None:
+    require_choice(cfg, "positions", ("sinusoidal", "local"))
     require_choice(cfg, "activation_fn", ACTIVATIONS)
     require_range(cfg, ("dropout", "attention_dropout", "activation_dropout"), 0, 1)
     require_range(cfg, ("latent_dim",), 0)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from mgnmt_fairseq.plugin.vocabulary import Vocabulary
 
 FORMAT = 1
+_LOCAL = "local_positions"  # they have no weights by which to tell them
 
 
 class WrongWeights(ValueError):
@@ -24,12 +25,16 @@ class Version(nn.Module):
     updates: Tensor
     lm_initialised: Tensor
 
-    def __init__(self, vocabularies: Mapping[str, Vocabulary]) -> None:
+    def __init__(
+        self, vocabularies: Mapping[str, Vocabulary], local_positions: bool = False
+    ) -> None:
         super().__init__()
         self.vocabularies = vocabularies
         self.register_buffer("format", torch.tensor(FORMAT))
         self.register_buffer("updates", torch.tensor(0))
         self.register_buffer("lm_initialised", torch.tensor(0))
+        if local_positions:
+            self.register_buffer(_LOCAL, torch.tensor(1))
         for language, vocabulary in vocabularies.items():
             self.register_buffer(f"dictionary[{language}]", vocabulary.fingerprint.clone())
 
@@ -64,6 +69,16 @@ def check_weights(
                 f"{name} was trained with another dictionary: {difference}. "
                 "Binarise the text with the training dictionary (--srcdict, --tgtdict)"
             )
+
+
+def require_same_positions(
+    weights: Mapping[str, Tensor], model: Mapping[str, Tensor], name: str
+) -> None:
+    theirs, ours = (
+        "local" if f"version.{_LOCAL}" in each else "sinusoidal" for each in (weights, model)
+    )
+    if theirs != ours:
+        raise WrongWeights(f"{name} was trained with --positions {theirs}: give that, not {ours}")
 
 
 def require_same_ties(

@@ -93,6 +93,14 @@ def test_every_system_trains_all_its_stages_and_translates_both_ways(prepared, t
         assert likely > unlikely
 
 
+def test_a_users_own_lm_keeps_the_recipe_at_its_positions(prepared, tmp_path):
+    commands.train(prepared / "data-bin", tmp_path / "lm", commands.SMALL_LM, "--max-update 1")
+    flags = f"--system transformer --max-updates 2 {cli.SMALL} {commands.SMALL}"
+    lm = f"--target-lm {tmp_path}/lm/checkpoint_last.pt"
+    mgnmt("train --data", prepared, "--out", tmp_path / "out", flags, lm)
+    assert weights(tmp_path / "out" / "stages" / "parallel")["version.lm_initialised"] == 1
+
+
 def test_minutes_end_a_run_without_monolingual_text(text, tmp_path):
     flags = (
         f"--minutes 0.01 --subwords subword-nmt --vocabulary separate {cli.SMALL} {cli.ONE_LAYER}"

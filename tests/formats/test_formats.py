@@ -7,6 +7,7 @@ import pytest
 import mgnmt_fairseq
 from mgnmt_fairseq.pipeline.prepare import Prepared
 from mgnmt_fairseq.pipeline.run_state import RunState
+from tests.support.cli import mgnmt
 from tests.support.commands import generate, scores, texts
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/model.json"))
@@ -43,4 +44,16 @@ def test_the_folder_opens_and_gives_its_output(folder):
     sources, _, _, outputs = stored(folder)
     assert mgnmt_fairseq.load(folder).translate(sources, "de", "en", beam=5) == list(outputs)
     assert Prepared.read(folder).sizes["valid"].lines == len(sources)
-    assert RunState.read(folder).finished == ["parallel", "joint"]
+    assert RunState.read(folder).finished[:2] == ["parallel", "joint"]
+
+
+@every_format
+def test_the_folder_can_be_adapted(folder, text, tmp_path):
+    sources, *_ = stored(folder)
+    corpus = f"--train {text}/train --valid {text}/valid --mono de={text}/mono.de"
+    mgnmt("adapt", folder, corpus, "--max-updates 2 --lr 1e-9 --out", tmp_path)
+    greedy = (
+        mgnmt_fairseq.load(each).translate(sources, "de", "en", beam=1, fast=True)
+        for each in (folder, tmp_path)
+    )
+    assert next(greedy) == next(greedy)

@@ -25,9 +25,12 @@ def gated(table, lm_table):
 
 
 POST_NORM = replace(STACK, pre_norm=False, activation="gelu")
+LOCAL = replace(STACK, local=True, heads=4)
 PREDICTORS = {
     "pre-norm": lambda table: TransformerTranslator(table, table, STACK, STACK, LATENT),
     "post-norm": lambda table: TransformerTranslator(table, table, POST_NORM, POST_NORM, LATENT),
+    "local": lambda table: TransformerTranslator(table, table, LOCAL, LOCAL, LATENT),
+    "local-lm": lambda table: TransformerLanguageModel(table, LOCAL, LATENT),
     "transformer-lm": lambda table: TransformerLanguageModel(table, STACK, LATENT),
     "rnmt": lambda table: RecurrentTranslator(table, table, 10, LATENT, 0.1),
     "gated": lambda table: gated(table, Embedding(tiny.VOCABULARY, tiny.WIDTH)),

@@ -47,3 +47,5 @@ def test_differences_are_named():
     language_model, _ = pair(replace(tiny.STACK, layers=3, heads=4))
     _, translator = pair(tiny.STACK)
     assert differences(language_model, translator.decoder) == ["depth 3, not 2", "heads 4, not 2"]
+    local, _ = pair(replace(tiny.STACK, local=True))
+    assert differences(local, translator.decoder) == ["--positions local, not sinusoidal"]

@@ -36,13 +36,15 @@ def test_ctranslate2_gives_our_greedy_output(data, mgnmt, tmp_path, quantization
     assert [" ".join(words) for words in theirs] == texts(ours)
 
 
+@pytest.mark.parametrize("local", [False, True])
 @pytest.mark.parametrize(("pre_norm", "activation"), [(False, "gelu"), (True, "relu")])
-def test_every_shape_of_transformer_survives(tmp_path, pre_norm, activation):
-    encoder = replace(tiny.STACK, pre_norm=pre_norm, activation=activation)
+def test_every_shape_of_transformer_survives(tmp_path, pre_norm, activation, local):
+    encoder = replace(tiny.STACK, pre_norm=pre_norm, activation=activation, heads=4, local=local)
     decoder = replace(encoder, layers=1, ffn_width=8)
     tables = Embedding(12, 16), Embedding(20, 16, tied=False)
     translator = tiny.scramble(TransformerTranslator(*tables, encoder, decoder, latent_dim=3))
-    translator.encoder.input.tag = torch.nn.Parameter(torch.randn(16))
+    for stack in (translator.encoder, translator.decoder):
+        stack.input.tag = torch.nn.Parameter(torch.randn(16))
     symbols = ["<s>", "<pad>", "</s>", "<unk>", *map(str, range(4, 20))]
     write_model(translator, symbols[:12], symbols, tmp_path / "model")
 
@@ -54,6 +56,13 @@ def test_every_shape_of_transformer_survives(tmp_path, pre_norm, activation):
         tmp_path / "model", words, max_decoding_length=6, suppress_sequences=[["<pad>"]]
     )
     assert theirs == [[symbols[token] for token in t.candidates[0].tokens[:-1]] for t in ours]
+
+    target = tiny.batch(40)
+    (scored,) = ctranslate2.Translator(str(tmp_path / "model")).score_batch(
+        words[-1:], [[symbols[token] for token in target[0, :-1]]]
+    )
+    expected = tiny.naive_log_likelihood(translator, target, tiny.unpadded(source)[-1])
+    assert sum(scored.log_probs) == pytest.approx(expected.item(), rel=1e-4)
 
 
 def test_mistakes_get_one_message_and_leave_nothing(transformer, tmp_path):

@@ -170,3 +170,14 @@ def test_gnmt_m_ssl_refuses_separate_vocabularies(data, tmp_path):
     fairseq("preprocess", f"-s de -t en --trainpref {data.parent}/text/train --destdir {tmp_path}")
     error = error_of(train(tmp_path, tmp_path, "--arch gnmt_m_ssl_tiny", fails=True))
     assert "one network for all languages needs one dictionary" in error
+
+
+@pytest.mark.parametrize("precision", ["", "--bf16"])
+def test_local_positions_learn_and_are_not_mistaken_for_sinusoids(data, tmp_path, precision):
+    train(data, tmp_path, PLAIN, "--positions local --max-update 300", precision)
+    checkpoint = tmp_path / "checkpoint_last.pt"
+    assert accuracy(generate(data, checkpoint)) > 0.9
+
+    start = f"--finetune-from-model {checkpoint} --max-update 1"
+    refusal = error_of(train(data, tmp_path / "on", PLAIN, start, fails=True))
+    assert "was trained with --positions local" in refusal

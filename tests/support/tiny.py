@@ -24,10 +24,10 @@ def scramble(module):
     return module.eval()
 
 
-def mgnmt(vocabulary=VOCABULARY, languages=("de", "en"), latent=LATENT):
+def mgnmt(vocabulary=VOCABULARY, languages=("de", "en"), latent=LATENT, config=STACK):
     tables = {name: Embedding(vocabulary, WIDTH) for name in languages}
     translators = {
-        Direction(x, y): TransformerTranslator(tables[x], tables[y], STACK, STACK, latent)
+        Direction(x, y): TransformerTranslator(tables[x], tables[y], config, config, latent)
         for x in languages
         for y in languages
         if x != y
