@@ -94,7 +94,8 @@ def test_every_system_trains_all_its_stages_and_translates_both_ways(prepared, t
 
 
 def test_a_users_own_lm_keeps_the_recipe_at_its_positions(prepared, tmp_path):
-    commands.train(prepared / "data-bin", tmp_path / "lm", commands.SMALL_LM, "--max-update 1")
+    shared = "--share-all-embeddings --share-networks --max-update 1"
+    commands.train(prepared / "data-bin", tmp_path / "lm", commands.SMALL_LM, shared)
     flags = f"--system transformer --max-updates 2 {cli.SMALL} {commands.SMALL}"
     lm = f"--target-lm {tmp_path}/lm/checkpoint_last.pt"
     mgnmt("train --data", prepared, "--out", tmp_path / "out", flags, lm)
