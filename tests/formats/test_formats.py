@@ -11,6 +11,7 @@ from tests.support.cli import mgnmt
 from tests.support.commands import generate, scores, texts
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/model.json"))
+STAGES = {"1": ["parallel", "joint"], "1-local": ["parallel", "joint", "finetune"]}
 FLAGS = (
     "--beam 4 --lenpen 1 --em-iterations 2 --em-tolerance 0 --draft-beam 1 --latent-samples 0 "
     "--fusion-weight 0.1 --rerank-forward-weight 1 --rerank-backward-weight 0.5 "
@@ -44,7 +45,7 @@ def test_the_folder_opens_and_gives_its_output(folder):
     sources, _, _, outputs = stored(folder)
     assert mgnmt_fairseq.load(folder).translate(sources, "de", "en", beam=5) == list(outputs)
     assert Prepared.read(folder).sizes["valid"].lines == len(sources)
-    assert RunState.read(folder).finished[:2] == ["parallel", "joint"]
+    assert RunState.read(folder).finished == STAGES[folder.name]
 
 
 @every_format
