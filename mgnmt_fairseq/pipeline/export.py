@@ -89,7 +89,9 @@ def _stack_spec(spec_class: Any, stack: Stack) -> Any:
     if config.local:
         _set_local_bias(spec, config.heads)
     else:
-        spec.position_encodings.encodings = _array(_sinusoids_and_tag(stack))
+        width = stack.input.embedding.width
+        positions = sinusoids(_MAX_POSITIONS, width, torch.device("cpu"), torch.float32)
+        spec.position_encodings.encodings = _array(positions)
     if config.pre_norm:
         _set_norm(spec.layer_norm, stack.final_norm)
     for theirs, ours in zip(spec.layer, stack.layers, strict=True):
@@ -104,17 +106,11 @@ def _stack_spec(spec_class: Any, stack: Stack) -> Any:
 
 
 def _input_table(stack: Stack) -> np.ndarray:
-    """CTranslate2 has no tags, so one is added to the sinusoids or, without those, to each row."""
+    """CTranslate2 has no tags, so a stack's tag is added to each row."""
     embedding, tag = stack.input.embedding, stack.input.tag
-    if tag is None or not stack.config.local:
+    if tag is None:
         return _array(embedding.weight)
     return _array(embedding.weight.float() + tag.float() / math.sqrt(embedding.width))
-
-
-def _sinusoids_and_tag(stack: Stack) -> Tensor:
-    width, tag = stack.input.embedding.width, stack.input.tag
-    positions = sinusoids(_MAX_POSITIONS, width, torch.device("cpu"), torch.float32)
-    return positions if tag is None else positions + tag
 
 
 def _set_local_bias(spec: Any, heads: int) -> None:
@@ -122,10 +118,9 @@ def _set_local_bias(spec: Any, heads: int) -> None:
     distances = torch.arange(2 * _MAX_POSITIONS)
     looks_ahead = isinstance(spec, TransformerEncoderSpec)
     offsets = torch.cat([-distances, distances]) if looks_ahead else -distances
+    buckets = _array(bias_at(offsets, heads).T.contiguous())
     for layer in spec.layer:
-        layer.self_attention.relative_attention_bias = _array(
-            bias_at(offsets, heads).T.contiguous()
-        )
+        layer.self_attention.relative_attention_bias = buckets
         layer.self_attention.relative_attention_max_distance = np.int32(len(distances))
 
 
