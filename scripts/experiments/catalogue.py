@@ -63,7 +63,7 @@ EXPERIMENTS: dict[str, Sequence[Row]] = {
         for system in ("mgnmt", "bt", "jbt")
     ],
     "systems": [Row(system, _short(system, f"--system {system}")) for system in SYSTEMS],
-    "lm-init": [Row(system, _long(system)) for system in (*_OF_SKOROKHODOV, "mgnmt")],
+    "lm-init": [Row(system, _long(system)) for system in (*_OF_SKOROKHODOV, "mgnmt", "jbt")],
     "adaptation": [*_before_and_after("mgnmt"), *_before_and_after("jbt")],
     "decoding": [
         Row("as tuned", _MGNMT),
