@@ -15,7 +15,7 @@ from mgnmt_fairseq.pipeline.sources import Sources, digest
 from mgnmt_fairseq.pipeline.systems import ADAPTATIONS, Stage
 from mgnmt_fairseq.plugin.checkpoints import read_checkpoint
 from mgnmt_fairseq.plugin.flags import spelled
-from mgnmt_fairseq.plugin.model_config import MirrorModelConfig
+from mgnmt_fairseq.plugin.model_config import MirrorModelConfig, with_every_flag
 
 # What the weights do not depend on, and so may change.
 _FREE = ("_name", "model_languages", "dropout", "attention_dropout", "activation_dropout")
@@ -97,4 +97,4 @@ class BaseModel:
 
     @cached_property
     def _config(self) -> Any:
-        return read_checkpoint(self.checkpoint)["cfg"].model
+        return with_every_flag(read_checkpoint(self.checkpoint)["cfg"].model)

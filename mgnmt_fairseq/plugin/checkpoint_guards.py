@@ -14,7 +14,6 @@ from fairseq import checkpoint_utils
 from fairseq.file_io import PathManager
 
 from mgnmt_fairseq.atomic import replacing
-from mgnmt_fairseq.plugin.model_config import add_newer_flags
 from mgnmt_fairseq.plugin.version import WrongWeights, check_weights, is_ours
 
 _UNREADABLE = (RuntimeError, OSError, EOFError, LookupError, TypeError, pickle.UnpicklingError)
@@ -46,7 +45,6 @@ def _load(load: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
         ) from error
     if is_ours(state["model"]):
         check_weights(state["model"], {}, str(path))
-        add_newer_flags(state["cfg"].model)
         state["model"] = OrderedDict(state["model"])
         state["model"].origin = str(path)  # for the model's own checks, which get no path
     return state

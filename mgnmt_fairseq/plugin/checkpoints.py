@@ -10,6 +10,7 @@ from fairseq import checkpoint_utils
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.plugin.assembly import assemble
+from mgnmt_fairseq.plugin.model_config import with_every_flag
 from mgnmt_fairseq.plugin.version import check_weights, saved_fingerprint
 from mgnmt_fairseq.plugin.vocabulary import Vocabulary
 
@@ -26,7 +27,7 @@ def network_of(
     """The frozen network of a checkpoint, which must have been trained with `vocabularies`."""
     weights = state["model"]
     check_weights(weights, vocabularies, str(path))
-    cfg = state["cfg"].model
+    cfg = with_every_flag(state["cfg"].model)
     sizes = {name: len(saved_fingerprint(weights, name)) for name in cfg.model_languages.split(",")}
     with torch.random.fork_rng(devices=[]):  # opening a file must not move the run's own draws
         network = assemble(cfg, sizes)

@@ -11,7 +11,7 @@ from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.plugin import compat, ranks
 from mgnmt_fairseq.plugin.architectures import ARCHITECTURES, apply_architecture
 from mgnmt_fairseq.plugin.assembly import assemble
-from mgnmt_fairseq.plugin.model_config import MirrorModelConfig, check_model_config
+from mgnmt_fairseq.plugin.model_config import MirrorModelConfig, check_model_config, with_every_flag
 from mgnmt_fairseq.plugin.optimizer import mark_embeddings
 from mgnmt_fairseq.plugin.version import (
     Version,
@@ -46,7 +46,7 @@ class MirrorModel(BaseFairseqModel):
     def build_model(cls, cfg: Any, task: Any) -> "MirrorModel":
         if not hasattr(task, "vocabulary"):
             raise ValueError(f"a {cfg._name} model needs --task mirror_translation")
-        apply_architecture(cfg._name, cfg)
+        apply_architecture(cfg._name, with_every_flag(cfg))
         cfg.model_languages = cfg.model_languages or ",".join(task.languages)
         check_model_config(cfg)
 

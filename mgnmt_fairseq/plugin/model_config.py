@@ -52,11 +52,12 @@ class MirrorModelConfig(FairseqDataclass):
     model_languages: Optional[str] = flag(None, "recorded in training: -s, -t, then any others")
 
 
-def add_newer_flags(cfg: Any) -> None:
-    """To a configuration that an earlier release saved. They are left unset."""
+def with_every_flag(cfg: Any) -> Any:
+    """Add to a saved configuration the flags that are newer than it."""
     with open_dict(cfg):
         for name in MirrorModelConfig.__dataclass_fields__:
             cfg[name] = cfg.get(name)
+    return cfg
 
 
 def check_model_config(cfg: Any) -> None:

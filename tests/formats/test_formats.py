@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from fairseq import checkpoint_utils, tasks
 
 import mgnmt_fairseq
 from mgnmt_fairseq.pipeline.prepare import Prepared
@@ -38,6 +39,14 @@ def test_the_checkpoint_gives_its_output(folder):
     printed = generate(folder / "data-bin", folder / "model.pt", FLAGS)
     assert texts(printed, "D") == list(outputs)
     assert scores(printed) == pytest.approx(list(map(float, expected_scores)), abs=1e-3)
+
+
+@every_format
+def test_the_checkpoint_opens_with_a_loader_imported_before_the_plugin(folder):
+    unguarded = checkpoint_utils.load_checkpoint_to_cpu.__wrapped__
+    state = unguarded(str(folder / "model.pt"), {"data": str(folder / "data-bin")})
+    model = tasks.setup_task(state["cfg"].task).build_model(state["cfg"].model)
+    assert model.state_dict().keys() == state["model"].keys()
 
 
 @every_format
