@@ -25,7 +25,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.10",
     packages=find_packages(include=["mgnmt_fairseq*"]),
-    package_data={"mgnmt_fairseq": ["py.typed", "pipeline/*.jinja"]},
+    package_data={"mgnmt_fairseq": ["py.typed", "recipe/*.jinja"]},
     install_requires=[
         *FAIRSEQ,
         "torch>=2.6",
@@ -39,6 +39,7 @@ setup(
         "jinja2",
         "lxml>=5.0",
         "matplotlib>=3.6",
+        "msgspec>=0.18",
         "regex",
         "tqdm",
         "wrapt",

@@ -10,23 +10,23 @@ from typing import TYPE_CHECKING, Any
 import wrapt
 
 if TYPE_CHECKING:
-    from mgnmt_fairseq.pipeline.candidates import Candidate
-    from mgnmt_fairseq.pipeline.translator import Translator
+    from mgnmt_fairseq.inference.candidates import Candidate
+    from mgnmt_fairseq.inference.translator import Translator
     from mgnmt_fairseq.plugin.model import MirrorModel
 
 __all__ = ["Candidate", "MirrorModel", "Translator", "load"]
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Candidate": "pipeline.candidates",
+    "Candidate": "inference.candidates",
     "MirrorModel": "plugin.model",
-    "Translator": "pipeline.translator",
+    "Translator": "inference.translator",
 }
 
 
 def load(folder: str | os.PathLike[str], *, device: str | None = None) -> "Translator":
     """Open a folder of `mgnmt train`, on `device` or else on a GPU if there is one."""
-    return _import("pipeline.translator").Translator(Path(folder), device)
+    return _import("inference.translator").Translator(Path(folder), device)
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once all of it is on the disk."""
     partial = path.with_name(path.name + ".tmp")
     try:
-        with partial.open("wb") as file:
+        # Made afresh: writing to a link that someone has left here would change another file.
+        partial.unlink(missing_ok=True)
+        with partial.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

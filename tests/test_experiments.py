@@ -4,9 +4,10 @@ import shutil
 
 from click.testing import CliRunner
 
-from mgnmt_fairseq.pipeline.passed_flags import PassedFlags, check_with_fairseq
-from mgnmt_fairseq.pipeline.run_state import RunState
-from mgnmt_fairseq.pipeline.systems import SYSTEMS
+from mgnmt_fairseq.plugin.parser import check_with_fairseq
+from mgnmt_fairseq.recipe.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.run_state import RunState
+from mgnmt_fairseq.recipe.systems import SYSTEMS
 from scripts.experiments.__main__ import main
 from scripts.experiments.catalogue import EXPERIMENTS
 from tests.support import cli, commands

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from mgnmt_fairseq.objectives.elbo import Elbo
-from mgnmt_fairseq.objectives.terms import joint_terms
+from mgnmt_fairseq.training.elbo import Elbo
+from mgnmt_fairseq.training.terms import joint_terms
 from tests.support import tiny
 from tests.support.commands import SMALL_MGNMT, accuracy, generate, logs, scores, texts, train
 from tests.support.objectives import training_without_dropout

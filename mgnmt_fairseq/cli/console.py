@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-_TALKATIVE = ("mgnmt_fairseq.pipeline", "mgnmt_fairseq.text", "mgnmt_fairseq.cli")
+_TALKATIVE = ("cli", "recipe", "prepare", "inference", "text")  # the packages whose INFO is shown
 
 
 class _Handler(logging.Handler):
@@ -41,4 +41,4 @@ def _show_only_our_messages() -> None:
     ours.handlers = [_Handler()]
     ours.setLevel(logging.WARNING)
     for name in _TALKATIVE:
-        logging.getLogger(name).setLevel(logging.INFO)
+        ours.getChild(name).setLevel(logging.INFO)

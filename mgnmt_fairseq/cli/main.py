@@ -3,9 +3,14 @@
 import click
 
 from mgnmt_fairseq import __version__
+from mgnmt_fairseq.cli.adapt import adapt
 from mgnmt_fairseq.cli.console import Commands
-from mgnmt_fairseq.cli.making import adapt, prepare, train, tune
-from mgnmt_fairseq.cli.using import evaluate, export, translate
+from mgnmt_fairseq.cli.evaluate import evaluate
+from mgnmt_fairseq.cli.export import export
+from mgnmt_fairseq.cli.prepare import prepare
+from mgnmt_fairseq.cli.train import train
+from mgnmt_fairseq.cli.translate import translate
+from mgnmt_fairseq.cli.tune import tune
 
 
 @click.group(

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mgnmt_fairseq.decoding.committee import Committee, Latents, latents_of
+from mgnmt_fairseq.decoding.ensemble import Ensemble, Latents, latents_of
 from mgnmt_fairseq.decoding.hypotheses import Hypothesis, NBest
-from mgnmt_fairseq.decoding.reranking import Reranker, Verdicts
+from mgnmt_fairseq.decoding.reranking import Reranker, RerankingScores
 from mgnmt_fairseq.decoding.search import Search
 from mgnmt_fairseq.networks.posterior import Gaussian
 from mgnmt_fairseq.networks.tokens import trim
@@ -31,7 +31,7 @@ class EmDecoder:
     z is the mean of the prior or posterior.
     """
 
-    committee: Committee
+    ensemble: Ensemble
     search: Search = field(default_factory=Search)
     reranker: Reranker = field(default_factory=Reranker)
     rounds: int = 0
@@ -42,51 +42,53 @@ class EmDecoder:
 
     @torch.no_grad()
     def __call__(self, source: Tensor, prefix: Tensor | None = None) -> list[Translation]:
-        latents = self._draw(self.committee.priors(source), round_number=0)
+        latents = self._draw(self.ensemble.priors(source), round_number=0)
         no_history: list[list[Hypothesis]] = [[] for _ in range(len(source))]
         if self.rounds == 0:
-            found, verdicts = self._search_and_rerank(source, latents, prefix, None)
-            return _translations(found, latents, no_history, verdicts)
+            found, reranked = self._search_and_rerank(source, latents, prefix, None)
+            return _translations(found, latents, no_history, reranked)
         draft = replace(self.search, width=self.draft_width)
-        found = draft(self.committee.translator(source, latents), source, prefix)
+        found = draft(self.ensemble.translator(source, latents), source, prefix)
         results = _translations(found, latents, no_history, None)
 
-        rows, verdicts = list(range(len(source))), None  # of the sentences still changing
-        posteriors = self.committee.posteriors(source, found.best())
+        rows, reranked = list(range(len(source))), None  # of the sentences still changing
+        posteriors = self.ensemble.posteriors(source, found.best())
         for round_number in range(1, self.rounds + 1):
             latents = self._draw(posteriors, round_number)
-            found, verdicts = self._search_and_rerank(source, latents, prefix, verdicts)
-            latest = _translations(found, latents, [results[row].history for row in rows], verdicts)
+            found, reranked = self._search_and_rerank(source, latents, prefix, reranked)
+            latest = _translations(found, latents, [results[row].history for row in rows], reranked)
             for row, translation in zip(rows, latest, strict=True):
                 results[row] = translation
             if round_number == self.rounds:
                 break
 
-            earlier, posteriors = posteriors, self.committee.posteriors(source, found.best())
+            earlier, posteriors = posteriors, self.ensemble.posteriors(source, found.best())
             changing = self._not_converged(latest, earlier, posteriors)
             if not changing:
                 break
             rows, source = [rows[place] for place in changing], trim(source[changing])
             posteriors = [None if q is None else q.keep(changing) for q in posteriors]
             prefix = None if prefix is None else prefix[changing]
-            verdicts = None if verdicts is None else verdicts.keep(changing)
+            reranked = None if reranked is None else reranked.keep(changing)
         return results
 
     @torch.no_grad()
     def score(self, source: Tensor, target: Tensor) -> Tensor:
         """The decoding score of each token of `target`, at the z that a next round would use."""
-        committee = self.committee
-        gaussians = (
-            committee.posteriors(source, target) if self.rounds else committee.priors(source)
-        )
-        return committee.fused(source, self._draw(gaussians, round_number=0)).score(target)
+        ensemble = self.ensemble
+        gaussians = ensemble.posteriors(source, target) if self.rounds else ensemble.priors(source)
+        return ensemble.fused(source, self._draw(gaussians, round_number=0)).score(target)
 
     def _search_and_rerank(
-        self, source: Tensor, latents: Latents, prefix: Tensor | None, earlier: Verdicts | None
-    ) -> tuple[NBest, Verdicts | None]:
-        found = self.search(self.committee.fused(source, latents), source, prefix)
+        self,
+        source: Tensor,
+        latents: Latents,
+        prefix: Tensor | None,
+        earlier: RerankingScores | None,
+    ) -> tuple[NBest, RerankingScores | None]:
+        found = self.search(self.ensemble.fused(source, latents), source, prefix)
         penalty = self.search.length_penalty
-        return self.reranker(self.committee, source, found, latents, penalty, earlier)
+        return self.reranker(self.ensemble, source, found, latents, penalty, earlier)
 
     def _not_converged(
         self,
@@ -114,9 +116,12 @@ class EmDecoder:
 
 
 def _translations(
-    found: NBest, latents: Latents, histories: Sequence[list[Hypothesis]], verdicts: Verdicts | None
+    found: NBest,
+    latents: Latents,
+    histories: Sequence[list[Hypothesis]],
+    reranked: RerankingScores | None,
 ) -> list[Translation]:
-    terms = None if verdicts is None else verdicts.on(found.tokens)
+    terms = None if reranked is None else reranked.on(found.tokens)
     return [
         Translation(
             candidates,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mgnmt_fairseq.decoding.committee import Committee, Latents, latents_of
+from mgnmt_fairseq.decoding.ensemble import Ensemble, Latents, latents_of
 from mgnmt_fairseq.decoding.hypotheses import NBest, per_token
 from mgnmt_fairseq.networks.tokens import PAD, lengths, trim
 
@@ -17,14 +17,14 @@ TERMS = ("forward", "target_lm", "backward", "source_lm", "kl")
 _CPU_GROUP_SIZE = 96  # candidates of like length scored together: little padding, warm caches
 
 
-class Verdicts(NamedTuple):
+class RerankingScores(NamedTuple):
     """What reranking added to each candidate's score, so that a later round need not ask again."""
 
     tokens: Tensor  # [sentences, candidates, length]
     values: Tensor  # [sentences, candidates, TERMS], weighted and normalised
 
-    def keep(self, sentences: list[int]) -> "Verdicts":
-        return Verdicts(self.tokens[sentences], self.values[sentences])
+    def keep(self, sentences: list[int]) -> "RerankingScores":
+        return RerankingScores(self.tokens[sentences], self.values[sentences])
 
     def on(self, tokens: Tensor) -> Tensor:
         """The values of other candidates for the same sentences; NaN for those that are new."""
@@ -56,13 +56,13 @@ class Reranker:
 
     def __call__(
         self,
-        committee: Committee,
+        ensemble: Ensemble,
         source: Tensor,
         found: NBest,
         latents: Latents,
         length_penalty: float,
-        earlier: Verdicts | None = None,
-    ) -> tuple[NBest, Verdicts | None]:
+        earlier: RerankingScores | None = None,
+    ) -> tuple[NBest, RerankingScores | None]:
         """Rank what the decoding score `found` at `latents`."""
         if self == Reranker():
             return found, None
@@ -75,34 +75,34 @@ class Reranker:
         for start in range(0, len(new), group_size):
             rows, ranks = new[start : start + group_size].unbind(1)
             x, y = trim(source[rows]), trim(found.tokens[rows, ranks])
-            values[rows, ranks] = self._judge(
-                committee, x, y, latents_of(latents, rows), length_penalty
+            values[rows, ranks] = self._score_terms(
+                ensemble, x, y, latents_of(latents, rows), length_penalty
             )
 
         scores = values.sum(2)
         if not self.uses_own_latents:
             scores += self.forward * found.scores
-        return found.ranked_by(scores.where(real, -math.inf)), Verdicts(found.tokens, values)
+        return found.ranked_by(scores.where(real, -math.inf)), RerankingScores(found.tokens, values)
 
-    def _judge(
-        self, committee: Committee, x: Tensor, y: Tensor, latents: Latents, length_penalty: float
+    def _score_terms(
+        self, ensemble: Ensemble, x: Tensor, y: Tensor, latents: Latents, length_penalty: float
     ) -> Tensor:
         """Those of the `TERMS` that the search has not computed; the others are 0."""
         terms = torch.zeros(len(TERMS), len(x), device=x.device)
         forward, target_lm, backward, source_lm, kl = terms
         if self.uses_own_latents:
-            posteriors = committee.posteriors(x, y)
+            posteriors = ensemble.posteriors(x, y)
             latents = [None if q is None else q.mean.unsqueeze(0) for q in posteriors]
-            forward += self.forward * committee.fused(x, latents).score(y).sum(1)
+            forward += self.forward * ensemble.fused(x, latents).score(y).sum(1)
             kls = [q.kl_from_prior() for q in posteriors if q is not None]
             kl -= self.kl * torch.stack(kls).mean(0)
-        source, target = committee.direction
+        source, target = ensemble.direction
         if self.backward:
-            backward += self.backward * committee.backward(y, latents).score(x).sum(1)
+            backward += self.backward * ensemble.backward(y, latents).score(x).sum(1)
         if self.source_lm:
-            source_lm += self.source_lm * committee.language_model(source, latents).score(x).sum(1)
+            source_lm += self.source_lm * ensemble.language_model(source, latents).score(x).sum(1)
         if self.target_lm:
-            target_lm += self.target_lm * committee.language_model(target, latents).score(y).sum(1)
+            target_lm += self.target_lm * ensemble.language_model(target, latents).score(y).sum(1)
         of_target, of_source = terms[:2], terms[2:]
         return torch.cat(
             [

@@ -106,6 +106,6 @@ def expectation(samples: Sequence[Scorer]) -> Scorer:
     return samples[0] if len(samples) == 1 else _MeanScore(samples)
 
 
-def ensemble(members: Sequence[Scorer]) -> Scorer:
+def mean_probability(members: Sequence[Scorer]) -> Scorer:
     """The log of the members' mean probability, as in fairseq."""
     return members[0] if len(members) == 1 else _MeanProbability(members)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mgnmt_fairseq.networks.matmul import Linear
+from mgnmt_fairseq.networks.kernels.matmul import Linear
 from mgnmt_fairseq.networks.tokens import PAD
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.dropout import Dropout
-from mgnmt_fairseq.networks.matmul import Linear
+from mgnmt_fairseq.networks.kernels.matmul import Linear
 from mgnmt_fairseq.networks.output import OutputLayer
 
 

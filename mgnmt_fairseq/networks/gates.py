@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mgnmt_fairseq.networks.matmul import Linear
+from mgnmt_fairseq.networks.kernels.matmul import Linear
 from mgnmt_fairseq.networks.output import OutputLayer
 from mgnmt_fairseq.networks.predictor import Cursor, Predictor
 

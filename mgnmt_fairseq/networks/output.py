@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mgnmt_fairseq.networks.matmul import linear
-from mgnmt_fairseq.networks.softmax import log_partition
+from mgnmt_fairseq.networks.kernels.matmul import linear
+from mgnmt_fairseq.networks.kernels.softmax import log_partition
 from mgnmt_fairseq.networks.tokens import PAD
 
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from mgnmt_fairseq.networks.embedding import Embedding
+from mgnmt_fairseq.networks.kernels.matmul import Linear
 from mgnmt_fairseq.networks.keyed import Keyed
-from mgnmt_fairseq.networks.matmul import Linear
 from mgnmt_fairseq.networks.recurrent import BiGRU, mean_over_words
 from mgnmt_fairseq.networks.tokens import lengths
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from mgnmt_fairseq.networks.dropout import Dropout
 from mgnmt_fairseq.networks.embedding import Embedding, InputLayer
-from mgnmt_fairseq.networks.matmul import Linear, linear
+from mgnmt_fairseq.networks.kernels.matmul import Linear, linear
 from mgnmt_fairseq.networks.output import OutputLayer
 from mgnmt_fairseq.networks.predictor import Cursor, Predictor, follow_beams, keep
 

@@ -13,8 +13,8 @@ from torch.nn import functional as F
 from mgnmt_fairseq.networks.attention import CrossAttention, KeyValueCache, Packing, SelfAttention
 from mgnmt_fairseq.networks.dropout import Dropout
 from mgnmt_fairseq.networks.embedding import Embedding, InputLayer
+from mgnmt_fairseq.networks.kernels.matmul import Linear
 from mgnmt_fairseq.networks.locality import bias_within
-from mgnmt_fairseq.networks.matmul import Linear
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu}
 _FIRST_POSITION = 2  # as in fairseq, whose weights can then be used here

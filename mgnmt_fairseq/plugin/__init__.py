@@ -1,14 +1,5 @@
 """All that fairseq sees. Importing this registers it."""
 
-from mgnmt_fairseq.plugin import (  # noqa: F401
-    checkpoint_guards,
-    compat,
-    criterion,
-    model,
-    optimizer,
-    schedule,
-    task,
-)
+from mgnmt_fairseq.plugin import criterion, model, optimizer, patches, schedule, task  # noqa: F401
 
-compat.install()
-checkpoint_guards.install()
+patches.install()

@@ -5,6 +5,7 @@ import logging
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -13,14 +14,17 @@ from fairseq.logging import metrics
 from sacrebleu import BLEU
 from torch import Tensor
 
+from mgnmt_fairseq.decoding.config import build_decoder
 from mgnmt_fairseq.decoding.em import EmDecoder
+from mgnmt_fairseq.flags import flag_name, refuse_if_set
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import PAD
-from mgnmt_fairseq.plugin.decoders import build_decoder
-from mgnmt_fairseq.plugin.flags import refuse_if_set, spelled
-from mgnmt_fairseq.plugin.generation_options import GENERATE_ONLY, generation_options
-from mgnmt_fairseq.plugin.vocabulary import Vocabulary
+from mgnmt_fairseq.plugin.data.corpus import Corpus, Side
+from mgnmt_fairseq.plugin.data.dictionary import dictionary_of
+from mgnmt_fairseq.plugin.generator import GENERATE_ONLY, decoding_config
+from mgnmt_fairseq.plugin.task_config import MirrorTaskConfig
+from mgnmt_fairseq.store.vocabulary import Vocabulary
 from mgnmt_fairseq.text.scoring import bleu_for
 
 logger = logging.getLogger(__name__)
@@ -29,20 +33,27 @@ _PREFIX = "_bleu_"  # fairseq prints no meter that starts with an underscore
 
 
 class BleuValidator:
-    def __init__(self, cfg: Any, network: MirrorNetwork, vocabularies: Mapping[str, Vocabulary]):
+    def __init__(
+        self, cfg: MirrorTaskConfig, network: MirrorNetwork, vocabularies: Mapping[str, Vocabulary]
+    ):
         if not network.translators:
             raise ValueError("--eval-bleu cannot be honoured: the model has no translator")
-        options = generation_options(cfg, _json_flag(cfg, "eval_bleu_args"))
-        refuse_if_set(options, [*GENERATE_ONLY, "print_gates"], "use fairseq-generate for that")
+        given = _json_flag(cfg, "eval_bleu_args")
+        config = decoding_config(cfg, given)
+        refuse_if_set(SimpleNamespace(**given), GENERATE_ONLY, "use fairseq-generate for that")
+        refuse_if_set(config, ["print_gates"], "use fairseq-generate for that")
         self.decoders: dict[Direction, EmDecoder] = {
-            direction: build_decoder([network], direction, options, seed=1)
+            direction: build_decoder([network], direction, config)
             for direction in network.translators
         }
-        self.languages = {
-            language: _Language(cfg, language, vocabularies[language])
-            for _, language in self.decoders
-        }
-        self.print_samples = cfg.eval_bleu_print_samples
+        self.cfg = cfg
+        self.vocabularies = vocabularies
+        self.languages: dict[str, _Language] = {}
+
+    def prepare_for(self, valid: Corpus) -> None:
+        for name, side in valid.sides.items():
+            if name not in self.languages:
+                self.languages[name] = _Language(self.cfg, name, self.vocabularies[name], side)
 
     def statistics(self, sentences: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Counts that can be summed over batches and ranks."""
@@ -55,12 +66,10 @@ class BleuValidator:
             outputs = [target.text(each.candidates[0].tokens, "<unk>") for each in translations]
             # Spelled differently, so that two unknown words do not count as a match.
             references = [target.text(row, "<<unknown>>") for row in sentences[direction.target]]
-            if self.print_samples:
+            if self.cfg.eval_bleu_print_samples:
                 logger.info(f"{direction}: {outputs[0]} | reference: {references[0]}")
-            score = target.bleu.corpus_score(outputs, [references])
-            counts[f"{_PREFIX}{direction}"] = torch.tensor(
-                [score.sys_len, score.ref_len, *score.counts, *score.totals], dtype=torch.float64
-            )
+            totals = target.bleu.counts(outputs, references).sum(0)
+            counts[f"{_PREFIX}{direction}"] = torch.tensor(totals, dtype=torch.float64)
         return counts
 
 
@@ -87,16 +96,21 @@ def _mean_bleu(keys: Sequence[str], meters: Mapping[str, Any]) -> float:
 
 
 class _Language:
-    def __init__(self, cfg: Any, name: str, vocabulary: Vocabulary) -> None:
-        self.dictionary = vocabulary.dictionary
+    def __init__(
+        self, cfg: MirrorTaskConfig, name: str, vocabulary: Vocabulary, sample: Side
+    ) -> None:
+        """`sample` is text of the language, whose script decides how BLEU tokenises it."""
+        self.dictionary = dictionary_of(vocabulary)
         self.subwords = cfg.eval_bleu_remove_bpe or _subword_scheme(self.dictionary.symbols)
-        self.bleu = bleu_for(name)
         self.detokenizer = None
         if cfg.eval_bleu_detok:
             flags = {"target_lang": name, **_json_flag(cfg, "eval_bleu_detok_args")}
             self.detokenizer = encoders.build_tokenizer(
                 Namespace(tokenizer=cfg.eval_bleu_detok, **flags)
             )
+        self.bleu = bleu_for(
+            name, (self.text(sample.sentences[line], "") for line in sample.sample())
+        )
 
     def text(self, tokens: Tensor, unknown: str) -> str:
         line = self.dictionary.string(
@@ -114,8 +128,8 @@ def _subword_scheme(symbols: Sequence[str]) -> str | None:
     return scheme if marked[scheme] else None
 
 
-def _json_flag(cfg: Any, name: str) -> dict[str, Any]:
+def _json_flag(cfg: MirrorTaskConfig, name: str) -> dict[str, Any]:
     try:
         return dict(json.loads(getattr(cfg, name) or "{}"))
     except (ValueError, TypeError) as error:
-        raise ValueError(f"{spelled(name)} must be a JSON object: {error}") from None
+        raise ValueError(f"{flag_name(name)} must be a JSON object: {error}") from None

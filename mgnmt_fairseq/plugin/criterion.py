@@ -10,14 +10,13 @@ from fairseq.dataclass import FairseqDataclass
 from omegaconf import II
 from torch import Tensor
 
+from mgnmt_fairseq.flags import flag, or_default, refuse_given, refuse_if_set, require_range
 from mgnmt_fairseq.networks.dropout import scaled_dropout
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import lengths
-from mgnmt_fairseq.objectives.elbo import Elbo, Loss
-from mgnmt_fairseq.objectives.kl import KlPenalty, annealed_weight
-from mgnmt_fairseq.objectives.terms import joint_terms
-from mgnmt_fairseq.plugin.flags import flag, or_default, refuse_given, refuse_if_set, require_range
 from mgnmt_fairseq.plugin.training_log import CollapseAlarm, latent_statistics, log_metrics
+from mgnmt_fairseq.training.elbo import Elbo, KlPenalty, Loss, annealed_weight
+from mgnmt_fairseq.training.terms import joint_terms
 
 KL_FLAGS = ("kl_anneal_updates", "free_bits")
 

@@ -7,13 +7,13 @@ from fairseq import utils
 from torch import Tensor
 
 from mgnmt_fairseq.decoding.search import Search
+from mgnmt_fairseq.flags import or_default
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
-from mgnmt_fairseq.objectives.dual import RoundTrip
-from mgnmt_fairseq.objectives.elbo import Elbo, Loss
-from mgnmt_fairseq.plugin.flags import or_default
 from mgnmt_fairseq.plugin.model import MirrorModel
-from mgnmt_fairseq.plugin.pretrained_lm import load_language_model
+from mgnmt_fairseq.store.external_models import load_language_model
+from mgnmt_fairseq.training.dual import RoundTrip
+from mgnmt_fairseq.training.elbo import Elbo, Loss
 
 # He et al. 2016.
 _CANDIDATES = 2
@@ -34,7 +34,7 @@ class DualLearning:
         path_of = {cfg.source_lang: paths[0], cfg.target_lang: paths[-1]}
         self.directions = {direction.source: direction for direction in network.translators}
         self.language_models = {
-            name: load_language_model(path_of[name], name, model.version.vocabularies[name])
+            name: load_language_model(path_of[name], name, model.vocabularies[name])
             for name in (self.directions[language].target for language in monolingual)
         }
         search = Search(or_default(cfg.dual_candidates, _CANDIDATES))

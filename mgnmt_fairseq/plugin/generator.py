@@ -1,19 +1,43 @@
-"""A decoder as a fairseq generator."""
+"""A decoder as a fairseq generator, and fairseq's generation flags as its settings."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields
 from typing import Any
 
 import torch
+from fairseq.dataclass.configs import GenerationConfig
 from torch import Tensor
 
+from mgnmt_fairseq.decoding.config import DecodingConfig, DecodingFlags
 from mgnmt_fairseq.decoding.em import EmDecoder, Translation
 from mgnmt_fairseq.decoding.hypotheses import Hypothesis, NBest, per_token
+from mgnmt_fairseq.flags import flag_name
 from mgnmt_fairseq.networks.tokens import EOS, PAD, lengths
 
 logger = logging.getLogger(__name__)
 
 Output = list[list[dict[str, Any]]]
+
+GENERATE_ONLY = ("print_step", "retain_iter_history", "prefix_size", "score_reference")
+# Flags that fairseq's commands act on themselves, and that no search needs to know of.
+_OF_THE_COMMAND = (*GENERATE_ONLY, "sacrebleu", "no_beamable_mm", "no_seed_provided", "_name")
+_FAIRSEQ_DEFAULTS = asdict(GenerationConfig())
+
+
+def decoding_config(of_task: DecodingFlags, given: Mapping[str, Any]) -> DecodingConfig:
+    """The task's decoding flags, with the generation flags `given` on top. Others are refused."""
+    settings = {each.name: getattr(of_task, each.name) for each in fields(DecodingFlags)}
+    for name, value in given.items():
+        if name in DecodingConfig.__dataclass_fields__:
+            settings[name] = value
+        elif name in _OF_THE_COMMAND:
+            continue
+        elif name not in _FAIRSEQ_DEFAULTS:
+            raise ValueError(f"there is no generation option called {name}")
+        elif value != _FAIRSEQ_DEFAULTS[name]:
+            raise ValueError(f"{flag_name(name)} is not supported by --task mirror_translation")
+    return DecodingConfig(**settings)
 
 
 class MirrorGenerator:
@@ -51,7 +75,7 @@ class GatePrinter(MirrorGenerator):
         for row, translation in enumerate(translations):
             tokens = translation.candidates[0].tokens
             x, y = source[row : row + 1], tokens.unsqueeze(0).to(source.device)
-            gates = output[row][0]["gates"] = self.decoder.committee.gates(
+            gates = output[row][0]["gates"] = self.decoder.ensemble.gates(
                 x, y, translation.latents
             )[0]
             pairs = zip(tokens.tolist(), gates.tolist(), strict=True)

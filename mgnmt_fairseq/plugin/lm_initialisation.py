@@ -8,22 +8,22 @@ from typing import Any
 import torch
 from torch import nn
 
+from mgnmt_fairseq.flags import refuse_given
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.predictor import Predictor
 from mgnmt_fairseq.networks.transfer import body_of, differences, receivers, transfer
-from mgnmt_fairseq.plugin.architectures import system_of
-from mgnmt_fairseq.plugin.flags import refuse_given
-from mgnmt_fairseq.plugin.model import MirrorModel
-from mgnmt_fairseq.plugin.pretrained_lm import load_language_model
+from mgnmt_fairseq.plugin.model import MirrorModel, MirrorModelFlags
+from mgnmt_fairseq.store.architectures import system_of
+from mgnmt_fairseq.store.external_models import load_language_model
 
 logger = logging.getLogger(__name__)
 
 
-def initialise_from_lms(model: MirrorModel, cfg: Any, finetuning: bool) -> None:
+def initialise_from_lms(model: MirrorModel, cfg: MirrorModelFlags, finetuning: bool) -> None:
     """Fill those parts of `model` that did not come from a checkpoint."""
     if finetuning:
         refuse_given(cfg, ("source_lm", "target_lm"), "--finetune-from-model sets those weights")
-    network, vocabularies = model.network, model.version.vocabularies
+    network, vocabularies = model.network, model.vocabularies
     source, target, *_ = vocabularies
     given = {source: cfg.source_lm, target: cfg.target_lm}
     paths = {language: path for language, path in given.items() if path}
@@ -43,7 +43,7 @@ def initialise_from_lms(model: MirrorModel, cfg: Any, finetuning: bool) -> None:
         _fill_gated_lms(model, cfg, paths)
 
 
-def _fill_gated_lms(model: MirrorModel, cfg: Any, paths: Mapping[str, str]) -> None:
+def _fill_gated_lms(model: MirrorModel, cfg: MirrorModelFlags, paths: Mapping[str, str]) -> None:
     network = model.network
     if network.posterior is not None:
         refuse_given(cfg, ["fusion_lm"], "a model with z gates language models of its own")
@@ -58,7 +58,7 @@ def _fill_gated_lms(model: MirrorModel, cfg: Any, paths: Mapping[str, str]) -> N
             raise ValueError(
                 f"--gated-fusion needs a trained {language} LM: give --target-lm or --fusion-lm"
             )
-        language_model = load_language_model(path, language, model.version.vocabularies[language])
+        language_model = load_language_model(path, language, model.vocabularies[language])
         receiver = body_of(network.language_models[language])
         _fill(language_model, path, f"frozen {language} language model", receiver)
     if not model.version.lm_initialised:

@@ -1,63 +1,87 @@
-"""A `MirrorNetwork` as a fairseq model."""
+"""A `MirrorNetwork` as a fairseq model, and its configuration as fairseq's flags."""
 
+from argparse import Namespace
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, make_dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, Optional, TypeVar, get_origin
 
+from fairseq.dataclass import FairseqDataclass
 from fairseq.models import BaseFairseqModel, register_model, register_model_architecture
+from fairseq.tasks import FairseqTask
+from omegaconf import DictConfig, open_dict
 from torch import Tensor
 
-from mgnmt_fairseq.networks.mirror import MirrorNetwork
-from mgnmt_fairseq.plugin import compat, ranks
-from mgnmt_fairseq.plugin.architectures import ARCHITECTURES, apply_architecture
-from mgnmt_fairseq.plugin.assembly import assemble
-from mgnmt_fairseq.plugin.model_config import MirrorModelConfig, check_model_config, with_every_flag
+from mgnmt_fairseq.flags import flag
+from mgnmt_fairseq.plugin import patches, ranks
 from mgnmt_fairseq.plugin.optimizer import mark_embeddings
-from mgnmt_fairseq.plugin.version import (
-    Version,
+from mgnmt_fairseq.store.architectures import ARCHITECTURES, with_preset
+from mgnmt_fairseq.store.assembly import build_network
+from mgnmt_fairseq.store.checkpoints import TEACHER_PREFIX
+from mgnmt_fairseq.store.config import ModelConfig
+from mgnmt_fairseq.store.metadata import (
+    Metadata,
     check_weights,
     require_same_positions,
     require_same_ties,
 )
-from mgnmt_fairseq.plugin.vocabulary import Vocabulary, require_one_dictionary
+from mgnmt_fairseq.store.vocabulary import Vocabulary, require_one_dictionary
 
 Result = TypeVar("Result")
 
-TEACHER_PREFIX = "teacher."
+# The fields of `ModelConfig`, each None until the user or the architecture sets it.
+_NetworkFlags: Any = make_dataclass(
+    "_NetworkFlags",
+    [
+        (
+            each.name,
+            Optional[str if get_origin(each.type) is Literal else each.type],
+            field(default=None, metadata=each.metadata),
+        )
+        for each in fields(ModelConfig)
+        if each.metadata
+    ],
+    bases=(FairseqDataclass,),
+)
 
 
-@register_model("mirror", dataclass=MirrorModelConfig)
+@dataclass
+class MirrorModelFlags(_NetworkFlags):
+    source_lm: Optional[str] = flag(None, "LM checkpoint to initialise the source side from")
+    target_lm: Optional[str] = flag(None, "LM checkpoint to initialise the target side from")
+    fusion_lm: Optional[str] = flag(None, "LM checkpoint for the gates (default: --target-lm)")
+
+
+@register_model("mirror", dataclass=MirrorModelFlags)
 class MirrorModel(BaseFairseqModel):
-    def __init__(
-        self,
-        network: MirrorNetwork,
-        vocabularies: Mapping[str, Vocabulary],
-        local_positions: bool = False,
-    ) -> None:
+    def __init__(self, config: ModelConfig, vocabularies: Mapping[str, Vocabulary]) -> None:
         super().__init__()
-        self.network = network
-        mark_embeddings(network)
-        self.version = Version(vocabularies, local_positions)
+        if config.share_all_embeddings:
+            reason = "one network for all languages" if config.share_networks else None
+            require_one_dictionary(vocabularies, reason or "--share-all-embeddings")
+        self.config = config
+        self.vocabularies = vocabularies
+        self.network = build_network(config, {k: len(v) for k, v in vocabularies.items()})
+        mark_embeddings(self.network)
+        self.version = Metadata(vocabularies, local_positions=config.positions == "local")
         self.restored: set[str] = set()  # the parts of the network that a checkpoint has filled
         # An earlier state of the network that is making pseudo pairs. Saved, for exact resuming.
         self.teacher_weights: dict[str, Tensor] = {}
 
     @classmethod
-    def build_model(cls, cfg: Any, task: Any) -> "MirrorModel":
+    def build_model(cls, cfg: DictConfig, task: FairseqTask) -> "MirrorModel":
         if not hasattr(task, "vocabulary"):
             raise ValueError(f"a {cfg._name} model needs --task mirror_translation")
-        apply_architecture(cfg._name, with_every_flag(cfg))
-        cfg.model_languages = cfg.model_languages or ",".join(task.languages)
-        check_model_config(cfg)
+        with open_dict(cfg):  # it is saved with the weights, so it must be complete
+            _apply_preset(cfg._name, cfg)
+            cfg.model_languages = cfg.model_languages or ",".join(task.languages)
+        config = ModelConfig.from_flags(cfg._name, _values(cfg))
+        return cls(config, {name: task.vocabulary(name) for name in config.languages})
 
-        vocabularies = {name: task.vocabulary(name) for name in cfg.model_languages.split(",")}
-        if cfg.share_all_embeddings:
-            needs_it = (
-                "one network for all languages" if cfg.share_networks else "--share-all-embeddings"
-            )
-            require_one_dictionary(vocabularies, needs_it)
-        sizes = {language: len(vocabulary) for language, vocabulary in vocabularies.items()}
-        return cls(assemble(cfg, sizes), vocabularies, cfg.positions == "local")
+    @classmethod
+    def from_pretrained(cls, *args: Any, **overrides: Any) -> Any:
+        """Naming the task has a checkpoint of any other refused before fairseq builds from it."""
+        return super().from_pretrained(*args, **overrides | {"task": patches.TASK})
 
     def forward(self, compute: Callable[..., Result], **inputs: Tensor) -> Result:
         """Run `compute` on the network. Distributed training needs one call for the whole loss."""
@@ -74,7 +98,7 @@ class MirrorModel(BaseFairseqModel):
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
         origin = getattr(state_dict, "origin", "the checkpoint")
-        check_weights(state_dict, self.version.vocabularies, origin)
+        check_weights(state_dict, self.vocabularies, origin)
         weights = {k: v for k, v in state_dict.items() if not k.startswith(TEACHER_PREFIX)}
         self.teacher_weights = {
             k.removeprefix(TEACHER_PREFIX): state_dict[k] for k in state_dict if k not in weights
@@ -92,10 +116,20 @@ class MirrorModel(BaseFairseqModel):
         """Nothing here listens, so spare each update fairseq's walk over all the modules."""
 
 
-def _configure(name: str, args: Any) -> None:
-    compat.keep_bf16_off_the_tpu(args)
+def _values(flags: Namespace | DictConfig) -> dict[str, Any]:
+    return {each.name: getattr(flags, each.name, None) for each in fields(MirrorModelFlags)}
+
+
+def _apply_preset(architecture: str, flags: Namespace | DictConfig) -> None:
+    for name, value in with_preset(architecture, _values(flags)).items():
+        setattr(flags, name, value)
+
+
+def _configure(architecture: str, args: Namespace) -> None:
+    """fairseq calls this as it parses a command line, which is before it starts any rank."""
+    patches.keep_bf16_off_the_tpu(args)
     ranks.choose_launch(args)
-    apply_architecture(name, args)
+    _apply_preset(architecture, args)
 
 
 for _name in ARCHITECTURES:

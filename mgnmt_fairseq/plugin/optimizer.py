@@ -11,10 +11,10 @@ from fairseq.optim import FairseqOptimizer, register_optimizer
 from omegaconf import II
 from torch import Tensor, nn
 
+from mgnmt_fairseq.flags import flag, require_range
 from mgnmt_fairseq.networks.embedding import Embedding
-from mgnmt_fairseq.objectives.muon import Muon
-from mgnmt_fairseq.plugin.compat import run_config
-from mgnmt_fairseq.plugin.flags import flag, require_range
+from mgnmt_fairseq.plugin.patches import run_config
+from mgnmt_fairseq.training.muon import Muon
 
 _TABLES = "embeddings"
 _UNROUNDED = "unrounded_weights"

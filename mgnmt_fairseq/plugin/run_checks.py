@@ -3,13 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mgnmt_fairseq.plugin.architectures import ARCHITECTURES, KNOWN_ARCHITECTURES
-from mgnmt_fairseq.plugin.flags import refuse_given, refuse_if_set
-from mgnmt_fairseq.plugin.generation_options import GENERATE_ONLY
-from mgnmt_fairseq.plugin.task_config import TRAINING_FLAGS, DecodingFlags
+from fairseq.dataclass import FairseqDataclass
+from fairseq.dataclass.configs import FairseqConfig, GenerationConfig
+
+from mgnmt_fairseq.decoding.config import DecodingConfig, DecodingFlags
+from mgnmt_fairseq.flags import refuse_given, refuse_if_set
+from mgnmt_fairseq.plugin.generator import GENERATE_ONLY
+from mgnmt_fairseq.plugin.task_config import TRAINING_FLAGS
+from mgnmt_fairseq.store.architectures import ARCHITECTURES, KNOWN_ARCHITECTURES
 
 
-def require_our_model(cfg: Any) -> None:
+def require_our_model(cfg: FairseqDataclass) -> None:
     name = getattr(cfg, "_name", None) or cfg.arch
     if name not in ARCHITECTURES:
         raise ValueError(
@@ -18,13 +22,13 @@ def require_our_model(cfg: Any) -> None:
         )
 
 
-def require_our_criterion(cfg: Any) -> None:
+def require_our_criterion(cfg: FairseqDataclass) -> None:
     name = getattr(cfg, "_name", None) or cfg.criterion
     if name != "mirror_elbo":
         raise ValueError(f"--task mirror_translation needs --criterion mirror_elbo, not {name}")
 
 
-def refuse_batching_flags(run: Any) -> None:
+def refuse_batching_flags(run: FairseqConfig) -> None:
     if len(set(run.optimization.update_freq)) > 1:
         raise ValueError("--update-freq takes one value with --task mirror_translation")
     ordering = ("curriculum", "grouped_shuffling", "update_ordered_indices_seed")
@@ -32,13 +36,13 @@ def refuse_batching_flags(run: Any) -> None:
     refuse_if_set(run.optimization, ["skip_remainder_batch"], "epochs have no partial update")
 
 
-def refuse_what_interactive_ignores(run: Any) -> None:
+def refuse_what_interactive_ignores(run: FairseqConfig) -> None:
     refuse_if_set(run.generation, GENERATE_ONLY, "use fairseq-generate for that")
     if run.dataset.num_shards > 1:
         raise ValueError("--num-shards cannot be honoured: use fairseq-generate for that")
 
 
-def refuse_training_flags(run: Any) -> None:
+def refuse_training_flags(run: FairseqConfig) -> None:
     if run.common_eval.path:  # a command line, and not the flags that a checkpoint has saved
         refuse_if_set(run.task, TRAINING_FLAGS, "it is a flag of training")
 
@@ -49,10 +53,10 @@ def refuse_generator_extras(extra: Mapping[str, Any]) -> None:
             raise ValueError(f"{name} is not supported by --task mirror_translation")
 
 
-def refuse_search_flags(options: Any) -> None:
+def refuse_search_flags(config: DecodingConfig, generation: GenerationConfig) -> None:
     reason = "--score-reference does not search"
     names = [name for name in DecodingFlags.__dataclass_fields__ if name.startswith("rerank_")]
     refuse_given(
-        options, [*names, "draft_beam", "em_tolerance", "backward_path", "print_gates"], reason
+        config, [*names, "draft_beam", "em_tolerance", "backward_path", "print_gates"], reason
     )
-    refuse_if_set(options, ("sampling", "prefix_size", "no_repeat_ngram_size", "unkpen"), reason)
+    refuse_if_set(generation, ("sampling", "prefix_size", "no_repeat_ngram_size", "unkpen"), reason)

@@ -10,8 +10,8 @@ from fairseq.logging import metrics
 from fairseq.optim.lr_scheduler import FairseqLRScheduler, register_lr_scheduler
 from omegaconf import II
 
-from mgnmt_fairseq.plugin.compat import run_config
-from mgnmt_fairseq.plugin.flags import flag, require_range
+from mgnmt_fairseq.flags import flag, require_range
+from mgnmt_fairseq.plugin.patches import run_config
 
 _WARMUP_SHARE = 0.05
 _FLOOR = 1e-3  # of the peak: the first and the last update still count

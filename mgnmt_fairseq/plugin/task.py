@@ -2,6 +2,8 @@
 
 from argparse import ArgumentParser
 from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,37 +13,45 @@ from fairseq.data.iterators import EpochBatchIterator
 from fairseq.tasks import FairseqTask, register_task
 from torch import Tensor
 
+from mgnmt_fairseq.decoding.config import FOLLOW_THE_SOURCE, build_decoder
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.plugin import ranks, run_checks
 from mgnmt_fairseq.plugin.allocator import keep_freed_memory
 from mgnmt_fairseq.plugin.bad_batches import BadBatchGuard
-from mgnmt_fairseq.plugin.batch_stream import BatchLimits
 from mgnmt_fairseq.plugin.bleu import BleuValidator, log_bleu
-from mgnmt_fairseq.plugin.compat import run_config
-from mgnmt_fairseq.plugin.corpus import (
+from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits
+from mgnmt_fairseq.plugin.data.corpus import (
     Corpus,
     CorpusFinder,
     Side,
     infer_language_pair,
     length_limits,
 )
-from mgnmt_fairseq.plugin.decoders import build_decoder
+from mgnmt_fairseq.plugin.data.dictionary import QuickDictionary, dictionary_of
+from mgnmt_fairseq.plugin.data.evaluation import (
+    EvaluationData,
+    LanguageModelData,
+    find_evaluation_text,
+)
+from mgnmt_fairseq.plugin.data.iterator import Patience, TrainingIterator
+from mgnmt_fairseq.plugin.data.selection import find_training_data, folders
+from mgnmt_fairseq.plugin.data.training import TrainingData
 from mgnmt_fairseq.plugin.dual_learning import DualLearning
-from mgnmt_fairseq.plugin.evaluation_data import EvaluationData, find_evaluation_text
-from mgnmt_fairseq.plugin.generation_options import FOLLOW_THE_SOURCE, generation_options
-from mgnmt_fairseq.plugin.generator import GatePrinter, MirrorGenerator, ReferenceScorer
-from mgnmt_fairseq.plugin.lm_evaluation import LanguageModelData
+from mgnmt_fairseq.plugin.generator import (
+    GatePrinter,
+    MirrorGenerator,
+    ReferenceScorer,
+    decoding_config,
+)
 from mgnmt_fairseq.plugin.lm_initialisation import initialise_from_lms
 from mgnmt_fairseq.plugin.model import MirrorModel
-from mgnmt_fairseq.plugin.outsiders import OutsiderLoader
-from mgnmt_fairseq.plugin.position import Patience, TrainingIterator
-from mgnmt_fairseq.plugin.quick_dictionary import QuickDictionary
+from mgnmt_fairseq.plugin.patches import run_config, take_lm_path
 from mgnmt_fairseq.plugin.task_config import MirrorTaskConfig, check_task_config
 from mgnmt_fairseq.plugin.teacher import Teacher
-from mgnmt_fairseq.plugin.training_data import TrainingData
-from mgnmt_fairseq.plugin.training_text import find_training_data, folders
-from mgnmt_fairseq.plugin.vocabulary import Vocabulary
+from mgnmt_fairseq.plugin.training_log import report_progress
+from mgnmt_fairseq.store.external_models import ExternalModelLoader
+from mgnmt_fairseq.store.vocabulary import Vocabulary
 
 
 @register_task("mirror_translation", dataclass=MirrorTaskConfig)
@@ -72,9 +82,8 @@ class MirrorTranslationTask(FairseqTask):
         self.training_data: TrainingData | None = None
         self.bleu: BleuValidator | None = None
         self.dual_learning: DualLearning | None = None
-        self.outsiders = OutsiderLoader(self.vocabularies)
-        if self.run.generation.lm_path:  # before fairseq opens it, so that faults get our messages
-            self.outsiders.language_model(self.run.generation.lm_path, self.direction.target)
+        self.external = ExternalModelLoader(self.vocabularies)
+        self.lm_path = take_lm_path(self.run)
         keep_freed_memory()
 
     @classmethod
@@ -91,13 +100,13 @@ class MirrorTranslationTask(FairseqTask):
             self.vocabularies[language] = Vocabulary.load(self.folder / f"dict.{language}.txt")
         return self.vocabularies[language]
 
-    @property
+    @cached_property
     def source_dictionary(self) -> Dictionary:
-        return self.vocabularies[self.direction.source].dictionary
+        return dictionary_of(self.vocabularies[self.direction.source])
 
-    @property
+    @cached_property
     def target_dictionary(self) -> Dictionary:
-        return self.vocabularies[self.direction.target].dictionary
+        return dictionary_of(self.vocabularies[self.direction.target])
 
     @property
     def network(self) -> MirrorNetwork:
@@ -143,10 +152,14 @@ class MirrorTranslationTask(FairseqTask):
                 return
             raise
         self.datasets[split] = EvaluationData(corpus, direction, multiple)
+        if self.bleu is not None:
+            self.bleu.prepare_for(corpus)
 
     def _begin_training(self, finder: CorpusFinder, split: str, multiple: int) -> TrainingData:
         """The trainer loads its text just after any checkpoint, and before the first update."""
         run_checks.refuse_batching_flags(self.run)
+        if self.cfg.progress_file and self.run.distributed_training.distributed_rank == 0:
+            report_progress(Path(self.cfg.progress_file))
         initialise_from_lms(
             self.model, self.model_cfg, bool(self.run.checkpoint.finetune_from_model)
         )
@@ -231,14 +244,14 @@ class MirrorTranslationTask(FairseqTask):
         run_checks.refuse_generator_extras(extra)
         run_checks.refuse_training_flags(self.run)
         given = vars(args) if not isinstance(args, Mapping) else args
-        options = generation_options(self.cfg, given)
+        config = decoding_config(self.cfg, given)
+        config.lm_path = config.lm_path or self.lm_path
         networks = [model.network for model in models]
-        decoder = build_decoder(
-            networks, self.direction, options, self.run.common.seed, self.outsiders
-        )
-        if options.score_reference:
-            run_checks.refuse_search_flags(options)
+        external = self.external.for_decoding(config, self.direction, next(models[0].parameters()))
+        decoder = build_decoder(networks, self.direction, config, self.run.common.seed, external)
+        if given.get("score_reference"):
+            run_checks.refuse_search_flags(config, args)
             return ReferenceScorer(decoder)
-        if options.print_gates:
-            return GatePrinter(decoder, self.target_dictionary.symbols)
+        if config.print_gates:
+            return GatePrinter(decoder, self.vocabularies[self.direction.target].symbols)
         return MirrorGenerator(decoder)

@@ -1,11 +1,12 @@
 """The flags of the task. Decoding flags are among them, as fairseq's own set cannot be extended."""
 
 from dataclasses import dataclass
-from typing import Any, Optional
+from typing import Optional
 
 from fairseq.dataclass import FairseqDataclass
 
-from mgnmt_fairseq.plugin.flags import (
+from mgnmt_fairseq.decoding.config import DecodingFlags
+from mgnmt_fairseq.flags import (
     flag,
     refuse_given,
     refuse_if_set,
@@ -15,25 +16,7 @@ from mgnmt_fairseq.plugin.flags import (
 
 
 @dataclass
-class DecodingFlags(FairseqDataclass):
-    """None leaves the choice to `decoders.py`, which knows what parts the model has."""
-
-    em_iterations: Optional[int] = flag(None, "most rounds after the draft; 0 is one plain pass")
-    em_tolerance: Optional[float] = flag(None, "a sentence is done once q(z) moves fewer nats")
-    draft_beam: Optional[int] = flag(None, "beam of the draft (default: 1)")
-    latent_samples: Optional[int] = flag(None, "K samples of z a round (default: 0, its mean)")
-    fusion_weight: Optional[float] = flag(None, "weight of the model's own LM in the search")
-    rerank_forward_weight: Optional[float] = flag(None, "weight of the search's score")
-    rerank_lm_weight: Optional[float] = flag(None, "weight of log p(y|z), or of --lm-path's LM")
-    rerank_backward_weight: Optional[float] = flag(None, "weight of log p(x|y,z)")
-    rerank_source_lm_weight: Optional[float] = flag(None, "weight of log p(x|z)")
-    rerank_kl_weight: Optional[float] = flag(None, "weight of -KL(q(z|x,y) || p(z))")
-    backward_path: Optional[str] = flag(None, "checkpoint of a separate model for log p(x|y)")
-    print_gates: Optional[bool] = flag(None, "log the gates of each output token")
-
-
-@dataclass
-class MirrorTaskConfig(DecodingFlags):
+class MirrorTaskConfig(DecodingFlags, FairseqDataclass):
     data: Optional[str] = flag(None, "folder written by fairseq-preprocess, or several as A:B")
     source_lang: Optional[str] = flag(None, "source language", argparse_alias="-s")
     target_lang: Optional[str] = flag(None, "target language", argparse_alias="-t")
@@ -59,6 +42,8 @@ class MirrorTaskConfig(DecodingFlags):
     reward_lm: Optional[str] = flag(None, "checkpoint of its frozen LMs, or two as SOURCE:TARGET")
     dual_candidates: Optional[int] = flag(None, "K translations of each sentence (default: 2)")
     dual_lm_weight: Optional[float] = flag(None, "the LM's share of the reward (default: 0.005)")
+
+    progress_file: Optional[str] = flag(None, "append logged figures and warnings, as JSON lines")
 
     eval_bleu: bool = flag(False, "validate every direction with sacreBLEU")
     eval_bleu_args: Optional[str] = flag(None, 'its decoding flags as JSON: {"beam": 1}')
@@ -87,16 +72,23 @@ MONOLINGUAL_FLAGS = (
     "mono_dropout_scale",
     "dual_learning",
 )
-TRAINING_FLAGS = (*MONOLINGUAL_FLAGS, *PSEUDO_FLAGS, "mono_ratio", "mono_only", "eval_bleu")
+TRAINING_FLAGS = (
+    *MONOLINGUAL_FLAGS,
+    *PSEUDO_FLAGS,
+    "mono_ratio",
+    "mono_only",
+    "eval_bleu",
+    "progress_file",
+)
 
 
-def repeats_itself(cfg: Any) -> bool:
+def repeats_itself(cfg: MirrorTaskConfig) -> bool:
     """Whether the teacher will always give a batch the same translations."""
     is_frozen = bool(cfg.teacher_path) or cfg.teacher_refresh == "never"
     return is_frozen and cfg.pseudo_search != "sampling"
 
 
-def check_task_config(cfg: Any) -> None:
+def check_task_config(cfg: MirrorTaskConfig) -> None:
     require_range(cfg, ("mono_ratio", "mono_start_update"), 0)
     require_range(cfg, ("pseudo_beam", "pseudo_sampling_topk", "mono_max_lines"), 1)
     require_range(cfg, ("dual_candidates",), 2)

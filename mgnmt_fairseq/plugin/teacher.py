@@ -8,19 +8,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mgnmt_fairseq.decoding.config import build_decoder
+from mgnmt_fairseq.decoding.em import EmDecoder
+from mgnmt_fairseq.decoding.ensemble import Ensemble
+from mgnmt_fairseq.decoding.search import Search
+from mgnmt_fairseq.decoding.strategies import Sample
+from mgnmt_fairseq.flags import or_default, refuse_given
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
-from mgnmt_fairseq.objectives import pseudo_pairs
-from mgnmt_fairseq.objectives.pseudo_store import PseudoStore
-from mgnmt_fairseq.objectives.terms import Term, terms_for
-from mgnmt_fairseq.plugin.architectures import system_of
-from mgnmt_fairseq.plugin.checkpoints import load_translators
-from mgnmt_fairseq.plugin.decoders import build_pseudo_decoder
-from mgnmt_fairseq.plugin.flags import refuse_given
+from mgnmt_fairseq.plugin.data.training import TrainingData
+from mgnmt_fairseq.plugin.generator import decoding_config
 from mgnmt_fairseq.plugin.model import MirrorModel
-from mgnmt_fairseq.plugin.task_config import PSEUDO_FLAGS, TEACHER_FLAGS, repeats_itself
-from mgnmt_fairseq.plugin.training_data import TrainingData
-from mgnmt_fairseq.plugin.vocabulary import require_one_dictionary
+from mgnmt_fairseq.plugin.task_config import (
+    PSEUDO_FLAGS,
+    TEACHER_FLAGS,
+    MirrorTaskConfig,
+    repeats_itself,
+)
+from mgnmt_fairseq.store.architectures import system_of
+from mgnmt_fairseq.store.checkpoints import load_translators
+from mgnmt_fairseq.store.vocabulary import require_one_dictionary
+from mgnmt_fairseq.training import pseudo_pairs
+from mgnmt_fairseq.training.pseudo_store import PseudoStore
+from mgnmt_fairseq.training.terms import Term, terms_for
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +53,7 @@ class Teacher:
 
     def prepare(self, languages: Iterable[str], updates_to_wait: int) -> None:
         """Get ready to translate monolingual text in `languages`, or refuse."""
-        student, vocabularies = self.model.network, self.model.version.vocabularies
+        student, vocabularies = self.model.network, self.model.vocabularies
         if not self.takes_snapshots:
             self.model.teacher_weights = {}
         if not student.translators:
@@ -130,3 +140,28 @@ class Teacher:
 def _has_room_to_spare(device: torch.device) -> bool:
     """A step of the search takes a GPU as long for a thousand sentences as for a hundred."""
     return device.type != "cpu"
+
+
+_PSEUDO_BEAM = 2
+
+
+def build_pseudo_decoder(
+    network: MirrorNetwork, direction: Direction, cfg: MirrorTaskConfig
+) -> EmDecoder:
+    """The decoder of --pseudo-search. Its length limit bounds the cost of an endless output."""
+    if direction not in network.translators:
+        raise ValueError(
+            f"learning from {direction.source} text needs a {direction} translator: "
+            "give --translators all, or --teacher-path"
+        )
+    width = or_default(cfg.pseudo_beam, _PSEUDO_BEAM)
+    if cfg.pseudo_search == "em":
+        if network.posterior is None:
+            raise ValueError("--pseudo-search em needs a model with a latent variable")
+        return build_decoder([network], direction, decoding_config(cfg, {}), search=Search(width))
+    search = {
+        "greedy": Search(1),
+        "sampling": Search(1, strategy=Sample(cfg.pseudo_sampling_topk)),
+        "beam": Search(width),
+    }[cfg.pseudo_search or "greedy"]
+    return EmDecoder(Ensemble([network], direction), search)

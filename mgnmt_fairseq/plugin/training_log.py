@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from fairseq.logging import metrics
 from torch import Tensor
 
 from mgnmt_fairseq.networks.posterior import Gaussian
+from mgnmt_fairseq.plugin.patches import observe_log_lines
+from mgnmt_fairseq.store.progress import Event, append_event
 
 logger = logging.getLogger(__name__)
 
@@ -63,6 +66,23 @@ def log_metrics(logging_outputs: Sequence[Mapping[str, Any]]) -> None:
 def _active_units(meters: Mapping[str, Any]) -> int:
     mean, mean_square = meters["_latent_moments"].avg
     return int((mean_square - mean.square() > _ACTIVE_VARIANCE).sum())
+
+
+def report_progress(path: Path) -> None:
+    """--progress-file: from now on, append the logged figures and our warnings to `path`."""
+
+    def append_figures(tag: str, figures: Mapping[str, Any]) -> None:
+        if tag != "train":  # the summary of an epoch
+            values = {key: float(value) for key, value in figures.items() if value is not None}
+            append_event(path, Event("train" if tag == "train_inner" else "valid", values))
+
+    class AppendWarnings(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            append_event(path, Event("warning", message=record.getMessage()))
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    observe_log_lines(append_figures)
+    logging.getLogger("mgnmt_fairseq").addHandler(AppendWarnings(logging.WARNING))
 
 
 class CollapseAlarm:

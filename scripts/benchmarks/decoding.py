@@ -16,8 +16,8 @@ from torch import Tensor
 
 from benchmarks.arena import Turn, compete, report
 from benchmarks.setting import Setting
+from mgnmt_fairseq.inference.export import write_model
 from mgnmt_fairseq.networks.fairseq_weights import to_fairseq
-from mgnmt_fairseq.pipeline.export import write_model
 
 _BATCH_SIZE = 64
 _UNTRAINED_LENGTH = 16  # random weights never end a sentence, so every output gets this many tokens

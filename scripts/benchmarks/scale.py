@@ -11,7 +11,7 @@ import numpy as np
 from fairseq.data.indexed_dataset import MMapIndexedDataset
 
 from benchmarks.setting import Setting
-from mgnmt_fairseq.pipeline.fairseq_commands import PLUGIN
+from mgnmt_fairseq.prepare.fairseq_commands import PLUGIN
 
 
 def run(setting: Setting) -> None:

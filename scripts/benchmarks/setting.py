@@ -8,9 +8,9 @@ import torch
 from fairseq import options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
-from mgnmt_fairseq.plugin.architectures import ARCHITECTURES
-from mgnmt_fairseq.plugin.checkpoints import read_checkpoint
-from mgnmt_fairseq.plugin.flags import spelled
+from mgnmt_fairseq.flags import flag_name
+from mgnmt_fairseq.store.architectures import ARCHITECTURES
+from mgnmt_fairseq.store.checkpoints import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Setting:
         shape = [f"--dropout={preset['dropout']}"]
         for name, value in preset.items():
             if name.startswith(("encoder", "decoder")) and value is not False:
-                shape.append(spelled(name) if value is True else f"{spelled(name)}={value}")
+                shape.append(flag_name(name) if value is True else f"{flag_name(name)}={value}")
         criterion = "--criterion=label_smoothed_cross_entropy"
         return self._build("--arch=transformer", criterion, *shape, *flags)
 
@@ -37,7 +37,7 @@ class Setting:
         plugin = ("--task=mirror_translation", "--criterion=mirror_elbo")
         cfg, task, model = self._build(*plugin, f"--arch={system}_{self.size}", *flags)
         if system == "mgnmt" and self.checkpoint:
-            model.load_state_dict(read_checkpoint(self.checkpoint)["model"])
+            model.load_state_dict(Checkpoint.read(self.checkpoint).weights)
         return cfg, task, model
 
     def _build(self, *flags: str) -> tuple[Any, Any, Any]:

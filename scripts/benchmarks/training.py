@@ -8,9 +8,9 @@ from fairseq.trainer import Trainer
 
 from benchmarks.arena import Turn, compete, report
 from benchmarks.setting import Setting
-from mgnmt_fairseq.plugin.batch_stream import BatchLimits, BatchStream
-from mgnmt_fairseq.plugin.corpus import CorpusFinder
-from mgnmt_fairseq.plugin.vocabulary import Vocabulary
+from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits, BatchStream
+from mgnmt_fairseq.plugin.data.corpus import CorpusFinder
+from mgnmt_fairseq.store.vocabulary import Vocabulary
 
 
 def run(setting: Setting, rounds: int, updates: int) -> None:

@@ -13,13 +13,13 @@ from pathlib import Path
 import torch
 
 from mgnmt_fairseq.atomic import replacing
-from mgnmt_fairseq.pipeline.evaluate import read_pairs
-from mgnmt_fairseq.pipeline.folders import require_same
-from mgnmt_fairseq.pipeline.model_folder import RECORD, Manifest
-from mgnmt_fairseq.pipeline.one_way import open_ways
-from mgnmt_fairseq.pipeline.run_state import RunState
-from mgnmt_fairseq.pipeline.sources import digest
-from mgnmt_fairseq.pipeline.systems import SYSTEMS
+from mgnmt_fairseq.inference.evaluate import read_pairs
+from mgnmt_fairseq.inference.token_translator import open_directions
+from mgnmt_fairseq.prepare.sources import digest
+from mgnmt_fairseq.recipe.run_state import RunState
+from mgnmt_fairseq.recipe.systems import SYSTEMS
+from mgnmt_fairseq.store.folders import require_same
+from mgnmt_fairseq.store.model_folder import RECORD, Manifest
 
 from .catalogue import Model, Row
 
@@ -132,7 +132,7 @@ def _translate(
 ) -> tuple[dict[str, list[str]], float]:
     """The outputs by target language, and the processor's seconds for a thousand of them."""
     manifest, outputs, seconds = Manifest.read(folder), {}, 0.0
-    for source, way in open_ways(folder, manifest, device).items():
+    for source, way in open_directions(folder, manifest, device).items():
         decoder = way.decoder({**manifest.decoding[source].settings, **row.settings})
         began = time.process_time()
         found = way.translate([way.source.encode(line) for line in texts[source]], decoder)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from sacrebleu import BLEU
 from tabulate import tabulate
 
-from mgnmt_fairseq.text.scoring import Score, paired_bootstrap, scores
+from mgnmt_fairseq.text.scoring import Score, p_values, scores
 
 from .catalogue import Row
 from .measuring import Measurement
@@ -32,7 +32,7 @@ def table(
                 line[f"{source}-{target} {metric}"] = f"{score.value:.1f}"
                 signatures.add(f"{metric}: `{score.signature}`")
             if baseline and baseline is not found:
-                chance = paired_bootstrap(baseline.outputs[target], output, wanted, target)["BLEU"]
+                chance = p_values(baseline.outputs[target], output, wanted, target)["BLEU"]
                 line[f"{source}-{target} BLEU"] += f" (p = {chance:.2f})"
         if found.updates:
             line["updates"] = f"{found.updates:,}"

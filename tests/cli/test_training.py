@@ -10,11 +10,11 @@ import pytest
 import torch
 
 import mgnmt_fairseq
-from mgnmt_fairseq.pipeline.averaging import keep_best
-from mgnmt_fairseq.pipeline.run_state import RunState
-from mgnmt_fairseq.pipeline.stage_log import StageLog
-from mgnmt_fairseq.pipeline.systems import SYSTEMS
-from mgnmt_fairseq.pipeline.tuning import as_flags
+from mgnmt_fairseq.recipe.averaging import keep_best
+from mgnmt_fairseq.recipe.run_state import RunState
+from mgnmt_fairseq.recipe.stage_log import StageLog
+from mgnmt_fairseq.recipe.systems import SYSTEMS
+from mgnmt_fairseq.recipe.tuning import as_flags
 from tests.support import cli, commands, toy_text
 from tests.support.checkpoints import weights
 from tests.support.cli import error_of, lines_of, mgnmt, sources, translate

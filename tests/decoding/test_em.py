@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
 
-from mgnmt_fairseq.decoding.committee import Committee, Outsiders
 from mgnmt_fairseq.decoding.em import EmDecoder
-from mgnmt_fairseq.decoding.reranking import Reranker, Verdicts
+from mgnmt_fairseq.decoding.ensemble import Ensemble, ExternalModels
+from mgnmt_fairseq.decoding.reranking import Reranker, RerankingScores
 from mgnmt_fairseq.decoding.rules import Rules
 from mgnmt_fairseq.decoding.search import Search
 from tests.support import tiny
@@ -26,7 +26,7 @@ def network():
 @pytest.fixture
 def decoder(network):
     search = Search(4, length_penalty=0.7, rules=Rules(max_len_a=1, max_len_b=2))
-    return EmDecoder(Committee([network], DE_EN, BETA), search, Reranker(backward=0.5), rounds=4)
+    return EmDecoder(Ensemble([network], DE_EN, BETA), search, Reranker(backward=0.5), rounds=4)
 
 
 def rounds_of(translation):
@@ -68,16 +68,18 @@ def test_a_candidate_is_judged_once(decoder, monkeypatch):
     """At its own z, a candidate's score is the same in every round, so nothing may change."""
     decoder = replace(decoder, reranker=Reranker(1, 0.5, kl=1))
     source, judged = tiny.batch(*[1, 2, 3, 4, 5] * 3), []
-    judge = Reranker._judge
-    monkeypatch.setattr(Reranker, "_judge", lambda *args: judged.extend(args[2]) or judge(*args))
+    judge = Reranker._score_terms
+    monkeypatch.setattr(
+        Reranker, "_score_terms", lambda *args: judged.extend(args[2]) or judge(*args)
+    )
 
     def outcome():
         judged.clear()
         return [c.score for t in decoder(source) for c in t.candidates], len(judged)
 
     scores, count = outcome()
-    recall = Verdicts.on
-    monkeypatch.setattr(Verdicts, "on", lambda *args: recall(*args) * torch.nan)
+    recall = RerankingScores.on
+    monkeypatch.setattr(RerankingScores, "on", lambda *args: recall(*args) * torch.nan)
     expected, count_without_memory = outcome()
     assert scores == pytest.approx(expected, abs=1e-4)
     assert count < count_without_memory
@@ -85,20 +87,20 @@ def test_a_candidate_is_judged_once(decoder, monkeypatch):
 
 def test_noisy_channel_reranking_uses_the_separate_models(network, decoder):
     other, x = tiny.mgnmt(), tiny.batch(4)
-    outsiders = Outsiders(other.language_models["en"], backward=other.translators[EN_DE])
-    committee = Committee([network], DE_EN, outsiders=outsiders)
+    external = ExternalModels(other.language_models["en"], backward=other.translators[EN_DE])
+    ensemble = Ensemble([network], DE_EN, external=external)
     search = replace(decoder.search, length_penalty=0)
-    (found,) = EmDecoder(committee, search, Reranker(backward=1, target_lm=0.3))(x)
+    (found,) = EmDecoder(ensemble, search, Reranker(backward=1, target_lm=0.3))(x)
     for candidate in found.candidates:
         y = candidate.tokens[None]
-        expected = log_p(network.translators[DE_EN], y, x) + log_p(outsiders.backward, x, y)
-        expected += 0.3 * log_p(outsiders.language_model, y)
+        expected = log_p(network.translators[DE_EN], y, x) + log_p(external.backward, x, y)
+        expected += 0.3 * log_p(external.language_model, y)
         assert candidate.score == pytest.approx(float(expected), abs=1e-3)
 
 
 def test_the_draft_is_the_translators_alone_at_z_zero(network, decoder):
     source = tiny.batch(4, 2, 5)
-    plain = EmDecoder(Committee([network], DE_EN), replace(decoder.search, width=1))
+    plain = EmDecoder(Ensemble([network], DE_EN), replace(decoder.search, width=1))
     assert [rounds_of(t)[:1] for t in decoder(source)] == [rounds_of(t) for t in plain(source)]
 
 
@@ -149,7 +151,7 @@ def test_sampled_latents_follow_the_seed(decoder):
 
 def test_an_ensemble_of_twins_is_the_model(network, decoder):
     source = tiny.batch(4, 3)
-    twins = replace(decoder, committee=Committee([network, network], DE_EN, BETA))
+    twins = replace(decoder, ensemble=Ensemble([network, network], DE_EN, BETA))
     assert [rounds_of(t) for t in twins(source)] == [rounds_of(t) for t in decoder(source)]
 
 

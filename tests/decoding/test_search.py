@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from mgnmt_fairseq.decoding.rules import Rules
-from mgnmt_fairseq.decoding.scorers import Fusion, PredictorScorer, ensemble, expectation
+from mgnmt_fairseq.decoding.scorers import Fusion, PredictorScorer, expectation, mean_probability
 from mgnmt_fairseq.decoding.search import Search
 from mgnmt_fairseq.decoding.strategies import Sample, top_k
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
@@ -99,7 +99,9 @@ def test_composed_scorers_step_as_they_score():
         translator = PredictorScorer(network.translators[tiny.DE_EN], source, z, temperature=0.8)
         return Fusion(translator, PredictorScorer(network.language_models["en"], z=z), 0.3)
 
-    scorer = ensemble([expectation([fused(network, z) for z in latents]) for network in networks])
+    scorer = mean_probability(
+        [expectation([fused(network, z) for z in latents]) for network in networks]
+    )
     found = Search(3)(scorer, source)
     for rank in range(3):
         expected = scorer.score(found.tokens[:, rank])

@@ -6,13 +6,13 @@ import pytest
 from fairseq import checkpoint_utils, tasks
 
 import mgnmt_fairseq
-from mgnmt_fairseq.pipeline.prepare import Prepared
-from mgnmt_fairseq.pipeline.run_state import RunState
+from mgnmt_fairseq.prepare.prepared import Prepared
+from mgnmt_fairseq.recipe.run_state import RunState
 from tests.support.cli import mgnmt
 from tests.support.commands import generate, scores, texts
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/model.json"))
-STAGES = {"1": ["parallel", "joint"], "1-local": ["parallel", "joint", "finetune"]}
+STAGES = {"1": ["parallel", "joint", "finetune"]}
 FLAGS = (
     "--beam 4 --lenpen 1 --em-iterations 2 --em-tolerance 0 --draft-beam 1 --latent-samples 0 "
     "--fusion-weight 0.1 --rerank-forward-weight 1 --rerank-backward-weight 0.5 "

@@ -5,8 +5,8 @@ from torch.testing import assert_close
 
 from mgnmt_fairseq.networks import matmul
 from mgnmt_fairseq.networks.dropout import Dropout, drop_words
-from mgnmt_fairseq.networks.matmul import linear
-from mgnmt_fairseq.networks.softmax import log_partition
+from mgnmt_fairseq.networks.kernels.matmul import linear
+from mgnmt_fairseq.networks.kernels.softmax import log_partition
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
 from tests.support import tiny
 

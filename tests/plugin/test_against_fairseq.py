@@ -8,8 +8,8 @@ from fairseq import checkpoint_utils
 from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
 from fairseq.sequence_generator import SequenceGenerator
 
-from mgnmt_fairseq.decoding.committee import Committee
 from mgnmt_fairseq.decoding.em import EmDecoder
+from mgnmt_fairseq.decoding.ensemble import Ensemble
 from mgnmt_fairseq.decoding.rules import Rules
 from mgnmt_fairseq.decoding.search import Search
 from mgnmt_fairseq.networks.embedding import Embedding
@@ -18,8 +18,8 @@ from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import PAD, decoder_input, lengths
 from mgnmt_fairseq.networks.transformer import TransformerTranslator
 from mgnmt_fairseq.networks.transformer_layers import StackConfig
-from mgnmt_fairseq.objectives.elbo import Elbo
-from mgnmt_fairseq.objectives.terms import joint_terms
+from mgnmt_fairseq.training.elbo import Elbo
+from mgnmt_fairseq.training.terms import joint_terms
 from tests.support import tiny
 from tests.support.commands import OPTIMISATION, SMALL, fairseq
 
@@ -83,7 +83,7 @@ def test_the_nbest_lists_are_fairseqs(twins, beam, lenpen, temperature, min_len,
     ).generate([stock], {"net_input": {"src_tokens": source, "src_lengths": lengths(source)}})
 
     search = Search(beam, lenpen, rules=Rules(min_len, 0, 8, unkpen))
-    found = EmDecoder(Committee([ours], tiny.DE_EN, temperature=temperature), search)(source)
+    found = EmDecoder(Ensemble([ours], tiny.DE_EN, temperature=temperature), search)(source)
     for translation, hypotheses in zip(found, expected, strict=True):
         for candidate, hypothesis in zip(translation.candidates, hypotheses, strict=True):
             assert candidate.tokens.tolist() == hypothesis["tokens"].tolist()

@@ -67,7 +67,7 @@ def test_eval_lm_repeats_the_perplexity_of_validation(data, lms, source, target)
 
 def test_eval_lm_scores_the_lm_inside_mgnmt_at_z_zero(data, mgnmt, transformer):
     model = load_model(mgnmt)
-    encode = model.version.vocabularies["en"].dictionary.encode_line
+    encode = model.vocabularies["en"].dictionary.encode_line
     lines = [
         encode(line).long()[None]
         for line in (data.parent / "text/valid.en").read_text().splitlines()

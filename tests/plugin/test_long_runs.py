@@ -8,6 +8,7 @@ import torch
 
 import mgnmt_fairseq
 from mgnmt_fairseq.networks.tokens import EOS
+from mgnmt_fairseq.store.progress import EventReader
 from tests.support import hooks, toy_language
 from tests.support.checkpoints import weights
 from tests.support.commands import PLAIN, SMALL_MGNMT, error_of, generate, logs, train
@@ -159,3 +160,16 @@ def test_monolingual_text_beyond_the_dictionary_is_refused_at_the_start(data, tm
 def test_the_plugin_may_be_both_imported_and_named(data, transformer, user_dir):
     flags = f"--user-dir {user_dir} --gen-subset test1"
     assert generate(data, transformer, flags, before=hooks.import_the_plugin).count("H-") == 1
+
+
+def test_the_progress_file_holds_the_logged_figures_and_the_warnings(data, tmp_path):
+    path = tmp_path / "progress.jsonl"
+    flags = f"{SMALL_MGNMT} --max-update 4 --log-interval 2 --progress-file {path}"
+    printed = train(data, tmp_path, flags)
+    warning, *figures = EventReader(path).new_events()
+    assert warning.kind == "warning" and "an untrained model" in warning.message
+    assert [event.kind for event in figures] == ["train", "train", "valid"]
+    for event, line in zip(
+        figures, logs(printed, "train_inner") + logs(printed, "valid"), strict=True
+    ):
+        assert event.values == pytest.approx(line, rel=1e-4)

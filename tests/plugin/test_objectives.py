@@ -9,9 +9,9 @@ from fairseq import options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from mgnmt_fairseq.networks.tokens import BOS
-from mgnmt_fairseq.objectives import pseudo_pairs, pseudo_store
 from mgnmt_fairseq.plugin import teacher
-from mgnmt_fairseq.plugin.batch_stream import BatchLimits
+from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits
+from mgnmt_fairseq.training import pseudo_pairs, pseudo_store
 from tests.support import tiny
 from tests.support.commands import PLUGIN
 from tests.support.objectives import expected_loss, training_without_dropout

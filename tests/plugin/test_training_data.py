@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
-from mgnmt_fairseq.plugin import batch_stream
-from mgnmt_fairseq.plugin.batch_stream import BatchLimits, BatchStream
-from mgnmt_fairseq.plugin.corpus import Corpus, Side
-from mgnmt_fairseq.plugin.training_data import Mixture, TrainingData
+from mgnmt_fairseq.plugin.data import batch_stream
+from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits, BatchStream
+from mgnmt_fairseq.plugin.data.corpus import Corpus, Side
+from mgnmt_fairseq.plugin.data.training import Mixture, TrainingData
 
 LIMITS = BatchLimits(120, None, 8, {"de": 50, "en": 50})
 

@@ -2,7 +2,7 @@
 
 from fairseq.checkpoint_utils import load_model_ensemble
 
-from mgnmt_fairseq.plugin.checkpoints import read_checkpoint
+from mgnmt_fairseq.store.checkpoints import Checkpoint
 
 
 def load_model(checkpoint):
@@ -10,5 +10,5 @@ def load_model(checkpoint):
 
 
 def weights(folder, prefix=""):
-    found = read_checkpoint(folder / "checkpoint_last.pt")["model"]
+    found = Checkpoint.read(folder / "checkpoint_last.pt").weights
     return {key.removeprefix(prefix): found[key] for key in found if key.startswith(prefix)}

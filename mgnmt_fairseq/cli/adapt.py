@@ -1,0 +1,30 @@
+"""`mgnmt adapt`."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mgnmt_fairseq.cli import corpus_options, options
+from mgnmt_fairseq.cli.train import run_options, run_training, take_run_options
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("model", type=options.FOLDER)
+@corpus_options.new_domain
+@run_options
+def adapt(model: Path, **text: Any) -> None:
+    """Make a copy of MODEL that has learnt a new domain from its monolingual text.
+
+    Any other flags go to fairseq-train.
+    """
+    began, run = time.monotonic(), take_run_options(text)
+    if not text["mono"]:
+        raise click.UsageError("Missing option '--mono'.")
+
+    from mgnmt_fairseq.recipe.adaptation import BaseModel
+
+    base = BaseModel.read(model)
+    sources = base.sources(**{name: value for name, value in text.items() if value})
+    run_training(began, text=sources, system=base.manifest.system, base=base, **run)

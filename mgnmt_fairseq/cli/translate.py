@@ -1,0 +1,56 @@
+"""`mgnmt translate`."""
+
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mgnmt_fairseq import load
+from mgnmt_fairseq.cli import options
+
+
+@click.command()
+@click.argument("model", type=options.FOLDER)
+@options.source
+@options.target
+@options.fast
+@click.option("--beam", type=click.IntRange(1, 1000), metavar="N", help="[default: 5]")
+@click.option("--nbest", type=click.IntRange(1, 1000), metavar="N", help="Candidates, with --json.")
+@click.option("--json", "as_json", is_flag=True, help="An object a line, with each score's parts.")
+@options.encoding
+@options.cpu
+def translate(
+    model: Path,
+    nbest: int | None,
+    as_json: bool,
+    encoding: str | None,
+    device: str | None,
+    **decoding: Any,
+) -> None:
+    """Translate standard input, a line for a line."""
+    if nbest and not as_json:
+        raise click.UsageError("--nbest needs --json, so that each line of input has one of output")
+
+    from mgnmt_fairseq.text.files import arriving_lines
+
+    translator = load(model, device=device)
+
+    def outputs(lines: Sequence[str]) -> list[str]:
+        if not as_json:
+            return translator.translate(lines, **decoding)
+        records = (
+            {"translation": each[0].text if each else "", "candidates": [*map(asdict, each)]}
+            for each in translator.nbest(lines, n=nbest or 1, **decoding)
+        )
+        return [json.dumps(record, ensure_ascii=False) for record in records]
+
+    outputs([])  # a wrong direction is refused before any input comes
+    stdin: Any = sys.stdin.buffer
+    stdout = sys.stdout.buffer
+    for lines in arriving_lines(stdin.read1, "the input", encoding):
+        stdout.write("".join(f"{line}\n" for line in outputs(lines)).encode())
+        stdout.flush()

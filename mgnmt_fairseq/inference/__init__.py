@@ -1,0 +1,1 @@
+"""Translating with a model folder. Nothing here imports fairseq."""

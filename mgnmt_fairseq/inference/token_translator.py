@@ -1,0 +1,119 @@
+"""One direction of a model folder, at the level of subwords."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import permutations
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+from torch import Tensor
+
+from mgnmt_fairseq.decoding.config import DecodingConfig, build_decoder
+from mgnmt_fairseq.decoding.em import EmDecoder, Translation
+from mgnmt_fairseq.networks.keyed import Direction
+from mgnmt_fairseq.networks.mirror import MirrorNetwork
+from mgnmt_fairseq.networks.tokens import EOS, UNK, stack
+from mgnmt_fairseq.store.checkpoints import Checkpoint
+from mgnmt_fairseq.store.external_models import ExternalModelLoader
+from mgnmt_fairseq.store.model_folder import DATA_BIN, Manifest, subword_model
+from mgnmt_fairseq.store.vocabulary import Vocabulary
+from mgnmt_fairseq.text.subwords import SCHEMES
+
+_BATCH_TOKENS = {"cpu": 1500, "cuda": 8000}
+
+
+class Tokenizer:
+    """Between the clean text of a language and its tokens."""
+
+    def __init__(self, data_bin: Path, scheme: str, language: str) -> None:
+        self.vocabulary = Vocabulary.load(data_bin / f"dict.{language}.txt")
+        model = subword_model(data_bin, scheme, language)
+        self.subwords = SCHEMES[scheme](model, self.vocabulary.symbols)
+
+    def size(self, line: str) -> int:
+        return len(self.subwords.split(line))
+
+    def encode(self, line: str) -> Tensor:
+        return torch.tensor([*map(self.vocabulary.index, self.subwords.split(line)), EOS])
+
+    def decode(self, tokens: Tensor) -> str:
+        return self.subwords.join(
+            self.vocabulary.symbols[token] for token in tokens.tolist() if token > UNK
+        )
+
+
+@dataclass(frozen=True)
+class TokenTranslator:
+    folder: Path
+    direction: Direction
+    network: MirrorNetwork
+    source: Tokenizer
+    target: Tokenizer
+    external: ExternalModelLoader
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def decoder(self, settings: Mapping[str, Any]) -> EmDecoder:
+        """`settings` are fields of `DecodingConfig`, with paths relative to the model folder."""
+        config = msgspec.convert({"unkpen": math.inf, **settings}, DecodingConfig)
+        uses_lm = config.lm_path and (config.lm_weight or config.rerank_lm_weight)
+        config.lm_path = str(self.folder / str(config.lm_path)) if uses_lm else None
+        like = next(self.network.parameters())
+        external = self.external.for_decoding(config, self.direction, like)
+        return build_decoder([self.network], self.direction, config, external=external)
+
+    def translate(self, sentences: Sequence[Tensor], decoder: EmDecoder) -> list[Translation]:
+        results: dict[int, Translation] = {}
+        for places in self.batches([len(sentence) for sentence in sentences]):
+            results.update(zip(places, decoder(self.batch(sentences, places)), strict=True))
+        return [results[place] for place in range(len(sentences))]
+
+    def batch(self, sentences: Sequence[Tensor], places: Sequence[int]) -> Tensor:
+        return stack([sentences[place] for place in places]).to(self.device)
+
+    def batches(self, sizes: Sequence[int]) -> Iterator[list[int]]:
+        """The places of sentences of like size."""
+        limit = _BATCH_TOKENS.get(self.device.type, _BATCH_TOKENS["cuda"])
+        places: list[int] = []
+        for place in sorted(range(len(sizes)), key=sizes.__getitem__):
+            if places and (len(places) + 1) * sizes[place] > limit:
+                yield places
+                places = []
+            places.append(place)
+        if places:
+            yield places
+
+
+def open_directions(
+    folder: Path, manifest: Manifest, device: str | None, sources: Sequence[str] | None = None
+) -> dict[str, TokenTranslator]:
+    """The directions from `sources`, or else both, by source language."""
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    tokenizers = {
+        name: Tokenizer(folder / DATA_BIN, manifest.subwords, name) for name in manifest.languages
+    }
+    vocabularies = {name: tokenizer.vocabulary for name, tokenizer in tokenizers.items()}
+    external = ExternalModelLoader(vocabularies)
+
+    @cache
+    def network(path: Path) -> MirrorNetwork:
+        return Checkpoint.read(path).network(vocabularies).to(device)
+
+    return {
+        source: TokenTranslator(
+            folder,
+            Direction(source, target),
+            network(folder / manifest.decoding[source].checkpoint),
+            tokenizers[source],
+            tokenizers[target],
+            external,
+        )
+        for source, target in permutations(manifest.languages)
+        if sources is None or source in sources
+    }

@@ -1,0 +1,1 @@
+"""Fast paths that compute what their plain PyTorch counterparts do."""

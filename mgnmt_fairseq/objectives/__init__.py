@@ -1,1 +1,0 @@
-"""What is optimised, in plain PyTorch."""

@@ -1,0 +1,1 @@
+"""Binarised text as the datasets and iterators that fairseq reads."""

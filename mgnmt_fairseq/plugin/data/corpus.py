@@ -1,0 +1,164 @@
+"""Binarised text, found where fairseq-preprocess writes it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from fairseq.data import data_utils
+from torch import Tensor
+
+from mgnmt_fairseq.networks.keyed import Direction
+from mgnmt_fairseq.networks.tokens import PAD, UNK
+from mgnmt_fairseq.plugin.data.dictionary import dictionary_of
+from mgnmt_fairseq.store.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Side:
+    """The sentences of one language. From a file, they stay memory-mapped."""
+
+    origin: str
+    sentences: Any  # maps an index to tokens
+    sizes: np.ndarray
+    vocabulary_size: int
+
+    def repeats(self, other: "Side") -> bool:
+        """Whether both hold one text, judging by every length and by a sample of the lines."""
+        if not np.array_equal(self.sizes, other.sizes):
+            return False
+        return all(self.sentences[line].equal(other.sentences[line]) for line in self.sample())
+
+    def sample(self) -> range:
+        return range(0, len(self.sizes), len(self.sizes) // 1000 + 1)
+
+    def batch(self, indices: Sequence[int], length_multiple: int) -> Tensor:
+        rows = [self.sentences[index] for index in indices]
+        # A literal "<pad>" in the text was binarised as padding, which only ends may hold.
+        rows = [row.masked_fill(row == PAD, UNK) for row in rows]
+        tokens = data_utils.collate_tokens(rows, PAD, pad_to_multiple=length_multiple)
+        self.check_range(tokens)
+        return tokens
+
+    def check_range(self, tokens: Tensor) -> None:
+        if (largest := int(tokens.max())) >= self.vocabulary_size:
+            raise ValueError(
+                f"{self.origin} holds token {largest}, but the dictionary has only "
+                f"{self.vocabulary_size}: binarise it again with this dictionary (--srcdict)"
+            )
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Line-aligned text in one or more languages."""
+
+    sides: Mapping[str, Side]
+
+    def __post_init__(self) -> None:
+        if len({len(side.sizes) for side in self.sides.values()}) > 1:
+            counts = [f"{side.origin} has {len(side.sizes):,}" for side in self.sides.values()]
+            raise ValueError(f"parallel text of unequal line counts: {' but '.join(counts)}")
+
+    def __len__(self) -> int:
+        return len(next(iter(self.sides.values())).sizes)
+
+    def head(self, lines: int) -> "Corpus":
+        sides = self.sides.items()
+        return Corpus({name: replace(side, sizes=side.sizes[:lines]) for name, side in sides})
+
+    def is_aligned_with(self, other: "Corpus") -> bool:
+        shared = self.sides.keys() & other.sides.keys()
+        return bool(shared) and all(self.sides[name].repeats(other.sides[name]) for name in shared)
+
+    def sizes(self, indices: np.ndarray) -> np.ndarray:
+        """The length of each line's longest side."""
+        return np.max([side.sizes[indices] for side in self.sides.values()], axis=0)
+
+    def fits(self, indices: np.ndarray, limits: Mapping[str, int]) -> np.ndarray:
+        sides = self.sides.items()
+        return np.all([side.sizes[indices] <= limits[language] for language, side in sides], axis=0)
+
+    def batch(self, indices: Sequence[int], length_multiple: int) -> dict[str, Tensor]:
+        sides = self.sides.items()
+        return {language: side.batch(indices, length_multiple) for language, side in sides}
+
+
+@dataclass(frozen=True)
+class CorpusFinder:
+    vocabularies: Mapping[str, Vocabulary]
+    dataset_impl: str | None = None
+    combine: bool = False
+
+    def parallel(self, folder: Path, split: str, languages: Sequence[str]) -> list[Corpus]:
+        """The pairs among `languages`. Those that share a side are joined into one text."""
+        corpora: list[Corpus] = []
+        for first, second in combinations(languages, 2):
+            pair = self._pair(folder, split, first, second)
+            if pair is None:
+                continue
+            for place, earlier in enumerate(corpora):
+                if earlier.is_aligned_with(pair):
+                    corpora[place] = Corpus({**pair.sides, **earlier.sides})
+                    break
+            else:
+                corpora.append(pair)
+        return corpora
+
+    def _pair(self, folder: Path, split: str, first: str, second: str) -> Corpus | None:
+        for pair in (f"{first}-{second}", f"{second}-{first}"):
+            one, other = (self._side(folder, f"{split}.{pair}", name) for name in (first, second))
+            if one is not None and other is not None:
+                return Corpus({first: one, second: other})
+        return None
+
+    def monolingual(self, folder: Path, split: str, language: str) -> Corpus | None:
+        return self.one_side(folder, f"{split}.{language}-None", language)
+
+    def one_side(self, folder: Path, stem: str, language: str) -> Corpus | None:
+        side = self._side(folder, stem, language)
+        return None if side is None else Corpus({language: side})
+
+    def _side(self, folder: Path, stem: str, language: str) -> Side | None:
+        vocabulary = self.vocabularies[language]
+        path = str(folder / f"{stem}.{language}")
+        sentences = data_utils.load_indexed_dataset(
+            path, dictionary_of(vocabulary), self.dataset_impl, self.combine
+        )
+        if sentences is None:
+            return None
+        beside = folder / vocabulary.path.name
+        if beside != vocabulary.path and beside.is_file():
+            difference = Vocabulary.load(beside).difference_from(vocabulary.fingerprint)
+            if difference:
+                raise ValueError(
+                    f"{path} was binarised with another dictionary: {difference}. "
+                    f"Binarise it again with --srcdict {vocabulary.path}"
+                )
+        side = Side(path, sentences, sentences.sizes, len(vocabulary))
+        for line in side.sample():  # so that a wrong dictionary is refused now, not days later
+            side.check_range(side.sentences[line])
+        return side
+
+
+def length_limits(
+    languages: Iterable[str], direction: Direction, max_positions: tuple[int, int]
+) -> dict[str, int]:
+    """The limits of the source and target, and the stricter of them for any other language."""
+    named = dict(zip(direction, max_positions, strict=True))
+    return {language: named.get(language, min(max_positions)) for language in languages}
+
+
+def infer_language_pair(folder: Path) -> tuple[str, str]:
+    """The pair that the files in `folder` are named after."""
+    languages = [path.name.split(".")[1] for path in folder.glob("dict.*.txt")]
+    pairs = [
+        (first, second)
+        for first in languages
+        for second in languages
+        if any(folder.glob(f"*.{first}-{second}.*"))
+    ]
+    if len(pairs) != 1:
+        raise ValueError(f"give -s and -t: {folder} holds {len(pairs)} language pairs")
+    return pairs[0]

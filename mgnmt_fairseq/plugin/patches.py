@@ -1,0 +1,180 @@
+"""All that patches fairseq, second-guesses it, or bridges its builds, each with its reason.
+
+`install` acts on the whole process, so on other tasks too. Translating with `mgnmt` never calls it.
+"""
+
+import argparse
+import os
+import shutil
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import fairseq
+import numpy as np
+import torch
+import wrapt
+from fairseq import checkpoint_utils, utils
+from fairseq.data import data_utils
+from fairseq.dataclass import FairseqDataclass
+from fairseq.dataclass.configs import FairseqConfig
+from fairseq.file_io import PathManager
+from fairseq.logging import progress_bar
+from omegaconf import DictConfig
+
+from mgnmt_fairseq.atomic import replacing
+from mgnmt_fairseq.store.checkpoints import Checkpoint
+from mgnmt_fairseq.store.metadata import WrongWeights, is_ours
+
+TASK, CRITERION = "mirror_translation", "mirror_elbo"
+_PACKAGE = "mgnmt_fairseq"
+
+
+def install() -> None:
+    checkpoint_utils.torch = _TorchWithSafeLoad()
+    wrapt.wrap_function_wrapper(checkpoint_utils, "load_checkpoint_to_cpu", _refuse_other_models)
+    wrapt.wrap_function_wrapper(checkpoint_utils, "load_checkpoint", _resume)
+    wrapt.wrap_function_wrapper(checkpoint_utils, "torch_persistent_save", _save)
+    wrapt.wrap_function_wrapper(PathManager, "copy", _copy)
+    _accept_user_dir_by_name()
+    _hide_warnings_about_fairseq()
+
+
+def run_config(section: FairseqDataclass) -> FairseqConfig:
+    """The whole configuration that `section` is part of, since fairseq hands out only sections."""
+    root = section._get_parent() if isinstance(section, DictConfig) else None
+    return FairseqConfig() if root is None else root
+
+
+def split_into_batches(
+    indices: np.ndarray,
+    sizes: np.ndarray,
+    max_tokens: int | None,
+    max_sentences: int | None,
+    multiple: int,
+) -> list[np.ndarray]:
+    """fairseq's batching, with the last batch that some builds drop unless it is a multiple."""
+    if len(indices) == 0:
+        return []
+    batches = data_utils.batch_by_size(
+        indices,
+        num_tokens_fn=None,
+        num_tokens_vec=sizes.astype(np.int64),
+        max_tokens=max_tokens,
+        max_sentences=max_sentences,
+        required_batch_size_multiple=multiple,
+    )
+    rest = indices[sum(map(len, batches)) :]
+    return [*batches, rest] if len(rest) else batches
+
+
+def keep_bf16_off_the_tpu(args: argparse.Namespace) -> None:
+    """fairseq's parser takes --bf16 to mean --tpu, though CPUs and GPUs have the type too."""
+    if isinstance(args, argparse.Namespace) and getattr(args, "bf16", False):
+        args.tpu = False
+
+
+def take_lm_path(run: FairseqConfig) -> str | None:
+    """Hide --lm-path from fairseq, which would build any model that the file's settings describe.
+
+    That passes some of them to `eval`. We read the LM ourselves, and have no use for fairseq's.
+    """
+    path, run.generation.lm_path = run.generation.lm_path, None
+    return path
+
+
+def observe_log_lines(observer: Callable[[str, Mapping[str, Any]], None]) -> None:
+    """Pass on the tag and the figures of each line that fairseq logs. It has no hook for that."""
+
+    def observed(log: Callable[..., None], _: Any, args: Any, kwargs: Any) -> None:
+        if "step" in kwargs:  # a call from fairseq-train, and not from the bar to itself
+            observer(kwargs["tag"], {**args[0], "num_updates": kwargs["step"]})
+        log(*args, **kwargs)
+
+    def with_observer(make: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+        bar = make(*args, **kwargs)
+        bar.log, bar.print = (wrapt.FunctionWrapper(f, observed) for f in (bar.log, bar.print))
+        return bar
+
+    wrapt.wrap_function_wrapper(progress_bar, "progress_bar", with_observer)
+
+
+class _TorchWithSafeLoad:
+    """What fairseq's checkpoint module sees as `torch`.
+
+    Its own `torch.load` leaves `weights_only` to the environment, and names no file in its errors.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, name)
+
+    @staticmethod
+    def load(file: BinaryIO, **_: Any) -> dict[str, Any]:
+        checkpoint = Checkpoint.read(file.name)
+        state = checkpoint.state
+        if is_ours(checkpoint.weights):
+            _require_our_settings(checkpoint)
+            state["model"] = OrderedDict(checkpoint.weights)
+            state["model"].origin = file.name  # for the model's own checks, which get no path
+        return state
+
+
+def _require_our_settings(checkpoint: Checkpoint) -> None:
+    """Some of fairseq's commands build the task, model and criterion that a checkpoint names."""
+    names = [checkpoint.section(part).get("_name") for part in ("task", "criterion")]
+    if checkpoint.config and (checkpoint.state.get("args") or names != [TASK, CRITERION]):
+        raise ValueError(f"{checkpoint.path} has a damaged configuration: it names {names}")
+
+
+def _refuse_other_models(load: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+    """Told to use our task, fairseq-validate and the hub would still build the stored one."""
+    given = dict(zip(("path", "arg_overrides"), args, strict=False)) | kwargs
+    state = load(*args, **kwargs)
+    if (given.get("arg_overrides") or {}).get("task") == TASK and not is_ours(state["model"]):
+        raise WrongWeights(f"{given['path']} does not hold a mgnmt_fairseq model")
+    return state
+
+
+def _resume(resume: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+    """fairseq blames the architecture for any weights that do not load, and hides our reason."""
+    try:
+        return resume(*args, **kwargs)
+    except Exception as error:
+        if isinstance(error.__context__, WrongWeights):
+            raise error.__context__ from None
+        raise
+
+
+def _save(save: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+    """fairseq does not flush a checkpoint to the disk, nor name the file when the disk is full."""
+    if len(args) != 2 or kwargs.get("async_write") or "://" in args[1]:
+        return save(*args, **kwargs)
+    with replacing(Path(args[1])) as file:
+        return torch.save(args[0], file)
+
+
+def _copy(copy: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+    """fairseq copies a checkpoint over checkpoint_last.pt in place, so a kill would cut it."""
+    if len(args) != 2 or not kwargs.get("overwrite") or any("://" in str(path) for path in args):
+        return copy(*args, **kwargs)
+    with open(args[0], "rb") as source, replacing(Path(args[1])) as file:
+        shutil.copyfileobj(source, file)
+    return True
+
+
+def _accept_user_dir_by_name() -> None:
+    """Mark the package as loaded, or fairseq takes it for a namesake of its own --user-dir."""
+    beside_fairseq = os.path.join(os.path.dirname(fairseq.__file__), "..", _PACKAGE)
+    loaded: set[str] = getattr(utils.import_user_module, "memo", set())
+    here = os.path.dirname(os.path.dirname(__file__))
+    spellings = {beside_fairseq, os.path.abspath(_PACKAGE), here, os.path.realpath(here)}
+    utils.import_user_module.memo = loaded | spellings
+
+
+def _hide_warnings_about_fairseq() -> None:
+    """It uses hydra and torch in old ways, and a user can do nothing about that."""
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"hydra\.")
+    warnings.filterwarnings("ignore", category=FutureWarning, module=r"fairseq\.")
+    warnings.filterwarnings("ignore", r"\s*'config' is validated|'pin_memory' argument is set")

@@ -1,0 +1,1 @@
+"""From a user's corpora to the data-bin that fairseq trains on."""

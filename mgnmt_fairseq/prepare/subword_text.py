@@ -1,0 +1,124 @@
+"""Learning subwords from the clean text, and splitting all of it with them."""
+
+import math
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from mgnmt_fairseq.prepare.clean_text import read_lines, write_lines
+from mgnmt_fairseq.prepare.sources import Sources
+from mgnmt_fairseq.store.model_folder import subword_model
+from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
+from mgnmt_fairseq.text.subwords import SCHEMES, Subwords, fitted_size, is_byte, smallest_size
+
+MAX_SUBWORDS = 500  # in a sentence that is trained or validated on
+
+_SAMPLE_LINES = (10_000, 200_000)  # of each file, to learn subwords from: at least and at most
+_USUAL_ALPHABET = 400  # symbols; those of a larger script come on top of the fitted size
+_SEPARATE_SHARE = 0.7  # of a joint vocabulary, for each of two
+
+
+@dataclass
+class Size:
+    """Of a binarised text. A pair counts as its longer side, as in a batch."""
+
+    lines: int = 0
+    tokens: int = 0
+    longest: int = 0
+
+
+def learn_subwords(sources: Sources, text: Path, models: Path) -> dict[str, list[str]]:
+    """Write each language's model, and return its symbols."""
+    scheme, languages = SCHEMES[sources.subwords], sources.languages
+    fitted = fitted_size(sum((text / f"train.{name}").stat().st_size for name in languages))
+    fitted = fitted if sources.joint else round(fitted * _SEPARATE_SHARE)
+    pairs = sum(1 for _ in read_lines(text / f"train.{languages[0]}"))
+    quota = min(max(pairs, _SAMPLE_LINES[0]), _SAMPLE_LINES[1])
+
+    symbols: dict[str, list[str]] = {}
+    for group in [languages] if sources.joint else [[language] for language in languages]:
+        paths = [text / f"{split}.{name}" for name in group for split in ("train", "mono")]
+        lines = [line for path in paths if path.exists() for line in _spread(path, quota)]
+        least = smallest_size(scheme, lines)
+        size = sources.vocab_size or max(fitted + max(least - _USUAL_ALPHABET, 0), least)
+        if size < least:
+            raise ValueError(
+                f"--vocab-size must be at least {least} for the characters of this text"
+            )
+        first, *others = (subword_model(models, sources.subwords, language) for language in group)
+        symbols |= dict.fromkeys(group, scheme.learn(lines, size, first))
+        for other in others:
+            shutil.copyfile(first, other)
+    return symbols
+
+
+def copy_subwords(sources: Sources, known: Path, models: Path) -> dict[str, list[str]]:
+    """As `learn_subwords`, with those of the data-bin `known`."""
+    symbols = {}
+    for language in sources.languages:
+        model = subword_model(known, sources.subwords, language)
+        shutil.copyfile(model, models / model.name)
+        vocabulary = Vocabulary.load(known / f"dict.{language}.txt")
+        symbols[language] = list(vocabulary.symbols[len(SPECIAL_SYMBOLS) :])
+    return symbols
+
+
+class Splitter:
+    """Splits the files of `text` into `out`, and keeps an account."""
+
+    def __init__(
+        self,
+        subwords: Mapping[str, Subwords],
+        symbols: Mapping[str, Sequence[str]],
+        text: Path,
+        out: Path,
+    ) -> None:
+        self.subwords = subwords
+        self.known = {name: {s for s in symbols[name] if not is_byte(s)} for name in symbols}
+        self.text, self.out = text, out
+        self.account: list[str] = []
+
+    def split(self, stem: str, languages: Sequence[str]) -> Size:
+        size, counts = Size(), Counter[str]()
+        limit = math.inf if stem == "test" else MAX_SUBWORDS
+
+        def rows() -> Iterator[list[str]]:
+            files = [read_lines(self.text / f"{stem}.{language}") for language in languages]
+            for row in zip(*files, strict=True):
+                sides = [
+                    self.subwords[name].split(line)
+                    for name, line in zip(languages, row, strict=True)
+                ]
+                length = max(map(len, sides))
+                if length > limit:
+                    counts["too long"] += 1
+                    continue
+                size.tokens, size.longest = size.tokens + length + 1, max(size.longest, length)
+                for name, pieces in zip(languages, sides, strict=True):
+                    counts["subwords"] += len(pieces)
+                    counts["unknown"] += sum(piece not in self.known[name] for piece in pieces)
+                yield [" ".join(pieces) for pieces in sides]
+
+        size.lines = write_lines([self.out / f"{stem}.{name}" for name in languages], rows())
+        name = f"{stem} {'-'.join(languages)}"
+        if not size.lines:
+            raise ValueError(
+                f"every line of {name} has over {limit} subwords: give one sentence a line"
+            )
+        unknown = counts["unknown"] / counts["subwords"]
+        line = (
+            f"{name}: {size.lines:,} lines, {counts['subwords']:,} subwords, {unknown:.2%} unknown"
+        )
+        if counts["too long"]:
+            line += f"; skipped {counts['too long']:,} of over {limit} subwords"
+        self.account.append(line)
+        return size
+
+
+def _spread(path: Path, quota: int) -> Iterator[str]:
+    """At most `quota` lines from all over a file, and of each no more than a sentence can hold."""
+    step = math.ceil(sum(1 for _ in read_lines(path)) / quota)
+    return (line[: 8 * MAX_SUBWORDS] for line in islice(read_lines(path), 0, None, step))

@@ -1,0 +1,1 @@
+"""From prepared data and a budget to a model folder: stages, checkpoint selection, tuning."""

@@ -1,0 +1,100 @@
+"""The model that `mgnmt adapt` begins from."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mgnmt_fairseq.atomic import replacing
+from mgnmt_fairseq.flags import flag_name
+from mgnmt_fairseq.prepare.prepared import DATA_BIN, TEXT, Prepared
+from mgnmt_fairseq.prepare.sources import Sources, digest
+from mgnmt_fairseq.recipe.sizing import ModelSize
+from mgnmt_fairseq.recipe.systems import ADAPTATIONS, Stage
+from mgnmt_fairseq.store.checkpoints import Checkpoint
+from mgnmt_fairseq.store.config import ModelConfig
+from mgnmt_fairseq.store.model_folder import Manifest
+
+# What the weights do not depend on, and so may change.
+_FREE = ("architecture", "model_languages", "dropout", "attention_dropout", "activation_dropout")
+_FIXED = [name for name in ModelConfig.__dataclass_fields__ if name not in _FREE]
+_USUAL_LAYERS = 3  # a recurrent model costs about as much as these
+
+
+@dataclass(frozen=True)
+class BaseModel:
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def read(cls, folder: Path) -> "BaseModel":
+        manifest = Manifest.read(folder)
+        if manifest.system not in ADAPTATIONS:
+            raise ValueError(
+                f"{folder} is of --system {manifest.system}, and only these can adapt: "
+                f"{', '.join(ADAPTATIONS)}"
+            )
+        return cls(folder, manifest)
+
+    @property
+    def stages(self) -> Sequence[Stage]:
+        return [ADAPTATIONS[self.manifest.system]]
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / self.manifest.decoding[self.manifest.languages[0]].checkpoint
+
+    def sources(self, **text: Any) -> Sources:
+        """`text` is for `Sources.find`. Where it has no parallel text, the model's own is used."""
+        data = Prepared.read(self.folder)
+        for split in ("train", "valid"):
+            own = self.folder / TEXT / split
+            if split not in text and not Path(f"{own}.{data.languages[0]}").is_file():
+                raise FileNotFoundError(f"{own}.{data.languages[0]} is gone: give --{split}")
+            text.setdefault(split, [own])
+        vocabulary = "joint" if data.joint else "separate"
+        found = Sources.find(
+            ",".join(data.languages), subwords=data.subwords, vocabulary=vocabulary, **text
+        )
+        return replace(found, known_subwords=self.folder / DATA_BIN)
+
+    def identity(self) -> dict[str, str]:
+        return {"MODEL": digest(self.checkpoint)}
+
+    def refuse_reshaping(self, flags: Sequence[str]) -> None:
+        fixed = {"--arch", "-a", *map(flag_name, (*_FIXED, "source_lm", "target_lm", "fusion_lm"))}
+        if given := [flag for flag in flags if flag.partition("=")[0] in fixed]:
+            raise ValueError(f"{given[0]} cannot be honoured: the model keeps its shape")
+
+    def copy_weights(self, destination: Path) -> None:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        with self.checkpoint.open("rb") as source, replacing(destination) as file:
+            shutil.copyfileobj(source, file)
+
+    @property
+    def shape(self) -> list[str]:
+        """The flags that build the model again."""
+        flags = ["--arch", self._config.architecture]
+        for name, value in self._config.to_flags().items():
+            if name in _FIXED and value is not False:
+                flags += [flag_name(name)] if value is True else [flag_name(name), str(value)]
+        return flags
+
+    @property
+    def size(self) -> ModelSize:
+        config, width = self._config, self._config.encoder_embed_dim
+        is_recurrent = config.backbone == "rnmt"
+        return ModelSize(
+            config.architecture.rpartition("_")[2],
+            width,
+            2 * width if is_recurrent else config.encoder_ffn_embed_dim,
+            _USUAL_LAYERS if is_recurrent else config.encoder_layers,
+            _USUAL_LAYERS if is_recurrent else config.decoder_layers,
+            least_tokens=0,
+        )
+
+    @cached_property
+    def _config(self) -> ModelConfig:
+        return Checkpoint.read(self.checkpoint).config

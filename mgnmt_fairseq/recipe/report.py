@@ -1,0 +1,82 @@
+"""report.html: one page, with nothing to fetch, that shows how a model was trained."""
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+import matplotlib
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from mgnmt_fairseq.atomic import replacing
+from mgnmt_fairseq.prepare import prepared
+from mgnmt_fairseq.recipe.run_state import RunState, stage_folder
+from mgnmt_fairseq.recipe.stage_log import Entry, StageLog
+from mgnmt_fairseq.recipe.tuning import as_flags
+from mgnmt_fairseq.store.model_folder import RUN, Manifest
+
+REPORT = "report.html"
+
+_CHARTS: Sequence[tuple[str, Callable[[str], bool]]] = (
+    ("Loss terms, bits a subword", lambda key: key.startswith("nll_") and key != "nll_loss"),
+    ("Greedy BLEU on valid", lambda key: key.startswith("bleu_")),
+    ("KL, nats a sentence", lambda key: key == "kl"),
+)
+
+
+def write_report(folder: Path, manifest: Manifest) -> None:
+    state = RunState.read(folder) if (folder / RUN).exists() else None
+    stages = state.finished if state else []
+    history = {name: StageLog(stage_folder(folder, name) / "log").entries() for name in stages}
+    charts = {title: _chart(history, wanted) for title, wanted in _CHARTS}
+    commands = folder / prepared.COMMANDS
+
+    template = resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
+    page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
+        manifest=manifest,
+        minutes=state and state.seconds / 60,
+        charts={title: chart for title, chart in charts.items() if chart},
+        account=prepared.Prepared.read(folder).account
+        if (folder / prepared.RECORD).exists()
+        else [],
+        commands=commands.read_text("utf-8", "replace") if commands.exists() else "",
+        as_flags=as_flags,
+    )
+    with replacing(folder / REPORT) as file:
+        file.write(page.encode(errors="replace"))
+
+
+def _chart(history: Mapping[str, Sequence[Entry]], wanted: Callable[[str], bool]) -> Markup | None:
+    """Training as lines and valid as dots, with the stages one after another."""
+    keys = sorted(
+        {key for entries in history.values() for e in entries for key in e.values if wanted(key)}
+    )
+    if not keys:
+        return None
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    axes = figure.subplots()
+    start = 0.0
+    for stage, entries in history.items():
+        axes.axvline(start, color="0.8", linewidth=0.8)
+        axes.annotate(f" {stage}", (start, 1.02), xycoords=("data", "axes fraction"), color="0.4")
+        for colour, key in enumerate(keys):
+            for is_valid, style in ((False, "-"), (True, "o:")):
+                shown = [e.values for e in entries if e.is_valid == is_valid and key in e.values]
+                updates = [start + values["num_updates"] for values in shown]
+                axes.plot(updates, [v[key] for v in shown], style, color=f"C{colour}", lw=1, ms=4)
+        start += max((entry.values["num_updates"] for entry in entries), default=0)
+    if len(keys) > 1:
+        for colour, key in enumerate(keys):
+            axes.plot([], [], color=f"C{colour}", label=key.partition("_")[2])
+        axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    axes.set(xlabel="updates", ylim=(0, None))
+    axes.spines[["top", "right"]].set_visible(False)
+
+    svg = io.StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(
+            svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        )
+    return Markup("<svg" + svg.getvalue().partition("<svg")[2])

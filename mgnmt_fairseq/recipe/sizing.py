@@ -1,0 +1,115 @@
+"""How large a model and how large a batch suit some data and a budget."""
+
+import math
+from dataclasses import dataclass, replace
+
+from mgnmt_fairseq.prepare.prepared import Prepared
+
+LEAST_BATCH = 1024  # tokens in a process: half of it must hold the longest sentence
+
+# Rough speeds, in multiplications a second. They only size a run: the clock ends it.
+_CORE_SPEED, _GPU_SPEED = 7.5e9, 2e12
+_BF16_GAIN = 1.3
+_BF16_LEAST_TOKENS = 1e6  # in a run: a shorter one would not repay the compiling of kernels
+_GPU_TOKENS_A_SECOND = 1e5  # what launching kernels holds a small model to
+_TOKENS_A_MULTIPLICATION = 4  # of training, before a size is worth having
+
+
+@dataclass(frozen=True)
+class Budget:
+    """In minutes, in updates, or until either is spent."""
+
+    minutes: float | None
+    updates: int | None
+    threads: int
+    gpus: int
+    has_bf16: bool = False  # whether the CPU is fast in it, and the user has left the choice to us
+    core_speed: float = _CORE_SPEED  # in float32
+
+    @property
+    def slowness(self) -> float:
+        """How many times longer than on a usual core a piece of work takes.
+
+        At least 1: on faster cores, what the probe leaves out takes up the time that they save.
+        """
+        return max(_CORE_SPEED / self.core_speed, 1)
+
+
+@dataclass(frozen=True)
+class ModelSize:
+    preset: str
+    width: int
+    ffn: int
+    encoder_layers: int
+    decoder_layers: int  # fewer, as pseudo pairs wait for each of them at every token
+    least_tokens: float  # of parallel text
+
+    def multiplications(self, symbols: int) -> int:
+        """For one source and one target token."""
+        attention, feed_forward = 4 * self.width**2, 2 * self.width * self.ffn
+        encoder = self.encoder_layers * (attention + feed_forward)
+        return encoder + self.decoder_layers * (2 * attention + feed_forward) + self.width * symbols
+
+    def balanced(self) -> "ModelSize":
+        layers = (self.encoder_layers + self.decoder_layers) // 2
+        return replace(self, encoder_layers=layers, decoder_layers=layers)
+
+
+_SIZES = (
+    ModelSize("tiny", 128, 256, 3, 1, 0),
+    ModelSize("tiny", 128, 256, 4, 2, 5e4),
+    ModelSize("tiny", 256, 768, 4, 2, 1.5e5),
+    ModelSize("iwslt", 512, 1024, 6, 6, 2.5e6),
+    ModelSize("base", 512, 2048, 6, 6, 2e7),
+)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Speeds are those of two translators, so that every system gets one size for one budget."""
+
+    size: ModelSize
+    data: Prepared
+    budget: Budget
+
+    @classmethod
+    def largest(cls, data: Prepared, budget: Budget) -> "Scale":
+        smallest, *others = (cls(size, data, budget) for size in _SIZES)
+        return next((scale for scale in reversed(others) if scale._is_worth_it()), smallest)
+
+    @property
+    def tokens_a_minute(self) -> float:
+        work = 2 * self.size.multiplications(self.data.symbols)
+        if self.budget.gpus:
+            return 60 * self.budget.gpus * min(_GPU_SPEED / work, _GPU_TOKENS_A_SECOND / 2)
+        gain = _BF16_GAIN if self.budget.has_bf16 else 1
+        return 60 * self.budget.threads * gain * _CORE_SPEED / self.budget.slowness / work
+
+    @property
+    def in_bf16(self) -> bool:
+        is_long = self.updates() * self.batch >= _BF16_LEAST_TOKENS
+        return self.budget.has_bf16 and not self.budget.gpus and is_long
+
+    @property
+    def batch(self) -> int:
+        """Twice the tokens for four times the text or the time, whichever is scarcer."""
+        by_text = self.data.sizes["train"].tokens / 2.5e4
+        by_time = self.tokens_a_minute * (self.budget.minutes or math.inf) / 1.5e6
+        most = 8 * max(self.budget.gpus, 1)
+        return LEAST_BATCH * math.ceil(min(math.sqrt(min(by_text, by_time)), most))
+
+    @property
+    def ranks(self) -> int:
+        """On a CPU too, since processes share out a small model better than threads do."""
+        cores = self.budget.gpus or self.budget.threads
+        return max(n for n in range(1, self.batch // LEAST_BATCH + 1) if cores % n == 0)
+
+    def updates(self, cost: float = 1.0) -> float:
+        """About how many the budget is good for, if each is `cost` times the usual work."""
+        timed = self.tokens_a_minute * (self.budget.minutes or math.inf) / (cost * self.batch)
+        return min(timed, self.budget.updates or math.inf)
+
+    def _is_worth_it(self) -> bool:
+        needed = _TOKENS_A_MULTIPLICATION * self.size.multiplications(self.data.symbols)
+        has_text = self.data.sizes["train"].tokens >= self.size.least_tokens
+        return has_text and self.updates() * self.batch >= needed

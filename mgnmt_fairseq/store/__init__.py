@@ -1,0 +1,1 @@
+"""Models on disk: their configuration, checkpoints and folders, and migrations between formats."""

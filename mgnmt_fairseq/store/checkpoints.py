@@ -1,0 +1,150 @@
+"""Reading a fairseq checkpoint as data: nothing in the file is run, resolved or believed."""
+
+import os
+import pickle
+import re
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mgnmt_fairseq.networks.keyed import Direction
+from mgnmt_fairseq.networks.mirror import MirrorNetwork
+from mgnmt_fairseq.store.assembly import build_network
+from mgnmt_fairseq.store.config import ModelConfig
+from mgnmt_fairseq.store.metadata import check_weights, saved_fingerprint
+from mgnmt_fairseq.store.vocabulary import Vocabulary
+
+NETWORK_PREFIX = "network."
+TEACHER_PREFIX = "teacher."  # weights that only a resumed run needs
+
+# What fairseq saves besides tensors and built-in containers.
+_PLAIN_DATA: list[Any] = [
+    *(Namespace, defaultdict, dict, np.ndarray, np.dtype),
+    *(value.__reduce__()[0] for value in (np.zeros(1), np.float64(0))),
+    *(type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")),
+]
+_UNREADABLE = (RuntimeError, OSError, EOFError, LookupError, TypeError, pickle.UnpicklingError)
+# OmegaConf evaluates ${...}. Only a reference to another setting, as ${common.seed}, is harmless.
+_RESOLVER_CALL = re.compile(r"\$\{(?![\w.]+\})")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One of ours, or of stock fairseq. `state` is the dictionary that was saved."""
+
+    path: Path
+    state: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path | str) -> "Checkpoint":
+        if not Path(path).is_file():
+            raise FileNotFoundError(f"there is no checkpoint {path}")
+        state = _unpickle(path)
+        weights = state.get("model") if isinstance(state, dict) else None
+        if not isinstance(weights, dict) or not {"cfg", "args"} & state.keys():
+            raise _not_a_checkpoint(path)
+        for text in _strings([state.get("cfg"), state.get("args")]):
+            if _RESOLVER_CALL.search(text):
+                raise ValueError(
+                    f"{path} holds more than plain data: fairseq would evaluate its setting "
+                    f"{text[:80]!r}. Ask its author for a checkpoint without it"
+                )
+        return cls(Path(path), state)
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        return self.state["model"]
+
+    def section(self, name: str) -> Mapping[str, Any]:
+        """The stored flags of "model", "task" and so on, unchecked. Old fairseq has one set."""
+        config = self.state.get("cfg")
+        found = self.state.get("args") or (config.get(name) if isinstance(config, dict) else None)
+        found = vars(found) if isinstance(found, Namespace) else found
+        return found if isinstance(found, dict) else {}
+
+    @property
+    def data_folder(self) -> Path:
+        """Where the dictionaries were at the time of training."""
+        return Path(str(self.section("task").get("data")).split(os.pathsep)[0])
+
+    @cached_property
+    def config(self) -> ModelConfig:
+        """Of one of our own models."""
+        check_weights(self.weights, {}, str(self.path))
+        flags = self.section("model")
+        try:
+            return ModelConfig.from_flags(flags.get("_name"), flags)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"{self.path} has a damaged configuration: {error}") from None
+
+    def network(self, vocabularies: Mapping[str, Vocabulary]) -> MirrorNetwork:
+        """The frozen network, which must have been trained with `vocabularies`."""
+        config, weights = self.config, self.weights
+        check_weights(weights, vocabularies, str(self.path))
+        own = {k.removeprefix(NETWORK_PREFIX): weights[k] for k in weights if _is_of_network(k)}
+        try:
+            sizes = {name: len(saved_fingerprint(weights, name)) for name in config.languages}
+            with torch.random.fork_rng(devices=[]):  # opening a file must not move a run's draws
+                network = build_network(config, sizes)
+            network.load_state_dict(own)
+        except (KeyError, RuntimeError) as error:
+            raise ValueError(f"the weights of {self.path} do not fit its configuration") from error
+        return network.requires_grad_(False).eval()
+
+
+def load_translators(
+    path: Path | str, directions: Sequence[Direction], vocabularies: Mapping[str, Vocabulary]
+) -> MirrorNetwork:
+    """A frozen network that translates all the `directions`."""
+    needed = {name: vocabularies[name] for direction in directions for name in direction}
+    network = Checkpoint.read(path).network(needed)
+    for direction in directions:
+        if direction not in network.translators:
+            raise ValueError(f"{path} has no {direction} translator")
+    return network
+
+
+def _is_of_network(key: object) -> bool:
+    return isinstance(key, str) and key.startswith(NETWORK_PREFIX)
+
+
+def _unpickle(path: Path | str) -> Any:
+    # Leaving the context withdraws all that it was given, so spare what the program has allowed.
+    allowed = torch.serialization.get_safe_globals()
+    try:
+        with torch.serialization.safe_globals([t for t in _PLAIN_DATA if t not in allowed]):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError:
+        raise
+    except _UNREADABLE as error:
+        if foreign := re.search(r"GLOBAL ([\w.]+)", str(error)):
+            raise ValueError(
+                f"{path} holds more than plain data: it names {foreign[1]}, and loading that "
+                "could run code. Ask its author for a checkpoint without it"
+            ) from None
+        raise _not_a_checkpoint(path) from error
+
+
+def _not_a_checkpoint(path: Path | str) -> ValueError:
+    return ValueError(
+        f"{path} is not a fairseq checkpoint, or is cut short: "
+        "copy it again, or use an earlier checkpoint"
+    )
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Namespace):
+        yield from _strings(vars(value))
+    elif isinstance(value, dict | list | tuple | set):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from _strings(item)

@@ -1,0 +1,1 @@
+"""Objectives, pseudo pairs and the optimizer, in plain PyTorch."""

@@ -1,0 +1,82 @@
+"""Muon (Jordan et al. 2024) for weight matrices, with AdamW for everything else.
+
+`torch.optim.Muon` takes one matrix at a time, in bfloat16, which most CPUs only emulate.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mgnmt_fairseq.networks.kernels.matmul import is_fast_in_bfloat16
+
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+_NEWTON_SCHULZ_STEPS = 5
+_ADAM_RMS = 0.2  # the usual size of Adam's steps, so that one rate serves both (Liu et al. 2025)
+
+
+class Muon(torch.optim.AdamW):
+    """Each of the `matrices` moves along its momentum with all singular values made about equal."""
+
+    def __init__(
+        self,
+        matrices: Iterable[nn.Parameter],
+        others: Iterable[nn.Parameter],
+        momentum: float,
+        **adam: Any,
+    ) -> None:
+        groups: list[dict[str, Any]] = [
+            {"params": list(others)},
+            {"params": list(matrices), "momentum": momentum},
+        ]
+        super().__init__(groups, fused=True, **adam)
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> Any:
+        others, matrices = self.param_groups
+        self.param_groups = [others]
+        try:
+            loss = super().step(closure)
+        finally:
+            self.param_groups = [others, matrices]
+
+        alike: dict[torch.Size, list[nn.Parameter]] = defaultdict(list)
+        for matrix in matrices["params"]:
+            if matrix.grad is not None:
+                alike[matrix.shape].append(matrix)
+        for batch in alike.values():
+            self._step_matrices(
+                batch, matrices["lr"], matrices["weight_decay"], matrices["momentum"]
+            )
+        return loss
+
+    def _step_matrices(
+        self, matrices: list[Any], rate: float, decay: float, momentum: float
+    ) -> None:
+        """All of one shape, and in a few calls, since each call costs a GPU more than its work."""
+        for matrix in matrices:
+            if not self.state[matrix]:
+                # AdamW looks for a step count in any state that it loads.
+                self.state[matrix].update(velocity=torch.zeros_like(matrix), step=torch.tensor(0.0))
+        gradients = [matrix.grad for matrix in matrices]
+        velocities = [self.state[matrix]["velocity"] for matrix in matrices]
+        torch._foreach_lerp_(velocities, gradients, 1 - momentum)
+        ahead = torch.stack(gradients).lerp_(torch.stack(velocities), momentum)  # Nesterov's
+        rows, columns = matrices[0].shape
+        ahead.copy_(orthogonalised(ahead) if rows <= columns else orthogonalised(ahead.mT).mT)
+        torch._foreach_mul_(matrices, 1 - rate * decay)
+        size = rate * _ADAM_RMS * max(rows, columns) ** 0.5
+        torch._foreach_sub_(matrices, ahead.unbind(), alpha=size)
+
+
+def orthogonalised(x: Tensor) -> Tensor:
+    """Matrices [count, rows, columns >= rows] with their singular values brought near 1."""
+    a, b, c = _NEWTON_SCHULZ
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    x = x.to(torch.bfloat16 if is_fast_in_bfloat16(x.device) else torch.float32)
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x

@@ -1,0 +1,37 @@
+"""The speed probe, under a clock that the test moves."""
+
+import itertools
+
+import pytest
+import torch
+
+from mgnmt_fairseq.recipe import core_speed
+
+
+def measured(monkeypatch, seconds_a_pass):
+    clock = itertools.count(step=seconds_a_pass)
+    monkeypatch.setattr(core_speed.time, "perf_counter", lambda: next(clock))
+    return core_speed.measure()
+
+
+def test_the_speed_follows_the_clock_but_not_its_jitter(monkeypatch):
+    usual, jittery, slow = (measured(monkeypatch, seconds) for seconds in (0.03, 0.031, 0.12))
+    assert usual == jittery == pytest.approx(4 * slow)
+
+
+def test_a_burst_of_speed_does_not_count(monkeypatch):
+    steady = measured(monkeypatch, 0.04)
+    clock = itertools.accumulate(itertools.chain([0.01] * 4, itertools.repeat(0.04)))
+    monkeypatch.setattr(core_speed.time, "perf_counter", lambda: next(clock))
+    assert core_speed.measure() == steady
+
+
+def test_measuring_leaves_the_threads_and_the_random_state_alone():
+    threads, state = torch.get_num_threads(), torch.get_rng_state()
+    torch.set_num_threads(2)
+    try:
+        core_speed.measure()
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
+    assert torch.equal(torch.get_rng_state(), state)

@@ -1,0 +1,33 @@
+import pytest
+import torch
+from torch import nn
+
+from mgnmt_fairseq.training.muon import Muon, orthogonalised
+
+
+def test_singular_values_come_near_one_and_the_directions_stay():
+    x = torch.randn(3, 8, 20) * torch.logspace(0, -1, 8).unsqueeze(1)
+    left, _, right = torch.linalg.svd(x, full_matrices=False)
+    inner = left.mT @ orthogonalised(x).float() @ right.mT
+    torch.testing.assert_close(inner, torch.eye(8).expand(3, -1, -1), atol=0.35, rtol=0)
+
+
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="the oracle came with torch 2.9")
+def test_it_follows_torchs_muon_for_matrices_and_adamw_for_the_rest():
+    shapes = [(16, 32), (32, 16), (8, 8), (16,)]
+    ours = [nn.Parameter(torch.ones(shape)) for shape in shapes]
+    theirs = [nn.Parameter(torch.ones(shape)) for shape in shapes]
+    settings = {"lr": 0.1, "weight_decay": 0.1}
+    optimizers = [
+        Muon(ours[:3], ours[3:], momentum=0.9, **settings),
+        torch.optim.Muon(theirs[:3], momentum=0.9, adjust_lr_fn="match_rms_adamw", **settings),
+        torch.optim.AdamW(theirs[3:], **settings),
+    ]
+    for _ in range(4):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = torch.randn_like(one)
+            other.grad = one.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours[0] - 1).abs().max() > 0.1
+    torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0)
