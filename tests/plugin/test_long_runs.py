@@ -172,4 +172,5 @@ def test_the_progress_file_holds_the_logged_figures_and_the_warnings(data, tmp_p
     for event, line in zip(
         figures, logs(printed, "train_inner") + logs(printed, "valid"), strict=True
     ):
-        assert event.values == pytest.approx(line, rel=1e-4)
+        expected = {key: line[key] for key in line.keys() - {"epoch", "update"}}
+        assert event.values == pytest.approx(expected, rel=1e-4)
