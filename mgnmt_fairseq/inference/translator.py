@@ -28,8 +28,9 @@ _LONGEST_SCORED = 4096  # subwords: attention over more would take gigabytes
 class Translator:
     """Translates both ways between two languages. `mgnmt_fairseq.load` makes one."""
 
-    def __init__(self, folder: Path, device: str | None) -> None:
-        self._manifest = Manifest.read(folder)
+    def __init__(self, folder: Path, device: str | None, manifest: Manifest | None = None) -> None:
+        """`manifest` takes the place of the folder's model.json, which then need not exist."""
+        self._manifest = manifest or Manifest.read(folder)
         self._ways = open_directions(folder, self._manifest, device)
 
     @property

@@ -1,0 +1,100 @@
+"""Telling when a translation is caught in a loop, and cutting the loop out.
+
+A translation loops when it repeats itself more than its source does. The functions for
+sequences serve words and subword indices alike.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+import regex
+
+from mgnmt_fairseq.text.numerals import NUMBER
+from mgnmt_fairseq.text.spans import UNSPACED
+
+_LONGEST_UNIT = 40  # words in a stretch that is repeated
+_DOUBLED_PHRASE = 4  # words from which even one repeat is a loop; "nous nous" is French
+_SCATTERED = (4, 3)  # so many words, found so many times anywhere in a sentence, are a loop
+
+_REPEATS = re.compile(rf"(.{{1,{_LONGEST_UNIT}}}?)\1+", re.DOTALL)
+_WORD = regex.compile(
+    rf"{NUMBER.pattern}|[{UNSPACED}]\p{{M}}*|[[\w\ufde0-\ufdef]--[{UNSPACED}]]+", regex.V1
+)
+# Within a word or a row of punctuation: "lalalala", ", , , ,".
+_STUTTER = re.compile(r"(?!\.{3,5}(?!\.))([^\d\s]{1,12}?|[^\w\s] )\1{3,}")
+
+
+def loop_in(output: Sequence[Hashable], source: Sequence[Hashable]) -> range | None:
+    """The places of the first repeats in `output` that `source` gives no reason for."""
+    for match in _REPEATS.finditer(_as_string(output)):
+        unit, length = len(match[1]), len(match[0])
+        if length > 2 * unit or unit >= _DOUBLED_PHRASE or length > len(source):
+            allowed = _most_copies(source)
+            if unit >= _DOUBLED_PHRASE:  # "two men in red and two men in blue"
+                allowed = max(allowed, _most_occurrences(source, 2))
+            if length > allowed * unit:
+                return range(match.start() + allowed * unit, match.end())
+    return _scattered_loop(output, source)
+
+
+def without_loops(output: Sequence[int], source: Sequence[int]) -> list[int]:
+    kept = list(output)
+    while loop := loop_in(kept, source):
+        del kept[loop.start : loop.stop]
+    return kept
+
+
+def loops(output: str, source: str) -> bool:
+    return _loop_in_text(output, source) is not None
+
+
+def text_without_loops(output: str, source: str) -> str:
+    while loop := _loop_in_text(output, source):
+        output = output[: loop.start] + output[loop.stop :]
+    return output
+
+
+def _loop_in_text(output: str, source: str) -> range | None:
+    """The characters to remove."""
+    words = list(_WORD.finditer(output))
+    if loop := loop_in([word[0].lower() for word in words], _WORD.findall(source.lower())):
+        return range(words[loop.start - 1].end(), words[loop.stop - 1].end())
+    for stutter in _STUTTER.finditer(output):
+        copies = (len(match[0]) // len(match[1]) for match in _STUTTER.finditer(source))
+        if len(stutter[0]) > max(copies, default=0) * len(stutter[1]):
+            return range(stutter.end(1), stutter.end())
+    return None
+
+
+def _scattered_loop(output: Sequence[Hashable], source: Sequence[Hashable]) -> range | None:
+    """A loop that varies as it goes: from a phrase's last occurrence but one to its last."""
+    size, times = _SCATTERED
+    ngrams = _ngrams(output, size)
+    if len(set(ngrams)) > len(ngrams) - (times - 1):
+        return None
+    ((phrase, count),) = Counter(ngrams).most_common(1)
+    if count < times or count <= _most_occurrences(source, 2):
+        return None
+    *_, before, last = (place for place, ngram in enumerate(ngrams) if ngram == phrase)
+    return range(before, last)
+
+
+def _most_copies(sequence: Sequence[Hashable]) -> int:
+    """The most times in a row that any stretch stands."""
+    matches = _REPEATS.finditer(_as_string(sequence))
+    return max((len(match[0]) // len(match[1]) for match in matches), default=1)
+
+
+def _most_occurrences(sequence: Sequence[Hashable], size: int) -> int:
+    return max(Counter(_ngrams(sequence, size)).values(), default=1)
+
+
+def _ngrams(sequence: Sequence[Hashable], size: int) -> list[tuple[Hashable, ...]]:
+    return list(zip(*(sequence[start:] for start in range(size)), strict=False))
+
+
+def _as_string(sequence: Sequence[Hashable]) -> str:
+    """A character for each distinct item, so that a regular expression can find the repeats."""
+    codes: dict[Hashable, int] = {}
+    return "".join([chr(codes.setdefault(item, len(codes))) for item in sequence])

@@ -1,0 +1,50 @@
+"""The parts of a text that are not language, and must reach a translation as they are."""
+
+import regex
+
+# Scripts that put no spaces between words. Complex_Context is Thai, Lao, Khmer, Burmese and kin.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Line_Break=Complex_Context}\p{Tibetan}\p{Yi}"
+# A letter or mark of any other script, or a joiner. Patterns that use it need `regex.V1`.
+SPACED_LETTER = rf"[[\p{{L}}\p{{M}}\u200c\u200d]--[{UNSPACED}]]"
+
+_IN_URL = rf"[^\s<>\"`(){{}}\[\]\p{{Pi}}\p{{Pf}}\p{{So}}\u3000-\u303f\uff00-\uffef{UNSPACED}]"
+_URL_PATH = (
+    rf"(?:{_IN_URL}|(?<=[/=#][{UNSPACED}]*)[{UNSPACED}]|\({_IN_URL}*\)|\{{\w*\}})+"
+    r"(?<![\p{Terminal_Punctuation}'*])"
+)
+_URL = (
+    rf"(?<![A-Za-z0-9])(?:[a-zA-Z][a-zA-Z0-9+]{{1,15}}://|(?i:www\.|mailto:)){_URL_PATH}"
+    r"|(?<![A-Za-z0-9.@-])(?:[A-Za-z0-9-]+\.)+(?:com|org|net|edu|gov|int|info|io|eu|dev|"
+    rf"[a-z]{{2}}(?=/\w))(?![A-Za-z0-9@])(?:/(?:{_URL_PATH})?)?"
+)
+_IN_ADDRESS = rf"[[\w+%-]--[{UNSPACED}\p{{Hangul}}]]"
+_EMAIL = rf"(?<!{_IN_ADDRESS}|\.)(?:{_IN_ADDRESS}|\.)++@{_IN_ADDRESS}+(?:\.{_IN_ADDRESS}+)+"
+_PLACEHOLDER = (
+    # printf. After a digit, % is a percentage: "50%ig".
+    r"(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0]*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh?|ll?|z)?[diufFeEgGxXoscpr@]"
+    r"|%[A-Z_]{2,}%|%%|%L?[1-9]\d?(?![\d$])"
+    r"|[$%#]?(?P<braces>\{(?:[^{}]++|(?&braces))*+\})"
+    r"|\$[A-Za-z_][A-Za-z0-9_]+"
+)
+_CODE = r"`[^`\n]+`|<(?P<element>code|script|style)\b[^<>]*>.{0,2000}?</(?P=element)>"
+# <script> is no inline tag: where it opens no element, it is a word of the sentence.
+_TAG = r"(?!<script>[ .])</?[A-Za-z][\w:.-]*(?:\s+[\w:.-]+(?:\s*=\s*(?:\"[^\"]*\"|'[^']*'|[^\s<>]+))?)*\s*/?>"
+_NUMBERED_TAG = r"</?\d+/?>"
+_ENTITY = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}|#\d{1,7}|#[xX][0-9A-Fa-f]{1,6});"
+_EMOJI = r"(?=[\p{Extended_Pictographic}\p{Regional_Indicator}]|[0-9#*]\ufe0f?\u20e3)\X"
+
+# The name of the group that matched, `lastgroup`, is the span's kind.
+PROTECTED = regex.compile(
+    rf"(?P<code>{_CODE})|(?P<tag>{_TAG}|{_NUMBERED_TAG}|<!--.*?-->)|(?P<address>{_URL}|{_EMAIL})"
+    rf"|(?P<placeholder>{_PLACEHOLDER})|(?P<entity>{_ENTITY})|(?P<emoji>{_EMOJI})",
+    regex.V1,
+)
+
+
+def protected_spans(text: str) -> list[str]:
+    """URLs, e-mail addresses, placeholders, code in backticks, tags, entities and emoji."""
+    return [match[0] for match in PROTECTED.finditer(text)]
+
+
+def without_protected(text: str) -> str:
+    return PROTECTED.sub(" ", text)
