@@ -63,7 +63,7 @@ def test_a_row_is_trained_by_the_mgnmt_command(text, tmp_path):
 
 def test_the_flags_of_the_other_retrained_rows_exist(data):
     stages = SYSTEMS["mgnmt"].stages
-    (mixed,) = (stage for stage in stages if stage.text == "mixed")
+    (mixed,) = (stage for stage in stages if stage.kind == "mixed")
     for row in EXPERIMENTS["retrained"][1:]:
         flags = PassedFlags(row.model.flags.split(), stages).for_stage(mixed)
         assert flags == row.model.flags.split()

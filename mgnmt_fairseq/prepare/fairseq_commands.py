@@ -58,6 +58,12 @@ def shell_line(command: str, ranks: Sequence[Sequence[str]]) -> str:
     return lines[0] if len(lines) == 1 else " &\n".join([*lines, "wait"])
 
 
+def keep_ranks_on_loopback() -> None:
+    """gloo would listen on the network. Windows has no fixed name for its loopback interface."""
+    if sys.platform != "win32":
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+
+
 def _context() -> Any:
     """Processes forked from a server that has imported fairseq begin in no time."""
     if "forkserver" not in multiprocessing.get_all_start_methods():
@@ -76,7 +82,7 @@ def _main(
     multiprocessing.set_start_method(None, force=True)  # as in a command begun by a shell
     warnings.simplefilter("ignore")
     torch.set_num_threads(threads)
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    keep_ranks_on_loopback()
     sys.argv = [f"fairseq-{command}", *arguments]
     try:
         descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from mgnmt_fairseq.atomic import replacing
 from mgnmt_fairseq.flags import flag_name
 from mgnmt_fairseq.prepare.prepared import DATA_BIN, TEXT, Prepared
 from mgnmt_fairseq.prepare.sources import Sources, digest
-from mgnmt_fairseq.recipe.sizing import ModelSize
-from mgnmt_fairseq.recipe.systems import ADAPTATIONS, Stage
+from mgnmt_fairseq.recipe.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.sizing import ModelSize, Preset
+from mgnmt_fairseq.recipe.systems import SYSTEMS, Stage
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.config import ModelConfig
 from mgnmt_fairseq.store.model_folder import Manifest
@@ -31,16 +32,17 @@ class BaseModel:
     @classmethod
     def read(cls, folder: Path) -> "BaseModel":
         manifest = Manifest.read(folder)
-        if manifest.system not in ADAPTATIONS:
+        adaptable = [name for name, system in SYSTEMS.items() if system.adaptation]
+        if manifest.system not in adaptable:
             raise ValueError(
                 f"{folder} is of --system {manifest.system}, and only these can adapt: "
-                f"{', '.join(ADAPTATIONS)}"
+                f"{', '.join(adaptable)}"
             )
         return cls(folder, manifest)
 
     @property
     def stages(self) -> Sequence[Stage]:
-        return [ADAPTATIONS[self.manifest.system]]
+        return SYSTEMS[self.manifest.system].adaptation
 
     @property
     def checkpoint(self) -> Path:
@@ -63,10 +65,10 @@ class BaseModel:
     def identity(self) -> dict[str, str]:
         return {"MODEL": digest(self.checkpoint)}
 
-    def refuse_reshaping(self, flags: Sequence[str]) -> None:
-        fixed = {"--arch", "-a", *map(flag_name, (*_FIXED, "source_lm", "target_lm", "fusion_lm"))}
-        if given := [flag for flag in flags if flag.partition("=")[0] in fixed]:
-            raise ValueError(f"{given[0]} cannot be honoured: the model keeps its shape")
+    def refuse_reshaping(self, passed: PassedFlags) -> None:
+        fixed = map(flag_name, ("arch", *_FIXED, "source_lm", "target_lm", "fusion_lm"))
+        if given := passed.first_of(*fixed):
+            raise ValueError(f"{given} cannot be honoured: the model keeps its shape")
 
     def copy_weights(self, destination: Path) -> None:
         destination.parent.mkdir(parents=True, exist_ok=True)
@@ -74,20 +76,11 @@ class BaseModel:
             shutil.copyfileobj(source, file)
 
     @property
-    def shape(self) -> list[str]:
-        """The flags that build the model again."""
-        flags = ["--arch", self._config.architecture]
-        for name, value in self._config.to_flags().items():
-            if name in _FIXED and value is not False:
-                flags += [flag_name(name)] if value is True else [flag_name(name), str(value)]
-        return flags
-
-    @property
     def size(self) -> ModelSize:
         config, width = self._config, self._config.encoder_embed_dim
         is_recurrent = config.backbone == "rnmt"
         return ModelSize(
-            config.architecture.rpartition("_")[2],
+            cast(Preset, config.architecture.rpartition("_")[2]),
             width,
             2 * width if is_recurrent else config.encoder_ffn_embed_dim,
             _USUAL_LAYERS if is_recurrent else config.encoder_layers,
@@ -98,3 +91,8 @@ class BaseModel:
     @cached_property
     def _config(self) -> ModelConfig:
         return Checkpoint.read(self.checkpoint).config
+
+
+def fixed_shape(config: ModelConfig) -> dict[str, str | int | float | bool]:
+    """The options that build the network again, without those that training may change."""
+    return {name: value for name, value in config.to_flags().items() if name in _FIXED}

@@ -1,9 +1,10 @@
-"""How fast this machine trains. Cores differ fourfold, and with them what a minute is good for."""
+"""How many cores a run has, and how fast one trains. Cores differ fourfold in that."""
 
 import math
 import time
 from statistics import median
 
+import joblib  # type: ignore[import-untyped, unused-ignore]
 import torch
 
 from mgnmt_fairseq.networks.embedding import Embedding
@@ -14,6 +15,11 @@ from mgnmt_fairseq.recipe.sizing import ModelSize
 _SIZE = ModelSize("tiny", 128, 256, 2, 1, 0)
 _SENTENCES, _LENGTH, _SYMBOLS = 48, 16, 100
 _PASSES = 25
+
+
+def usable_cores() -> int:
+    """torch's count of threads, within the container's CPU quota and the process's affinity."""
+    return min(torch.get_num_threads(), joblib.cpu_count())
 
 
 def measure() -> float:

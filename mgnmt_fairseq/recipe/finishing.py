@@ -12,10 +12,10 @@ from mgnmt_fairseq.inference.token_translator import open_directions
 from mgnmt_fairseq.prepare.clean_text import read_lines
 from mgnmt_fairseq.prepare.prepared import TEXT, Prepared
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS
+from mgnmt_fairseq.recipe.arguments import GREEDY_DECODING
 from mgnmt_fairseq.recipe.averaging import keep_best
 from mgnmt_fairseq.recipe.report import write_report
 from mgnmt_fairseq.recipe.run_state import last_checkpoint, stage_folder
-from mgnmt_fairseq.recipe.stages import QUICK_DECODING
 from mgnmt_fairseq.recipe.systems import SYSTEMS, Stage
 from mgnmt_fairseq.recipe.tuning import tune
 from mgnmt_fairseq.store.folders import claim
@@ -39,7 +39,7 @@ def finish(
     seconds: float,
 ) -> Manifest:
     deadline = time.monotonic() + seconds
-    finetuned = last_checkpoint(out, stages[-1].name) if stages[-1].is_finetuning else None
+    finetuned = last_checkpoint(out, stages[-1].name) if stages[-1].kind == "finetune" else None
     manifest, checkpoints = _untuned(system, stages[:-1] if finetuned else stages, data)
     valid = stored_valid(out, data.languages)
     sample = _judged_sample(valid, data.sizes["valid"].tokens, seconds)
@@ -87,15 +87,14 @@ def _untuned(
     """Also the stage that each checkpoint of the folder comes from."""
     first, second = data.languages
     checkpoints = {"model.pt": stages[-1]}
-    if stages[-1].backwards:
+    if stages[-1].direction == "backward":
         checkpoints = {f"{first}-{second}.pt": stages[-2], f"{second}-{first}.pt": stages[-1]}
     names = [*checkpoints] * 2
 
     plain = {"em_iterations": 0}
     decoding = Decoding(names[0], {} if stages[-1].has_latent else dict(plain), plain)
-    if system == "gnmt-m-ssl":  # as in its paper
-        decoding.settings |= {"fusion_weight": 0, "rerank_backward_weight": 0}
-    if SYSTEMS[system].decodes_with_lms:
+    decoding.settings |= SYSTEMS[system].fixed_settings
+    if SYSTEMS[system].decoding_lms:
         checkpoints["lms.pt"] = stages[0]
         decoding.settings["lm_path"] = "lms.pt"
     longest = min(max(data.sizes["train"].longest, _NEVER_CUT), _ALWAYS_CUT)
@@ -110,7 +109,7 @@ def _quick_bleu(
     for source, way in open_directions(out, manifest, device, sources).items():
         side = manifest.languages.index(source)
         sentences = [way.source.encode(pair[side])[-MAX_SUBWORDS:] for pair in valid]
-        found = way.translate(sentences, way.decoder(QUICK_DECODING))
+        found = way.translate(sentences, way.decoder(GREEDY_DECODING))
         outputs = [way.target.decode(each.candidates[0].tokens) for each in found]
         references = [pair[1 - side] for pair in valid]
         results.append(bleu_for(way.direction.target, references).score(outputs, references).value)

@@ -5,7 +5,7 @@ import time
 
 from tqdm import tqdm
 
-from mgnmt_fairseq.recipe.stage_log import Entry, StageLog
+from mgnmt_fairseq.store.progress import Event, EventReader
 
 logger = logging.getLogger(__name__)
 
@@ -13,12 +13,12 @@ _SECONDS_BETWEEN_LINES = 60  # where there is no terminal to draw a bar in
 
 
 class StageProgress:
-    """Follows a stage that spans `start` to `end` of the whole run."""
+    """Follows a stage that spans `start` to `end` of the whole run, both as shares of it."""
 
     def __init__(
-        self, name: str, log: StageLog, start: float, end: float, seconds_after: float
+        self, name: str, events: EventReader, start: float, end: float, seconds_after: float
     ) -> None:
-        self.name, self.log = name, log
+        self.name, self.events = name, events
         self.start, self.end, self.seconds_after = start, end, seconds_after
         self.bar = tqdm(
             total=1.0, bar_format="{percentage:3.0f}% {bar:20} {desc}", disable=None, leave=False
@@ -32,23 +32,25 @@ class StageProgress:
         self.bar.close()
 
     def update(self) -> None:
-        for news in self.log.news():
-            if isinstance(news, Entry):
-                self._show(news)
-            elif news not in self.warned:
-                self.warned.add(news)
-                logger.warning(news)
+        for event in self.events.new_events():
+            if event.kind != "warning":
+                self._show(event)
+            elif event.message not in self.warned:
+                self.warned.add(event.message)
+                logger.warning(event.message)
 
-    def _show(self, entry: Entry) -> None:
+    def _show(self, event: Event) -> None:
         now = time.monotonic()
-        if not entry.is_valid:
-            self._advance(entry.values["progress"], now)
+        if event.kind == "train":
+            self._advance(event.values["progress"], now)
         line = (
-            f"{self.name}, update {entry.values['num_updates']:,.0f}: {_figures(entry)}{self.left}"
+            f"{self.name}, update {event.values['num_updates']:,.0f}: {_figures(event)}{self.left}"
         )
         self.bar.n = self.done
         self.bar.set_description_str(line)
-        if entry.is_valid or (self.bar.disable and now - self.last_line > _SECONDS_BETWEEN_LINES):
+        if event.kind == "valid" or (
+            self.bar.disable and now - self.last_line > _SECONDS_BETWEEN_LINES
+        ):
             self.last_line = now
             logger.info(f"{self.done:4.0%} {line}")
 
@@ -60,10 +62,10 @@ class StageProgress:
             self.left = f", {tqdm.format_interval(seconds + self.seconds_after)} left"
 
 
-def _figures(entry: Entry) -> str:
-    values = entry.values
+def _figures(event: Event) -> str:
+    values = event.values
     if bleu := [key for key in values if key.startswith("bleu_")]:
         scores = (f"{key.removeprefix('bleu_')} {values[key]:.1f}" for key in bleu)
         return f"valid BLEU {', '.join(scores)}"
     figures = ", ".join(f"{key} {values[key]:.2f}" for key in ("loss", "kl") if key in values)
-    return f"valid {figures}" if entry.is_valid else figures
+    return f"valid {figures}" if event.kind == "valid" else figures

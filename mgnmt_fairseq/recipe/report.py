@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 
 from mgnmt_fairseq.atomic import replacing
 from mgnmt_fairseq.prepare import prepared
-from mgnmt_fairseq.recipe.run_state import RunState, stage_folder
-from mgnmt_fairseq.recipe.stage_log import Entry, StageLog
+from mgnmt_fairseq.recipe.run_state import RunState, stage_history
 from mgnmt_fairseq.recipe.tuning import as_flags
 from mgnmt_fairseq.store.model_folder import RUN, Manifest
+from mgnmt_fairseq.store.progress import Event
 
 REPORT = "report.html"
 
@@ -27,9 +27,9 @@ _CHARTS: Sequence[tuple[str, Callable[[str], bool]]] = (
 
 
 def write_report(folder: Path, manifest: Manifest) -> None:
-    state = RunState.read(folder) if (folder / RUN).exists() else None
-    stages = state.finished if state else []
-    history = {name: StageLog(stage_folder(folder, name) / "log").entries() for name in stages}
+    state = RunState.reopen(folder) if (folder / RUN).exists() else None
+    stages = state.plan.stages if state else []
+    history = {stage.name: stage_history(folder, stage.name) for stage in stages}
     charts = {title: _chart(history, wanted) for title, wanted in _CHARTS}
     commands = folder / prepared.COMMANDS
 
@@ -48,25 +48,25 @@ def write_report(folder: Path, manifest: Manifest) -> None:
         file.write(page.encode(errors="replace"))
 
 
-def _chart(history: Mapping[str, Sequence[Entry]], wanted: Callable[[str], bool]) -> Markup | None:
+def _chart(history: Mapping[str, Sequence[Event]], wanted: Callable[[str], bool]) -> Markup | None:
     """Training as lines and valid as dots, with the stages one after another."""
     keys = sorted(
-        {key for entries in history.values() for e in entries for key in e.values if wanted(key)}
+        {key for events in history.values() for e in events for key in e.values if wanted(key)}
     )
     if not keys:
         return None
     figure = Figure(figsize=(8, 3.2), layout="constrained")
     axes = figure.subplots()
     start = 0.0
-    for stage, entries in history.items():
+    for stage, events in history.items():
         axes.axvline(start, color="0.8", linewidth=0.8)
         axes.annotate(f" {stage}", (start, 1.02), xycoords=("data", "axes fraction"), color="0.4")
         for colour, key in enumerate(keys):
-            for is_valid, style in ((False, "-"), (True, "o:")):
-                shown = [e.values for e in entries if e.is_valid == is_valid and key in e.values]
+            for kind, style in (("train", "-"), ("valid", "o:")):
+                shown = [e.values for e in events if e.kind == kind and key in e.values]
                 updates = [start + values["num_updates"] for values in shown]
                 axes.plot(updates, [v[key] for v in shown], style, color=f"C{colour}", lw=1, ms=4)
-        start += max((entry.values["num_updates"] for entry in entries), default=0)
+        start += max((event.values["num_updates"] for event in events), default=0)
     if len(keys) > 1:
         for colour, key in enumerate(keys):
             axes.plot([], [], color=f"C{colour}", label=key.partition("_")[2])

@@ -1,20 +1,20 @@
-"""run.json: what `mgnmt train` was asked for, and how far it has come."""
+"""run.json and stages/: what `mgnmt train` was asked for, and how far it has come."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from mgnmt_fairseq.recipe.planning import Plan
-from mgnmt_fairseq.store.folders import read_record, write_record
+from mgnmt_fairseq.store.folders import load_record, write_record
+from mgnmt_fairseq.store.migrations import recover_progress
 from mgnmt_fairseq.store.model_folder import RUN
+from mgnmt_fairseq.store.progress import Event, EventReader
 
 STAGES = "stages"
-BASE = "base"  # among the stages of `mgnmt adapt`: the weights that it began from
 
 
 @dataclass
 class RunState:
-    options: dict[str, Any]
+    options: dict[str, object]  # only ever compared with those of a command that would resume
     plan: Plan
     seconds: float  # spent on the steps that are finished
     allotted: dict[str, float] = field(default_factory=dict)  # minutes, by stage, once it has begun
@@ -22,8 +22,15 @@ class RunState:
 
     @classmethod
     def read(cls, folder: Path) -> "RunState":
-        record = read_record(folder / RUN)
-        return cls(plan=Plan(**record.pop("plan")), **record)
+        return load_record(folder / RUN, cls)
+
+    @classmethod
+    def reopen(cls, folder: Path) -> "RunState":
+        """For the command that has claimed `folder`, and so may update its older files."""
+        state = cls.read(folder)
+        for stage in state.plan.stages:
+            recover_progress(log_file(folder, stage.name), progress_file(folder, stage.name))
+        return state
 
     def write(self, folder: Path) -> None:
         write_record(folder / RUN, self)
@@ -35,3 +42,18 @@ def stage_folder(folder: Path, stage: str) -> Path:
 
 def last_checkpoint(folder: Path, stage: str) -> Path:
     return stage_folder(folder, stage) / "checkpoint_last.pt"
+
+
+def log_file(folder: Path, stage: str) -> Path:
+    return stage_folder(folder, stage) / "log"
+
+
+def progress_file(folder: Path, stage: str) -> Path:
+    return stage_folder(folder, stage) / "progress.jsonl"
+
+
+def stage_history(folder: Path, stage: str) -> list[Event]:
+    """A stage's figures in order. Updates that were lost to a kill, and done again, appear once."""
+    events = EventReader(progress_file(folder, stage)).new_events()
+    latest = {(e.values["num_updates"], e.kind): e for e in events if "num_updates" in e.values}
+    return [latest[key] for key in sorted(latest)]

@@ -2,8 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from mgnmt_fairseq.prepare.prepared import Prepared
+
+Preset = Literal["tiny", "iwslt", "medium", "base"]  # the sizes that --arch names
 
 LEAST_BATCH = 1024  # tokens in a process: half of it must hold the longest sentence
 
@@ -12,7 +15,7 @@ _CORE_SPEED, _GPU_SPEED = 7.5e9, 2e12
 _BF16_GAIN = 1.3
 _BF16_LEAST_TOKENS = 1e6  # in a run: a shorter one would not repay the compiling of kernels
 _GPU_TOKENS_A_SECOND = 1e5  # what launching kernels holds a small model to
-_TOKENS_A_MULTIPLICATION = 4  # of training, before a size is worth having
+_TOKENS_A_MULTIPLICATION = 4  # training tokens that a size needs before it is worth having
 
 
 @dataclass(frozen=True)
@@ -37,20 +40,21 @@ class Budget:
 
 @dataclass(frozen=True)
 class ModelSize:
-    preset: str
+    preset: Preset
     width: int
     ffn: int
     encoder_layers: int
     decoder_layers: int  # fewer, as pseudo pairs wait for each of them at every token
-    least_tokens: float  # of parallel text
+    least_tokens: float  # of parallel text, below which this size would overfit
 
     def multiplications(self, symbols: int) -> int:
-        """For one source and one target token."""
+        """The work of a forward pass over one source and one target token."""
         attention, feed_forward = 4 * self.width**2, 2 * self.width * self.ffn
         encoder = self.encoder_layers * (attention + feed_forward)
         return encoder + self.decoder_layers * (2 * attention + feed_forward) + self.width * symbols
 
     def balanced(self) -> "ModelSize":
+        """The same layers, shared equally between encoder and decoder."""
         layers = (self.encoder_layers + self.decoder_layers) // 2
         return replace(self, encoder_layers=layers, decoder_layers=layers)
 
@@ -66,7 +70,10 @@ _SIZES = (
 
 @dataclass(frozen=True)
 class Scale:
-    """Speeds are those of two translators, so that every system gets one size for one budget."""
+    """A model size with the batch, processes and pace that follow from it.
+
+    Speeds are those of two translators, so that every system gets one size for one budget.
+    """
 
     size: ModelSize
     data: Prepared
@@ -92,7 +99,7 @@ class Scale:
 
     @property
     def batch(self) -> int:
-        """Twice the tokens for four times the text or the time, whichever is scarcer."""
+        """Tokens in an update: twice as many for four times the scarcer of text and time."""
         by_text = self.data.sizes["train"].tokens / 2.5e4
         by_time = self.tokens_a_minute * (self.budget.minutes or math.inf) / 1.5e6
         most = 8 * max(self.budget.gpus, 1)
@@ -100,7 +107,7 @@ class Scale:
 
     @property
     def ranks(self) -> int:
-        """On a CPU too, since processes share out a small model better than threads do."""
+        """Training processes. On a CPU too, they share out a small model better than threads."""
         cores = self.budget.gpus or self.budget.threads
         return max(n for n in range(1, self.batch // LEAST_BATCH + 1) if cores % n == 0)
 

@@ -1,126 +1,178 @@
-"""The values of --system: each is a few runs of fairseq-train, and weights to tune."""
+"""The values of --system: each is a sequence of training stages, and decoding weights to tune."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal
+
+import msgspec
+
+from mgnmt_fairseq.store.architectures import ARCHITECTURES
+
+BASE = "base"  # stands where a stage's name would, for the weights of an existing model
+
+StageName = Annotated[str, msgspec.Meta(pattern=r"\A[a-z][a-z0-9-]*\Z")]  # it names a folder
+Family = Literal[
+    "mgnmt",
+    "mgnmt_rnmt",
+    "gnmt",
+    "gnmt_m_ssl",
+    "mirror_transformer",
+    "mirror_rnmt",
+    "mirror_lm",
+    "lm_init_transformer",
+]
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """How a mixed stage back-translates. The values are those of the task's flags."""
+
+    refresh: Literal["update", "average", "pass", "never"]
+    search: Literal["greedy", "sampling", "beam", "em"] | None = None
+    tags_sources: bool = True
 
 
 @dataclass(frozen=True)
 class Stage:
-    """In `flags`, {NAME} stands for the last checkpoint of the stage NAME."""
+    """One run of fairseq-train. A field that names a stage takes that stage's last weights."""
 
-    name: str
-    architecture: str  # --arch without its size
-    text: Literal["parallel", "mixed", "monolingual"]
-    flags: str = ""
-    weight: float = 1  # in sharing the budget with the other stages that are not mixed
-    backwards: bool = False  # for a model of one direction: from the second language to the first
+    name: StageName
+    family: Family  # --arch without its size
+    # What it learns from: `lms` reads each language alone, `mixed` adds pseudo pairs or round
+    # trips to the real pairs, and `finetune` is a short return to the real pairs.
+    kind: Literal["lms", "parallel", "mixed", "finetune"]
+    direction: Literal["both", "forward", "backward"] = "both"
+    start: StageName | None = None  # None begins with random weights
+    initial_lms: StageName | None = None  # LMs that the encoders and decoders begin as
+    gated_fusion: bool = False
+    fusion_lms: StageName | None = None  # LMs behind the gates, if not `initial_lms`
+    reward_lms: StageName | None = None  # LMs that reward round trips, for dual learning
+    teacher: Teacher | None = None  # None leaves pseudo pairs to the architecture's default
+    translators_only: bool = False  # train at z = 0, and leave the LMs and the posterior alone
+    mono_ratio: float | None = None  # None follows from the sizes of the texts
+    weight: float = 1  # its part of the budget, relative to the other stages of its kind
 
     @property
     def has_latent(self) -> bool:
-        return "gnmt" in self.architecture
+        return bool(ARCHITECTURES[f"{self.family}_tiny"]["latent_dim"])
 
     @property
-    def leaves_z_out(self) -> bool:
-        """And the LMs: before the mixed stage to save time, and after it to keep what they know."""
-        return _WARM_UP in self.flags or (self.is_finetuning and self.has_latent)
+    def is_recurrent(self) -> bool:
+        return ARCHITECTURES[f"{self.family}_tiny"]["backbone"] == "rnmt"
 
     @property
-    def is_finetuning(self) -> bool:
-        return self.name == _FINETUNE
+    def reads_monolingual(self) -> bool:
+        return self.kind in ("lms", "mixed")
+
+    @property
+    def inputs(self) -> set[str]:
+        """The stages whose weights it needs."""
+        names = (self.start, self.initial_lms, self.fusion_lms, self.reward_lms)
+        return {name for name in names if name}
+
+
+def check_order(stages: Sequence[Stage]) -> None:
+    """Refuse a sequence in which a stage needs weights that do not exist yet."""
+    known = {BASE}
+    for stage in stages:
+        if stage.name in known:
+            raise ValueError(f"the stage name {stage.name} is taken")
+        if missing := stage.inputs - known:
+            raise ValueError(f"stage {stage.name} needs an earlier stage {min(missing)}")
+        known.add(stage.name)
 
 
 @dataclass(frozen=True)
 class System:
     stages: Sequence[Stage]
-    tuned: Sequence[str] = ("lenpen",)
+    tuned: Sequence[str] = ("lenpen",)  # fields of `DecodingConfig`
+    fixed_settings: Mapping[str, float] = field(default_factory=dict)  # likewise, but not tuned
+    decoding_lms: str | None = None  # the stage whose LMs take part in decoding
+    adaptation: Sequence[Stage] = ()  # what `mgnmt adapt` runs; empty if it cannot
     needs_monolingual: bool = True
-
-    @property
-    def decodes_with_lms(self) -> bool:
-        return self.stages[0] is _LMS and bool({"lm_weight", "rerank_lm_weight"} & set(self.tuned))
-
-    @property
-    def uses_monolingual(self) -> bool:
-        return any(stage.text != "parallel" for stage in self.stages)
+    needs_joint_vocabulary: bool = False
 
     @property
     def stages_without_monolingual(self) -> Sequence[Stage]:
-        parallel = [s for s in self.stages if s.text == "parallel" and not s.is_finetuning]
-        return [replace(stage, flags=stage.flags.replace(_WARM_UP, "")) for stage in parallel]
+        """z and the LMs learn from the start, as no mixed stage will teach them."""
+        return [replace(s, translators_only=False) for s in self.stages if s.kind == "parallel"]
 
 
-_WARM_UP = "--translators-only"  # z and the LMs would slow it by a third, and learn fast later
-_FINETUNE = "finetune"
-_BOTH = "--translators all"
-_CONTINUED = "--finetune-from-model {parallel}"
-_TAGS = "--tag-pseudo-source"
 # A teacher that learns from its own translations can drift towards translating word by word.
-_FROZEN = f"--teacher-refresh never --pseudo-search beam {_TAGS}"
-_AVERAGED = f"--teacher-refresh average {_TAGS}"
-_FROM_LMS = f"{_BOTH} --source-lm {{lms}} --target-lm {{lms}}"
-_GATES = "--gated-fusion --fusion-lm {lms}"
-_ROUND_TRIPS = "--dual-learning --reward-lm {lms}"
-_CHANNEL = ("lenpen", "rerank_backward_weight")
-_EM = (*_CHANNEL, "fusion_weight", "rerank_lm_weight")
+_FROZEN = Teacher("never", search="beam")
+_AVERAGED = Teacher("average")
+_NOISY_CHANNEL = ("lenpen", "rerank_backward_weight")
+_EM = (*_NOISY_CHANNEL, "fusion_weight", "rerank_lm_weight")
+_ADAPTATION_MONO_RATIO = 6  # the old domain's pairs are well learnt, and are kept to the least
 
-_LMS = Stage("lms", "mirror_lm", "monolingual")
-_TRANSFORMERS = Stage("parallel", "mirror_transformer", "parallel", _BOTH, weight=2)
-_RNMTS = replace(_TRANSFORMERS, architecture="mirror_rnmt")
-_GNMT = Stage("forward", "gnmt", "parallel")
+_LMS = Stage("lms", "mirror_lm", "lms")
+_TRANSFORMERS = Stage("parallel", "mirror_transformer", "parallel", weight=2)
+_RNMTS = replace(_TRANSFORMERS, family="mirror_rnmt")
+_FROM_LMS = replace(_TRANSFORMERS, family="lm_init_transformer", initial_lms="lms")
 
 
-def _mixed(name: str, flags: str, parallel: Stage = _TRANSFORMERS) -> list[Stage]:
-    """What follows `parallel`: a stage with pseudo pairs, and a short return to the real pairs."""
-    architecture, kept = parallel.architecture, parallel.flags.replace(_WARM_UP, "")
-    return [
-        Stage(name, architecture, "mixed", f"{kept} {_CONTINUED} {flags}"),
-        Stage(_FINETUNE, architecture, "parallel", f"{kept} --finetune-from-model {{{name}}}"),
-    ]
+def _semi_supervised(
+    parallel: Stage, name: str, teacher: Teacher | None = None, reward_lms: str | None = None
+) -> list[Stage]:
+    """Real pairs, then monolingual text too, then real pairs again."""
+    family = parallel.family
+    mixed = Stage(
+        name, family, "mixed", start=parallel.name, teacher=teacher, reward_lms=reward_lms
+    )
+    # z and the LMs sit out the fine-tuning, so that they keep what monolingual text taught them.
+    finetune = Stage("finetune", family, "finetune", start=name, translators_only=mixed.has_latent)
+    return [parallel, mixed, finetune]
 
 
-def _mirror(architecture: str, tuned: Sequence[str], teacher: str = _FROZEN) -> System:
-    parallel = Stage("parallel", architecture, "parallel", _WARM_UP)
-    stages = [parallel, *_mixed("joint", teacher, parallel)]
-    return System(stages, tuned, needs_monolingual=False)
+def _adaptation(family: Family, teacher: Teacher | None) -> list[Stage]:
+    """Without tags, which would set the new domain apart from real input."""
+    untagged = teacher and replace(teacher, tags_sources=False)
+    stage = Stage("adaptation", family, "mixed", start=BASE, teacher=untagged)
+    return [replace(stage, mono_ratio=_ADAPTATION_MONO_RATIO)]
 
 
-def _initialised(flags: str) -> System:
-    return System([_LMS, replace(_TRANSFORMERS, architecture="lm_init_transformer", flags=flags)])
+def _mirror(family: Family, tuned: Sequence[str], teacher: Teacher | None) -> System:
+    # z and the LMs would slow the first stage by a third, and they learn fast later.
+    parallel = Stage("parallel", family, "parallel", translators_only=True)
+    # A frozen teacher would never learn a new domain's words.
+    adaptation = _adaptation(family, teacher and _AVERAGED)
+    stages = _semi_supervised(parallel, "joint", teacher)
+    return System(stages, tuned, adaptation=adaptation, needs_monolingual=False)
+
+
+def _back_translation(parallel: Stage, name: str, teacher: Teacher) -> System:
+    stages = _semi_supervised(parallel, name, teacher)
+    return System(stages, _NOISY_CHANNEL, adaptation=_adaptation(parallel.family, teacher))
 
 
 SYSTEMS = {
-    "mgnmt": _mirror("mgnmt", _EM),
-    "mgnmt-rnmt": _mirror("mgnmt_rnmt", _EM),
+    "mgnmt": _mirror("mgnmt", _EM, _FROZEN),
+    "mgnmt-rnmt": _mirror("mgnmt_rnmt", _EM, _FROZEN),
     "transformer": System([_TRANSFORMERS], needs_monolingual=False),
     "rnmt": System([_RNMTS], needs_monolingual=False),
     "gnmt": System(
-        [_GNMT, replace(_GNMT, name="backward", backwards=True)], needs_monolingual=False
+        [
+            Stage("forward", "gnmt", "parallel", direction="forward"),
+            Stage("backward", "gnmt", "parallel", direction="backward"),
+        ],
+        needs_monolingual=False,
     ),
-    "gnmt-m-ssl": _mirror("gnmt_m_ssl", ["lenpen"], teacher=""),
-    "bt": System([_TRANSFORMERS, *_mixed("bt", _FROZEN)], _CHANNEL),
-    "jbt": System([_TRANSFORMERS, *_mixed("jbt", _AVERAGED)], _CHANNEL),
-    "jbt-rnmt": System([_RNMTS, *_mixed("jbt", _AVERAGED, _RNMTS)], _CHANNEL),
-    "dual": System([_LMS, _TRANSFORMERS, *_mixed("dual", _ROUND_TRIPS)], _CHANNEL),
-    "lm-init": _initialised(_FROM_LMS),
-    "gated-fusion": _initialised(f"{_FROM_LMS} --gated-fusion"),
-    "gates-only": System([_LMS, replace(_TRANSFORMERS, flags=f"{_BOTH} {_GATES}")]),
-    "shallow-fusion": System([_LMS, _TRANSFORMERS], ("lenpen", "lm_weight")),
-    "noisy-channel": System([_LMS, _TRANSFORMERS], (*_CHANNEL, "rerank_lm_weight")),
-}
-
-
-def _adapting(mixed: Stage) -> Stage:
-    """From the finished model, and without tags, which would set the new domain apart."""
-    flags = mixed.flags.replace("{parallel}", "{base}")
-    if mixed.has_latent:  # a frozen teacher would never learn the new domain's words
-        flags = flags.replace(_FROZEN, _AVERAGED)
-    return replace(mixed, name="adaptation", flags=flags.replace(_TAGS, ""))
-
-
-ADAPTATIONS = {
-    name: _adapting(stage)
-    for name, system in SYSTEMS.items()
-    for stage in system.stages
-    if stage.text == "mixed" and _LMS not in system.stages
+    "gnmt-m-ssl": replace(
+        _mirror("gnmt_m_ssl", ["lenpen"], teacher=None),
+        fixed_settings={"fusion_weight": 0, "rerank_backward_weight": 0},  # as in its paper
+        needs_joint_vocabulary=True,
+    ),
+    "bt": _back_translation(_TRANSFORMERS, "bt", _FROZEN),
+    "jbt": _back_translation(_TRANSFORMERS, "jbt", _AVERAGED),
+    "jbt-rnmt": _back_translation(_RNMTS, "jbt", _AVERAGED),
+    "dual": System(
+        [_LMS, *_semi_supervised(_TRANSFORMERS, "dual", reward_lms="lms")], _NOISY_CHANNEL
+    ),
+    "lm-init": System([_LMS, _FROM_LMS]),
+    "gated-fusion": System([_LMS, replace(_FROM_LMS, gated_fusion=True)]),
+    "gates-only": System([_LMS, replace(_TRANSFORMERS, gated_fusion=True, fusion_lms="lms")]),
+    "shallow-fusion": System([_LMS, _TRANSFORMERS], ("lenpen", "lm_weight"), decoding_lms="lms"),
+    "noisy-channel": System(
+        [_LMS, _TRANSFORMERS], (*_NOISY_CHANNEL, "rerank_lm_weight"), decoding_lms="lms"
+    ),
 }

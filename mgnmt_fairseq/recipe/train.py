@@ -7,7 +7,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -18,23 +17,28 @@ from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.recipe import core_speed
 from mgnmt_fairseq.recipe.adaptation import BaseModel
+from mgnmt_fairseq.recipe.arguments import TrainArguments
+from mgnmt_fairseq.recipe.core_speed import usable_cores
 from mgnmt_fairseq.recipe.finishing import finish
 from mgnmt_fairseq.recipe.passed_flags import PassedFlags
-from mgnmt_fairseq.recipe.planning import plan, plan_adaptation
+from mgnmt_fairseq.recipe.planning import plan
 from mgnmt_fairseq.recipe.report import REPORT, write_report
-from mgnmt_fairseq.recipe.run_state import BASE, STAGES, RunState, last_checkpoint, stage_folder
+from mgnmt_fairseq.recipe.run_state import STAGES, RunState, last_checkpoint, stage_folder
+from mgnmt_fairseq.recipe.runner import StageRunner
 from mgnmt_fairseq.recipe.sizing import Budget
-from mgnmt_fairseq.recipe.stages import StageRunner
-from mgnmt_fairseq.recipe.systems import SYSTEMS, Stage
+from mgnmt_fairseq.recipe.systems import BASE, SYSTEMS, Stage
 from mgnmt_fairseq.store import model_folder
-from mgnmt_fairseq.store.folders import claim, require_same
+from mgnmt_fairseq.store.folders import claim, load_record, refuse_links, require_same
+from mgnmt_fairseq.text.languages import check_languages
 from mgnmt_fairseq.text.scoring import bleu_for
+from mgnmt_fairseq.text.subwords import SCHEMES
 
 logger = logging.getLogger(__name__)
 
 _FINISHING_SHARE = 0.1  # of the budget, at most
 _FINISHING_SECONDS = 0.011  # for each token of valid, with a small model on two cores
 _REPORT_SECONDS = 3
+_GPU_PRECISIONS = ("--fp16", "--memory-efficient-fp16", "--amp")
 
 
 @dataclass(frozen=True)
@@ -53,72 +57,70 @@ class Request:
 
 def train(request: Request, began: float) -> None:
     """`began` is when the command did, by `time.monotonic`."""
-    text = request.text if isinstance(request.text, Sources) else Prepared.read(request.text)
-    base = request.base
+    out, base = request.out, request.base
+    text = request.text if isinstance(request.text, Sources) else _read_prepared(request.text)
     stages = base.stages if base else _stages(request.system, text)
-    if base:
-        base.refuse_reshaping(request.fairseq_flags)
     passed = PassedFlags(request.fairseq_flags, stages)
-    threads = request.threads or torch.get_num_threads()
-    gpus = 0 if passed.has("--cpu") else torch.cuda.device_count()
-    budget = Budget(request.minutes, request.max_updates, threads, gpus, _has_bf16(request, passed))
-    runner = StageRunner(request.out, stages, text.languages, budget, request.seed, passed)
+    if base:
+        base.refuse_reshaping(passed)
+    budget = _budget(request, passed)
+    arguments = TrainArguments(out, text.languages, request.seed, budget.gpus, passed)
     for stage in stages:
-        check_with_fairseq(runner.arguments(stage, None))
+        check_with_fairseq(arguments.unplanned(stage))
     for language in text.languages:
-        bleu_for(language, ())
+        bleu_for(language, ())  # a missing tokeniser should not wait until after training
 
     identity = text.identity() if isinstance(text, Sources) else text.identity
-    out, options = request.out, identity | _options(request) | (base.identity() if base else {})
+    options = identity | _options(request) | (base.identity() if base else {})
     with claim(out):
         is_finished = (out / model_folder.RECORD).exists()
-        if request.minutes and not (gpus or is_finished):
+        if request.minutes and not (budget.gpus or is_finished):
             budget = replace(budget, core_speed=core_speed.measure())
         if is_finished or any(out.glob(f"{STAGES}/*/checkpoint*.pt")):
             if not (out / model_folder.RUN).exists():
                 raise FileExistsError(f"{out} holds a model: choose another --out")
-            state = RunState.read(out)
+            state = RunState.reopen(out)
             require_same(out, "a model", state.options, options)
         else:
-            data = _prepared(request, identity)
-            planned = plan_adaptation(base, data, budget) if base else plan(stages, data, budget)
+            planned = plan(
+                stages, _prepared(request, identity), budget, base.size if base else None
+            )
             state = RunState(options, planned, time.monotonic() - began)
             state.write(out)
             if base:
                 base.copy_weights(last_checkpoint(out, BASE))
         if not is_finished:
-            _complete(request, replace(runner, budget=budget), state)
+            _complete(request, state, arguments, budget)
     logger.info(f"The model is {out}, and its report {out / REPORT}")
 
 
-def _complete(request: Request, runner: StageRunner, state: RunState) -> None:
-    out, data = request.out, Prepared.read(request.out)
-    # The plan of an earlier release may have fewer stages.
-    runner = replace(runner, stages=[s for s in runner.stages if s.name in state.plan.shares])
+def _complete(request: Request, state: RunState, arguments: TrainArguments, budget: Budget) -> None:
+    """Run the stages that are left, and make a model folder of their weights."""
+    out, data = request.out, _read_prepared(request.out)
     total = 60 * request.minutes if request.minutes else math.inf
-    finishing = _FINISHING_SECONDS * runner.budget.slowness * data.sizes["valid"].tokens
-    reserve = min(_FINISHING_SHARE * total, finishing)
-    runner.run_unfinished(state, reserve + _REPORT_SECONDS)
+    finishing = _FINISHING_SECONDS * budget.slowness * data.sizes["valid"].tokens
+    reserve = min(_FINISHING_SHARE * total, finishing) + _REPORT_SECONDS
+    StageRunner(out, state, arguments, budget, reserve).run_unfinished()
 
-    began, device = time.monotonic(), None if runner.budget.gpus else "cpu"
-    torch.set_num_threads(runner.budget.threads)
+    began, device = time.monotonic(), None if budget.gpus else "cpu"
+    torch.set_num_threads(budget.threads)
     seconds = total - state.seconds - _REPORT_SECONDS
-    manifest = finish(out, request.system, runner.stages, data, device, seconds)
+    manifest = finish(out, request.system, state.plan.stages, data, device, seconds)
     state.seconds += time.monotonic() - began
     state.write(out)
     write_report(out, manifest)
     manifest.write(out)
-    for stage in runner.stages:
+    for stage in state.plan.stages:
         for checkpoint in stage_folder(out, stage.name).glob("checkpoint_*_*.pt*"):
             checkpoint.unlink()
 
 
 def _stages(name: str, text: Sources | Prepared) -> Sequence[Stage]:
     system = SYSTEMS[name]
-    if name == "gnmt-m-ssl" and not text.joint:
-        raise ValueError("--system gnmt-m-ssl has one network, so it needs --vocabulary joint")
+    if system.needs_joint_vocabulary and not text.joint:
+        raise ValueError(f"--system {name} has one network, so it needs --vocabulary joint")
     if text.monolingual:
-        if not system.uses_monolingual:
+        if not any(stage.reads_monolingual for stage in system.stages):
             logger.warning(f"--system {name} learns only its subwords from the monolingual text")
         return system.stages
     if system.needs_monolingual:
@@ -126,14 +128,19 @@ def _stages(name: str, text: Sources | Prepared) -> Sequence[Stage]:
     return system.stages_without_monolingual
 
 
-def _has_bf16(request: Request, passed: PassedFlags) -> bool:
-    chosen = [name for name in ("--fp16", "--bf16", "--amp") if passed.has(name)]
-    if request.fp32 and chosen:
-        raise ValueError(f"{chosen[0]} cannot be honoured: --fp32 is given")
-    return not (request.fp32 or chosen) and is_fast_in_bfloat16(torch.device("cpu"))
+def _budget(request: Request, passed: PassedFlags) -> Budget:
+    gpus = 0 if passed.first_of("--cpu") else torch.cuda.device_count()
+    precision = passed.first_of("--bf16", "--memory-efficient-bf16", *_GPU_PRECISIONS)
+    if request.fp32 and precision:
+        raise ValueError(f"{precision} cannot be honoured: --fp32 is given")
+    if not gpus and (float16 := passed.first_of(*_GPU_PRECISIONS)):
+        raise ValueError(f"{float16} cannot be honoured: it needs a GPU. On a CPU, give --bf16")
+    has_bf16 = not (request.fp32 or precision) and is_fast_in_bfloat16(torch.device("cpu"))
+    threads = request.threads or usable_cores()
+    return Budget(request.minutes, request.max_updates, threads, gpus, has_bf16)
 
 
-def _options(request: Request) -> dict[str, Any]:
+def _options(request: Request) -> dict[str, object]:
     return {
         "--system": request.system,
         "--minutes": request.minutes,
@@ -144,11 +151,11 @@ def _options(request: Request) -> dict[str, Any]:
     }
 
 
-def _prepared(request: Request, identity: dict[str, Any]) -> Prepared:
+def _prepared(request: Request, identity: dict[str, object]) -> Prepared:
     """The folder has no checkpoint yet, so a run that failed may begin again with other options."""
     out = request.out
     if (out / prepared.RECORD).exists():
-        data = Prepared.read(out)
+        data = _read_prepared(out)
         if not (out / model_folder.RUN).exists():
             require_same(out, "data", data.identity, identity)
         shutil.rmtree(out / STAGES, ignore_errors=True)
@@ -159,4 +166,20 @@ def _prepared(request: Request, identity: dict[str, Any]) -> Prepared:
     data = prepared.write_prepared(request.text, out)
     for line in data.account:
         logger.info(f"  {line}")
+    return data
+
+
+def _read_prepared(folder: Path) -> Prepared:
+    """The folder may be someone else's, and its languages name files and go on a command line."""
+    record = folder / prepared.RECORD
+    refuse_links(record, folder / prepared.TEXT, folder / model_folder.DATA_BIN)
+    if not record.is_file():
+        raise FileNotFoundError(f"{folder} has no {record.name}: `mgnmt prepare` writes it")
+    data = load_record(record, Prepared)
+    try:
+        check_languages(data.languages)
+    except ValueError:
+        raise ValueError(f"{record} is damaged: its languages are not two codes") from None
+    if data.subwords not in SCHEMES or not {"train", "valid"} <= data.sizes.keys():
+        raise ValueError(f"{record} is damaged: it lacks its subwords or the size of a text")
     return data

@@ -114,7 +114,7 @@ class Bench:
     def _updates(self, model: Model) -> int | None:
         if not self.updates_a_minute:
             return None
-        has_lms = any(s.has_latent and s.text == "mixed" for s in SYSTEMS[model.system].stages)
+        has_lms = any(s.has_latent and s.kind == "mixed" for s in SYSTEMS[model.system].stages)
         pace = self.updates_a_minute / (_COST_OF_INNER_LMS if has_lms else 1)
         return max(round(pace * model.minutes * model.threads), 1)
 
@@ -132,12 +132,16 @@ def _translate(
 ) -> tuple[dict[str, list[str]], float]:
     """The outputs by target language, and the processor's seconds for a thousand of them."""
     manifest, outputs, seconds = Manifest.read(folder), {}, 0.0
-    for source, way in open_directions(folder, manifest, device).items():
-        decoder = way.decoder({**manifest.decoding[source].settings, **row.settings})
+    for source, translator in open_directions(folder, manifest, device).items():
+        decoder = translator.decoder({**manifest.decoding[source].settings, **row.settings})
         began = time.process_time()
-        found = way.translate([way.source.encode(line) for line in texts[source]], decoder)
+        found = translator.translate(
+            [translator.source.encode(line) for line in texts[source]], decoder
+        )
         seconds += time.process_time() - began
-        outputs[way.direction.target] = [way.target.decode(t.candidates[0].tokens) for t in found]
+        outputs[translator.direction.target] = [
+            translator.target.decode(t.candidates[0].tokens) for t in found
+        ]
     return outputs, 1000 * seconds / sum(map(len, outputs.values()))
 
 

@@ -37,7 +37,8 @@ def test_a_recurrent_model_with_two_vocabularies_keeps_its_shape(text, new_domai
     domain = f"--mono de={new_domain}/mono.de --valid {new_domain}/valid"
     mgnmt("adapt", tmp_path, domain, "--pseudo-beam 3 --max-updates 3 --out", tmp_path / "new")
     command = lines_of(tmp_path / "new/commands.sh")[-1]
-    assert "--rnmt-hidden-dim 24" in command and "--pseudo-beam 3 --pseudo-search beam" in command
+    for flag in ("--rnmt-hidden-dim 24", "--pseudo-beam 3", "--pseudo-search beam"):
+        assert flag in command
     assert lines_of(tmp_path / "new/text/valid.en") == lines_of(new_domain / "valid.en")
 
 

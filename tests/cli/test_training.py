@@ -11,8 +11,7 @@ import torch
 
 import mgnmt_fairseq
 from mgnmt_fairseq.recipe.averaging import keep_best
-from mgnmt_fairseq.recipe.run_state import RunState
-from mgnmt_fairseq.recipe.stage_log import StageLog
+from mgnmt_fairseq.recipe.run_state import stage_history
 from mgnmt_fairseq.recipe.systems import SYSTEMS
 from mgnmt_fairseq.recipe.tuning import as_flags
 from tests.support import cli, commands, toy_text
@@ -77,13 +76,9 @@ def test_every_system_trains_all_its_stages_and_translates_both_ways(prepared, t
     mgnmt("train --data", prepared, "--out", tmp_path, flags, rarely)
 
     for stage in SYSTEMS[system].stages:
-        steps = [
-            e.values
-            for e in StageLog(tmp_path / "stages" / stage.name / "log").entries()
-            if not e.is_valid
-        ]
+        steps = [e.values for e in stage_history(tmp_path, stage.name) if e.kind == "train"]
         assert steps[-1]["progress"] == 1
-        if stage.text != "mixed" and not stage.is_finetuning:
+        if not stage.start:
             assert steps[-1]["nll_loss"] < steps[0]["nll_loss"] - 0.3
     translator = mgnmt_fairseq.load(tmp_path)
     for source, target in (("de", "en"), ("en", "de")):
@@ -108,7 +103,7 @@ def test_minutes_end_a_run_without_monolingual_text(text, tmp_path):
     )
     mgnmt("train", sources(text, mono=False), "--out", tmp_path, flags, "--update-freq 50")
     assert [stage.name for stage in (tmp_path / "stages").iterdir()] == ["parallel"]
-    last = StageLog(tmp_path / "stages/parallel/log").entries()[-2].values
+    last = stage_history(tmp_path, "parallel")[-2].values
     assert last["progress"] == 1 and last["num_updates"] < 200
 
     result = mgnmt("translate", tmp_path, "--from de --to en --fast", stdin="hund 犬.\n")
@@ -147,6 +142,7 @@ def test_a_run_that_fairseq_refused_can_begin_again_with_other_flags(text, tmp_p
         ("--minutes 1 --arch gnmt_base", "--arch must be a size of mgnmt"),
         ("--minutes 1 --system bt", "needs monolingual text"),
         ("--minutes 1 --system gnmt-m-ssl --vocabulary separate", "needs --vocabulary joint"),
+        ("--minutes 1 --cpu --fp16", "--fp16 cannot be honoured: it needs a GPU"),
         ("--minutes 1 --data .", "--langs cannot be honoured"),
     ],
 )
@@ -184,22 +180,6 @@ def test_an_averaged_or_fine_tuned_checkpoint_is_kept_only_if_it_is_better(tmp_p
     assert list(state["model"]) == ["one", "other", "count"] and state["model"]["count"] == 11
     assert state["model"]["one"].data_ptr() == state["model"]["other"].data_ptr()
     assert state["cfg"] == {"data": "data-bin"}
-
-
-def test_a_run_that_was_planned_without_fine_tuning_ends_without_it(text, tmp_path):
-    cli.train(text, tmp_path, "--max-updates 4")
-    state = RunState.read(tmp_path)
-    for by_stage in (state.plan.shares, state.plan.shapes, state.plan.flags):
-        del by_stage["finetune"]
-    state.finished = ["parallel"]
-    state.write(tmp_path)
-    for stage in ("joint", "finetune"):
-        shutil.rmtree(tmp_path / "stages" / stage)
-    (tmp_path / "model.json").unlink()
-
-    assert "stage 2 of 2" in cli.train(text, tmp_path, "--max-updates 4").stderr
-    assert RunState.read(tmp_path).finished == ["parallel", "joint"]
-    assert len(translate(tmp_path, ["hund."])) == 1
 
 
 def test_tune_reads_another_valid_set_and_may_choose_zero(model, text, tmp_path):

@@ -1,0 +1,152 @@
+"""The one place where a planned stage becomes the command line of fairseq-train."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from mgnmt_fairseq.flags import flag_name
+from mgnmt_fairseq.prepare.fairseq_commands import PLUGIN
+from mgnmt_fairseq.recipe.adaptation import fixed_shape
+from mgnmt_fairseq.recipe.averaging import AVERAGED
+from mgnmt_fairseq.recipe.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.planning import PlannedStage, learning_rate
+from mgnmt_fairseq.recipe.run_state import last_checkpoint, progress_file, stage_folder
+from mgnmt_fairseq.recipe.systems import BASE, Stage
+from mgnmt_fairseq.store.architectures import ARCHITECTURES
+from mgnmt_fairseq.store.checkpoints import Checkpoint
+from mgnmt_fairseq.store.model_folder import DATA_BIN
+
+# By the name of the flag's field. True is a switch, and None and False are left out.
+Options = Mapping[str, str | int | float | bool | Path | None]
+
+GREEDY_DECODING = {"beam": 1, "em_iterations": 0, "max_len_a": 2, "max_len_b": 10}
+
+_NEVER = 1_000_000  # epochs: checkpoints and validation go by updates
+_EVERY_STAGE: Options = {
+    "criterion": "mirror_elbo",
+    "optimizer": "mirror_muon",
+    "lr_scheduler": "mirror_budget",
+    "clip_norm": 1,
+    "num_workers": 0,
+    "required_batch_size_multiple": 1,
+    "no_epoch_checkpoints": True,
+    "save_interval": _NEVER,
+    "validate_interval": _NEVER,
+    "keep_interval_updates": AVERAGED,
+    "log_format": "json",
+}
+_VALIDATION_BY_BLEU: Options = {
+    "eval_bleu": True,
+    "eval_bleu_args": json.dumps(GREEDY_DECODING),
+    "best_checkpoint_metric": "bleu",
+    "maximize_best_checkpoint_metric": True,
+}
+
+
+@dataclass(frozen=True)
+class TrainArguments:
+    """Makes the command lines of one run. The user's flags come last, and so they win."""
+
+    out: Path
+    languages: Sequence[str]
+    seed: int
+    gpus: int
+    passed: PassedFlags
+
+    def unplanned(self, stage: Stage) -> list[str]:
+        """Enough for fairseq's parser to judge the user's flags before the text is read."""
+        return self._command(stage, {"arch": f"{stage.family}_{self.passed.preset or 'tiny'}"})
+
+    def for_ranks(
+        self, step: PlannedStage, minutes: float | None, ranks: int, rendezvous: Path
+    ) -> list[list[str]]:
+        """One command line for each process. They find each other by the file `rendezvous`."""
+        planned = {**asdict(step.hyperparameters), **self._network(step), "budget_minutes": minutes}
+        command = self._command(step.stage, planned)
+        return [[*command, *words(launch)] for launch in self._launches(ranks, rendezvous)]
+
+    def _command(self, stage: Stage, planned: Options) -> list[str]:
+        source, target = self.languages[::-1] if stage.direction == "backward" else self.languages
+        options = {
+            **_EVERY_STAGE,
+            "save_dir": stage_folder(self.out, stage.name),
+            "progress_file": progress_file(self.out, stage.name),
+            "seed": self.seed,
+            "cpu": not self.gpus,
+            **self._method(stage),
+            **planned,
+            **(_VALIDATION_BY_BLEU if stage.kind != "lms" else {}),
+            **self._consequences_of_passed_flags(stage),
+        }
+        data = [str(self.out / DATA_BIN), "-s", source, "-t", target]
+        return [*data, *PLUGIN.split(), *words(options), *self.passed.for_stage(stage)]
+
+    def _method(self, stage: Stage) -> Options:
+        def weights_of(name: str | None) -> Path | None:
+            return last_checkpoint(self.out, name) if name else None
+
+        teacher = stage.teacher
+        return {
+            "translators": "all" if stage.direction == "both" and stage.kind != "lms" else None,
+            "translators_only": stage.translators_only,
+            "finetune_from_model": weights_of(stage.start),
+            "source_lm": weights_of(stage.initial_lms),
+            "target_lm": weights_of(stage.initial_lms),
+            "gated_fusion": stage.gated_fusion,
+            "fusion_lm": weights_of(stage.fusion_lms),
+            "dual_learning": bool(stage.reward_lms),
+            "reward_lm": weights_of(stage.reward_lms),
+            "teacher_refresh": teacher.refresh if teacher else None,
+            "pseudo_search": teacher.search if teacher else None,
+            "tag_pseudo_source": bool(teacher and teacher.tags_sources),
+        }
+
+    def _network(self, step: PlannedStage) -> Options:
+        if step.shape is None:
+            config = Checkpoint.read(last_checkpoint(self.out, BASE)).config
+            return {"arch": config.architecture, **fixed_shape(config)}
+        if self.passed.preset:  # the whole preset, in place of the planned shape
+            architecture = f"{step.stage.family}_{self.passed.preset}"
+            width = ARCHITECTURES[architecture]["encoder_embed_dim"]
+            return {"arch": architecture, "lr": learning_rate(step.stage, width)}
+        shape = asdict(step.shape)
+        return {"arch": f"{step.stage.family}_{shape.pop('preset')}", **shape}
+
+    def _consequences_of_passed_flags(self, stage: Stage) -> Options:
+        """What the user's flags imply, and the planned options that they leave no use for."""
+        passed = self.passed
+        changes: dict[str, str | bool | None] = {}
+        if passed.value_of("--latent-dim") == "0":
+            changes["kl_anneal_updates"] = None
+        if passed.first_of("--teacher-path") or passed.value_of("--pseudo-search") == "copy":
+            changes["teacher_refresh"] = None
+        if passed.first_of("--source-lm", "--target-lm", "--fusion-lm"):
+            changes["positions"] = None  # the user's own LMs have the default ones
+        if passed.first_of("--pseudo-beam") and stage.kind == "mixed":
+            changes["pseudo_search"] = "beam"
+        if passed.first_of("--fp16"):  # Muon needs each matrix, and fairseq would join them all
+            changes["fp16_no_flatten_grads"] = True
+        return changes
+
+    def _launches(self, ranks: int, rendezvous: Path) -> list[Options]:
+        if ranks == 1 or 0 < self.gpus < ranks:  # fewer GPUs than the run began with
+            return [{"distributed_world_size": 1, "update_freq": ranks if ranks > 1 else None}]
+        return [
+            {
+                "distributed_world_size": ranks,
+                "distributed_no_spawn": True,
+                "distributed_init_method": f"file:///{rendezvous.as_posix().removeprefix('/')}",
+                "distributed_rank": rank,
+                "device_id": rank if self.gpus else None,
+            }
+            for rank in range(ranks)
+        ]
+
+
+def words(options: Options) -> list[str]:
+    arguments = []
+    for name, value in options.items():
+        if value is not None and value is not False:
+            arguments += [flag_name(name)] if value is True else [flag_name(name), str(value)]
+    return arguments
