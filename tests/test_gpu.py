@@ -8,14 +8,24 @@ import torch
 
 from mgnmt_fairseq.training.elbo import Elbo
 from mgnmt_fairseq.training.terms import joint_terms
-from tests.support import tiny
-from tests.support.commands import SMALL_MGNMT, accuracy, generate, logs, scores, texts, train
+from tests.support import hooks, tiny
+from tests.support.checkpoints import weights
+from tests.support.commands import (
+    PLAIN,
+    SMALL_MGNMT,
+    accuracy,
+    generate,
+    logs,
+    scores,
+    texts,
+    train,
+)
 from tests.support.objectives import training_without_dropout
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 GPU = "--distributed-world-size 1"
-PRECISIONS = ["", "--bf16", "--amp", "--fp16 --fp16-no-flatten-grads --fp16-init-scale 1"]
+PRECISIONS = ["", "--bf16", "--amp", "--fp16 --fp16-init-scale 1"]
 
 
 @pytest.mark.parametrize("local", [False, True])
@@ -64,3 +74,37 @@ def test_a_model_of_the_cpu_goes_on_learning_and_comes_back(data, mgnmt, tmp_pat
     checkpoint = tmp_path / "checkpoint_last.pt"
     assert accuracy(generate(data, checkpoint, precision, device=GPU)) > 0.9
     assert accuracy(generate(data, checkpoint)) > 0.9
+
+
+def test_graphs_train_as_fairseqs_trainer_does(data, transformers, tmp_path):
+    flags = (
+        f"{PLAIN} --translators all --finetune-from-model {transformers} --optimizer mirror_muon "
+        "--mono-ratio 1 --teacher-refresh never --lr 0.002 --log-interval 10 --max-update 60"
+    )
+    usual = train(data, tmp_path / "usual", flags, "--no-cuda-graphs", device=GPU)
+    graphed = train(data, tmp_path / "graphed", flags, device=GPU)
+    for found, expected in zip(
+        *(logs(each, "train_inner") for each in (graphed, usual)), strict=True
+    ):
+        for key in ("loss", "gnorm", "wpb", "lr"):
+            assert found[key] == pytest.approx(expected[key], rel=0.03), key
+
+
+@pytest.mark.parametrize("precision", ["", "--bf16"])
+def test_no_update_waits_for_the_gpu_between_log_lines(data, tmp_path, precision):
+    flags = f"{SMALL_MGNMT} --optimizer mirror_muon --mono-ratio 0 --dropout 0.1 --max-update 150"
+    printed = train(data, tmp_path, flags, precision, device=GPU, before=hooks.forbid_waiting)
+    first, *_, last = logs(printed, "train_inner")
+    assert last["nll_loss"] < first["nll_loss"] / 2
+
+
+def test_a_graphed_run_resumes_with_the_same_noise_and_momentum(data, tmp_path):
+    flags = f"{SMALL_MGNMT} --optimizer mirror_muon --mono-ratio 0 --dropout 0.1"
+    train(data, tmp_path / "whole", flags, "--max-update 40", device=GPU)
+    for updates in (25, 40):
+        train(data, tmp_path / "parts", flags, f"--max-update {updates}", device=GPU)
+    found, expected = (
+        weights(tmp_path / run, "network.translators.[de-en].decoder.layers.0.feed_forward")
+        for run in ("parts", "whole")
+    )
+    torch.testing.assert_close(found, expected, atol=2e-3, rtol=0)

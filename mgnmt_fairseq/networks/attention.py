@@ -4,6 +4,7 @@ Masks are added to the attention logits, and broadcast to [sentences, heads, que
 """
 
 import math
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +15,9 @@ from mgnmt_fairseq.networks.tokens import PAD
 
 
 def padding_mask(tokens: Tensor, dtype: torch.dtype) -> Tensor:
-    mask = torch.zeros_like(tokens, dtype=dtype).masked_fill_(tokens.eq(PAD), -math.inf)
+    is_padding = tokens.eq(PAD)
+    hidden = is_padding & ~is_padding.all(1, keepdim=True)  # an empty row must attend to something
+    mask = torch.zeros_like(tokens, dtype=dtype).masked_fill_(hidden, -math.inf)
     return mask[:, None, None, :]
 
 
@@ -32,9 +35,11 @@ class Packing:
 
     @classmethod
     def if_worth_it(cls, tokens: Tensor) -> "Packing | None":
-        """Never on a GPU, which would have to wait for the count."""
+        """A packing, given much padding. Never on a GPU, which would wait for the count."""
+        if not tokens.is_cpu:
+            return None
         real = tokens.ne(PAD)
-        return cls(real) if tokens.is_cpu and real.float().mean() < 1 - cls._LEAST_PADDING else None
+        return cls(real) if real.float().mean() < 1 - cls._LEAST_PADDING else None
 
     def pack(self, padded: Tensor) -> Tensor:
         return padded.flatten(0, 1).index_select(0, self.places).unsqueeze(0)
@@ -44,12 +49,25 @@ class Packing:
         return padded.index_copy_(0, self.places, packed.squeeze(0)).unflatten(0, self.shape)
 
 
-class KeyValueCache:
+class KeyValueCache(Protocol):
     """The keys and values of all the beams that a sentence has had, in order of arrival.
 
     Nothing moves when the search reorders beams: a mask tells each beam its own ancestors.
     """
 
+    def extend(self, keys_values: Tensor) -> Tensor:
+        """Add [sentences, beams, 2 * width], and return all that the mask covers."""
+
+
+class FixedCache(NamedTuple):
+    buffer: Tensor  # [sentences, capacity, 2 * width]
+    slots: Tensor  # [beams]: the places of the next keys
+
+    def extend(self, keys_values: Tensor) -> Tensor:
+        return self.buffer.index_copy_(1, self.slots, keys_values)
+
+
+class GrowingCache:
     _INITIAL_CAPACITY = 128
 
     def __init__(self) -> None:
@@ -57,7 +75,6 @@ class KeyValueCache:
         self._length = 0
 
     def extend(self, keys_values: Tensor) -> Tensor:
-        """Append [sentences, beams, 2 * width], and return everything so far."""
         start, end = self._length, self._length + keys_values.size(1)
         if self._buffer is None or end > self._buffer.size(1):
             capacity = max(2 * end, self._INITIAL_CAPACITY)
@@ -70,7 +87,7 @@ class KeyValueCache:
         return self._buffer[:, :end]
 
     def keep(self, sentences: Tensor) -> None:
-        """Only the sentences that change places are copied."""
+        """Drop all but `sentences`. Only those that change places are copied."""
         assert self._buffer is not None
         moved = sentences.ne(torch.arange(len(sentences), device=sentences.device)).nonzero()[:, 0]
         self._buffer[moved, : self._length] = self._buffer[sentences[moved], : self._length]
@@ -130,7 +147,7 @@ class SelfAttention(_Attention):
     def forward(
         self, x: Tensor, mask: Tensor | None, cache: KeyValueCache | None, packing: Packing | None
     ) -> Tensor:
-        """Without a mask, each position sees those up to itself."""
+        """Self-attention under `mask`. Without one it is causal."""
         projected = self.query_key_value(x)
         if packing is not None:
             projected = packing.unpack(projected)
@@ -149,7 +166,7 @@ class CrossAttention(_Attention):
         self.query = self._projection(1)
         self.key_value = self._projection(2)
 
-    def remember(self, encoded: Tensor) -> Tensor:
+    def project_source(self, encoded: Tensor) -> Tensor:
         return self.key_value(encoded)
 
     def forward(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:

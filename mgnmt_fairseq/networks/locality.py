@@ -4,7 +4,7 @@ From sinusoids alone, a small model takes many passes to learn which tokens are 
 It is ALiBi (Press et al. 2022) with steeper slopes, and with heads that look to one side.
 """
 
-from functools import lru_cache
+from functools import cache
 from itertools import cycle, islice
 
 import torch
@@ -26,7 +26,7 @@ def bias_within(length: int, heads: int, causal: bool, like: Tensor) -> Tensor:
     return table[None, :, :length, :length]
 
 
-@lru_cache(maxsize=32)
+@cache  # never evicted, since a CUDA graph may read it
 def _table(
     length: int, heads: int, causal: bool, device: torch.device, dtype: torch.dtype
 ) -> Tensor:

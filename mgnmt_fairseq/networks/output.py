@@ -26,15 +26,21 @@ class OutputLayer:
 
         Both are shaped like `tokens`, with 0 at padding. Label smoothing needs the second.
         """
-        positions = tokens.flatten().ne(PAD).nonzero().squeeze(1)
-        states = states.flatten(0, -2).index_select(0, positions)
-        chosen = F.embedding(tokens.flatten()[positions], self.weight)
+        is_real, states = tokens.flatten().ne(PAD), states.flatten(0, -2)
+        if tokens.is_cpu:  # padding is skipped, where a GPU would have to wait for its count
+            real = is_real.nonzero().squeeze(1)
+            scores = self._log_probs_of(tokens.flatten()[real], states.index_select(0, real))
+            scores = scores.new_zeros(2, tokens.numel()).index_copy(1, real, scores)
+        else:
+            scores = self._log_probs_of(tokens.flatten(), states).where(is_real, 0)
+        return scores[0].view_as(tokens), scores[1].view_as(tokens)
+
+    def _log_probs_of(self, tokens: Tensor, states: Tensor) -> Tensor:
+        chosen = F.embedding(tokens, self.weight)
         logits = torch.stack(
             [(states.float() * chosen).sum(1), states.float() @ self.weight.float().mean(0)]
         )
-        log_probs = logits - log_partition(states, self.weight)
-        padded = log_probs.new_zeros(2, tokens.numel()).index_copy(1, positions, log_probs)
-        return padded[0].view_as(tokens), padded[1].view_as(tokens)
+        return logits - log_partition(states, self.weight)
 
     def log_likelihood(
         self, tokens: Tensor, states: Tensor, smoothing: float
@@ -44,3 +50,13 @@ class OutputLayer:
         # As in fairseq, the smoothing mass goes to the tokens other than the target.
         spread = smoothing * len(self.weight) / (len(self.weight) - 1)
         return torch.lerp(of_token, of_any, spread), of_token
+
+    def divergence(self, tokens: Tensor, states: Tensor) -> Tensor:
+        """The mean of the two KLs between two passes over each of the sentences `tokens`.
+
+        `states` holds the first pass over all of them, and then the second.
+        """
+        logits = linear(states, self.weight)
+        (first, second), (p, q) = logits.chunk(2), logits.softmax(2).chunk(2)
+        both_ways = ((p - q) * (first - second)).sum(2, dtype=torch.float32)  # normalisers cancel
+        return 0.5 * both_ways.where(tokens.ne(PAD), 0).sum(1)

@@ -10,7 +10,7 @@ from mgnmt_fairseq.networks.embedding import Embedding
 from mgnmt_fairseq.networks.kernels.matmul import Linear
 from mgnmt_fairseq.networks.keyed import Keyed
 from mgnmt_fairseq.networks.recurrent import BiGRU, mean_over_words
-from mgnmt_fairseq.networks.tokens import lengths
+from mgnmt_fairseq.networks.tokens import PAD, lengths
 
 
 class Gaussian(NamedTuple):
@@ -63,4 +63,7 @@ class Posterior(nn.Module):
 
     def forward(self, sentences: Mapping[str, Tensor]) -> Gaussian:
         summaries = [self.readers[language](sentences[language]) for language in self.readers]
-        return Gaussian(*self.output(torch.cat(summaries, dim=1)).float().chunk(2, dim=1))
+        moments = self.output(torch.cat(summaries, dim=1)).float()
+        # A row of padding gets the prior, so that it adds nothing to the KL.
+        is_padding = next(iter(sentences.values()))[:, :1].eq(PAD)
+        return Gaussian(*moments.masked_fill(is_padding, 0).chunk(2, dim=1))

@@ -36,7 +36,7 @@ class BiGRU(nn.Module):
 def mean_over_words(states: Tensor, lengths: Tensor) -> Tensor:
     """[sentences, length, width] to [sentences, width], leaving out padding."""
     real = torch.arange(states.size(1), device=states.device) < lengths.unsqueeze(1)
-    shares = (real / lengths.unsqueeze(1)).to(states.dtype)
+    shares = (real / lengths.clamp(min=1).unsqueeze(1)).to(states.dtype)
     return (states * shares.unsqueeze(2)).sum(1)
 
 

@@ -1,7 +1,8 @@
 """The token layout that every network uses.
 
 A batch of sentences is an integer tensor [sentences, length]. Each row ends in EOS and is padded
-on the right. The special indices are those of every fairseq dictionary.
+on the right. In training, a row may also be all padding, to fill a fixed shape.
+The special indices are those of every fairseq dictionary.
 """
 
 from collections.abc import Sequence
@@ -32,3 +33,8 @@ def trim(tokens: Tensor) -> Tensor:
 def decoder_input(tokens: Tensor) -> Tensor:
     """The token before each position, with EOS standing for the start of the sentence."""
     return F.pad(tokens[:, :-1], (1, 0), value=EOS)
+
+
+def count_sentences(tokens: Tensor) -> Tensor:
+    """The rows that are not all padding."""
+    return tokens[:, 0].ne(PAD).sum()

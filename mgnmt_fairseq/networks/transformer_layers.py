@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 import torch
@@ -100,12 +100,20 @@ class Stack(nn.Module):
         if self.config.local:
             return self.input(tokens, z)
         start, end = (0, tokens.size(1)) if step is None else (step, step + 1)
-        weight = self.input.embedding.weight
-        table = sinusoids(1 << end.bit_length(), weight.size(1), weight.device, weight.dtype)
-        return self.input(tokens, z, table[start:end])
+        return self.input(tokens, z, self._sinusoids(end)[start:end])
 
-    def remember(self, encoded: Tensor, mask: Tensor, packing: Packing | None) -> Memory:
-        each = [layer.cross_attention.block.remember(encoded) for layer in self.layers]
+    def embed_at(self, tokens: Tensor, z: Tensor | None, step: Tensor, limit: int) -> Tensor:
+        """As `embed`, for a `step` [1] below `limit` that only the device knows."""
+        if self.config.local:
+            return self.input(tokens, z)
+        return self.input(tokens, z, self._sinusoids(limit).index_select(0, step))
+
+    def _sinusoids(self, least: int) -> Tensor:
+        weight = self.input.embedding.weight
+        return sinusoids(1 << least.bit_length(), weight.size(1), weight.device, weight.dtype)
+
+    def build_memory(self, encoded: Tensor, mask: Tensor, packing: Packing | None) -> Memory:
+        each = [layer.cross_attention.block.project_source(encoded) for layer in self.layers]
         return Memory(each if packing is None else list(map(packing.unpack, each)), mask)
 
     def forward(
@@ -129,7 +137,7 @@ class Stack(nn.Module):
         return self.final_norm(x)
 
 
-@lru_cache(maxsize=32)
+@cache  # never evicted, since a CUDA graph may read it
 def sinusoids(length: int, width: int, device: torch.device, dtype: torch.dtype) -> Tensor:
     """Position encodings [length, width]: all the sines, then all the cosines."""
     half = width // 2

@@ -7,15 +7,19 @@ from typing import Any, Optional
 import torch
 from fairseq.criterions import FairseqCriterion, register_criterion
 from fairseq.dataclass import FairseqDataclass
+from fairseq.tasks import FairseqTask
 from omegaconf import II
 from torch import Tensor
 
 from mgnmt_fairseq.flags import flag, or_default, refuse_given, refuse_if_set, require_range
 from mgnmt_fairseq.networks.dropout import scaled_dropout
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
-from mgnmt_fairseq.networks.tokens import lengths
-from mgnmt_fairseq.plugin.training_log import CollapseAlarm, latent_statistics, log_metrics
-from mgnmt_fairseq.training.elbo import Elbo, KlPenalty, Loss, annealed_weight
+from mgnmt_fairseq.networks.tokens import PAD, count_sentences
+from mgnmt_fairseq.plugin.model import MirrorModel
+from mgnmt_fairseq.plugin.patches import CRITERION
+from mgnmt_fairseq.plugin.training_log import latent_statistics, log_metrics
+from mgnmt_fairseq.training.dual import RoundTrips
+from mgnmt_fairseq.training.elbo import Elbo, Example, KlPenalty, Loss, annealed_weight
 from mgnmt_fairseq.training.terms import joint_terms
 
 KL_FLAGS = ("kl_anneal_updates", "free_bits")
@@ -32,19 +36,28 @@ class MirrorElboConfig(FairseqDataclass):
     word_dropout: Optional[float] = flag(None, "share of input words replaced by <unk>")
     translators_only: bool = flag(False, "train at z = 0, and without the language models")
     label_smoothing: float = flag(0.0, "probability mass given to the other tokens")
+    consistency_weight: float = flag(0.0, "weight of the KL between two passes of a translator")
     sentence_avg: bool = II("optimization.sentence_avg")
 
 
-@register_criterion("mirror_elbo", dataclass=MirrorElboConfig)
+@dataclass(frozen=True)
+class Batch:
+    """What the criterion scores. Any translations in it have been made already."""
+
+    examples: Sequence[Example | RoundTrips]
+    dropout_scale: float = 1.0
+
+
+@register_criterion(CRITERION, dataclass=MirrorElboConfig)
 class MirrorElbo(FairseqCriterion):
     """Eq. 2 of Zheng et al. 2020 on parallel batches, and Eq. 4-6 on monolingual ones.
 
     Validation reports the bound itself: at KL weight 1, without free bits.
     """
 
-    def __init__(self, cfg: Any, task: Any) -> None:
+    def __init__(self, cfg: MirrorElboConfig, task: FairseqTask) -> None:
         super().__init__(task)
-        require_range(cfg, KL_FLAGS, 0)
+        require_range(cfg, (*KL_FLAGS, "consistency_weight"), 0)
         require_range(cfg, ("word_dropout", "label_smoothing"), 0, 1)
         has_latent = task.network.posterior is not None
         if not has_latent:
@@ -52,51 +65,44 @@ class MirrorElbo(FairseqCriterion):
         if cfg.translators_only:
             refuse_given(cfg, KL_FLAGS, "--translators-only leaves z out")
         if not task.network.translators:
-            refuse_if_set(cfg, ["translators_only"], "the model has no translator")
+            refuse_if_set(
+                cfg, ["translators_only", "consistency_weight"], "the model has no translator"
+            )
         self.translators_only = cfg.translators_only
-        self.mono_dropout_scale = or_default(task.cfg.mono_dropout_scale, 1)
         self.anneal_updates = or_default(cfg.kl_anneal_updates, _KL_ANNEAL_UPDATES)
         self.free_bits = or_default(cfg.free_bits, _FREE_BITS)
         self.word_dropout = or_default(cfg.word_dropout, _WORD_DROPOUT if has_latent else 0.0)
         self.label_smoothing = cfg.label_smoothing
+        self.consistency_weight = cfg.consistency_weight
         self.sentence_avg = cfg.sentence_avg
-        self.alarm = CollapseAlarm()
 
-    def forward(self, model: Any, sample: dict[str, Any]) -> tuple[Tensor, Any, dict[str, Any]]:
-        network, parts = model.network, sample["parts"]
+    def forward(self, model: MirrorModel, batch: Batch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        network, examples = model.network, batch.examples
         penalty = KlPenalty()
         if network.training:
-            weight = annealed_weight(int(model.version.updates), self.anneal_updates)
+            weight = annealed_weight(model.version.updates, self.anneal_updates)
             penalty = KlPenalty(weight, self.free_bits)
-        elbo = Elbo(penalty, self.word_dropout, self.label_smoothing, self.translators_only)
-
-        is_monolingual = network.training and len(parts[0]) == 1
-        with scaled_dropout(network, self.mono_dropout_scale if is_monolingual else 1):
-            losses = self._losses(model, sample, elbo, is_monolingual)
+        elbo = Elbo(
+            penalty,
+            self.word_dropout,
+            self.label_smoothing,
+            self.translators_only,
+            self.consistency_weight,
+        )
+        with scaled_dropout(network, batch.dropout_scale):
+            losses = model(lambda network: [example.loss(network, elbo) for example in examples])
         total = torch.stack([loss.total for loss in losses]).sum()
 
-        log = _likelihood_statistics(network, parts, losses)
+        log = _likelihood_statistics(network, [each.sentences for each in examples], losses)
         log["loss"] = total.detach().clone()
         log["sample_size"] = log["nsentences" if self.sentence_avg else "ntokens"]
         if network.gates:
-            log["gates"] = sum(loss.gates for loss in losses)
+            log["gates"] = torch.stack([loss.gates for loss in losses]).sum(0)
         if posteriors := [loss.posterior for loss in losses if loss.posterior is not None]:
-            log |= latent_statistics(posteriors, penalty.weight)
-            if network.training:
-                self.alarm.observe(log["kl"] / log["nsentences"])
-        return total, log["sample_size"], log
-
-    def _losses(
-        self, model: Any, sample: Mapping[str, Any], elbo: Elbo, is_monolingual: bool
-    ) -> list[Loss]:
-        dual, teacher = self.task.dual_learning, self.task.teacher
-        if dual is not None and is_monolingual:
-            return model(lambda net: [dual.loss(net, real, elbo) for real in sample["parts"]])
-        teacher.notice(sample.get("begun_pass"))
-        if is_monolingual:
-            teacher.read_ahead(sample, self.task.training_data)
-        lessons = [teacher.lesson(real) for real in sample["parts"]]
-        return model(lambda net: [elbo(net, *lesson) for lesson in lessons])
+            log |= latent_statistics(posteriors)
+            log["kl_weight"] = penalty.weight * log["nsentences"]
+        # A copy, since fairseq may zero it in place.
+        return total, log["sample_size"].clone(), log
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: Sequence[Mapping[str, Any]]) -> None:
@@ -108,21 +114,27 @@ class MirrorElbo(FairseqCriterion):
 
 
 def _likelihood_statistics(
-    network: MirrorNetwork, parts: Sequence[Mapping[str, Tensor]], losses: Sequence[Loss]
-) -> dict[str, Any]:
+    network: MirrorNetwork, batches: Sequence[Mapping[str, Tensor]], losses: Sequence[Loss]
+) -> dict[str, Tensor]:
     """`ntokens` counts each real token that is predicted once, in every kind of batch."""
-    zero = torch.zeros_like(losses[0].total)
-    log: dict[str, Any] = {"nsentences": 0, "ntokens": 0, "nll_loss": zero, "nll_tokens": 0}
-    for term in joint_terms(network):
-        log |= {f"term:{term.name}": zero, f"tokens:{term.name}": 0}
-    for real, loss in zip(parts, losses, strict=True):
-        tokens = {term.language: int(lengths(real[term.language]).sum()) for term in loss.nll}
-        log["nsentences"] += len(next(iter(real.values())))
-        log["ntokens"] += sum(tokens.values())
+    of_terms = [
+        f"{kind}:{term.name}" for term in joint_terms(network) for kind in ("term", "tokens")
+    ]
+    names = ["nsentences", "ntokens", "nll_loss", "nll_tokens", *of_terms]
+    log = dict.fromkeys(names, torch.zeros_like(losses[0].total))
+
+    def add(name: str, value: Tensor) -> None:
+        log[name] = log[name] + value
+
+    for sentences, loss in zip(batches, losses, strict=True):
+        tokens = {term.language: sentences[term.language].ne(PAD).sum() for term in loss.nll}
+        add("nsentences", count_sentences(next(iter(sentences.values()))))
+        for count in tokens.values():
+            add("ntokens", count)
         for term, nll in loss.nll.items():
-            log[f"term:{term.name}"] = log[f"term:{term.name}"] + nll
-            log[f"tokens:{term.name}"] += tokens[term.language]
+            add(f"term:{term.name}", nll)
+            add(f"tokens:{term.name}", tokens[term.language])
             if term.given is not None or not network.translators:
-                log["nll_loss"] = log["nll_loss"] + nll
-                log["nll_tokens"] += tokens[term.language]
+                add("nll_loss", nll)
+                add("nll_tokens", tokens[term.language])
     return log

@@ -13,7 +13,7 @@ from omegaconf import DictConfig, open_dict
 from torch import Tensor
 
 from mgnmt_fairseq.flags import flag
-from mgnmt_fairseq.plugin import patches, ranks
+from mgnmt_fairseq.plugin import patches
 from mgnmt_fairseq.plugin.optimizer import mark_embeddings
 from mgnmt_fairseq.store.architectures import ARCHITECTURES, with_preset
 from mgnmt_fairseq.store.assembly import build_network
@@ -65,8 +65,7 @@ class MirrorModel(BaseFairseqModel):
         mark_embeddings(self.network)
         self.version = Metadata(vocabularies, local_positions=config.positions == "local")
         self.restored: set[str] = set()  # the parts of the network that a checkpoint has filled
-        # An earlier state of the network that is making pseudo pairs. Saved, for exact resuming.
-        self.teacher_weights: dict[str, Tensor] = {}
+        self.restored_teacher: dict[str, Tensor] = {}  # the teacher's weights in that checkpoint
 
     @classmethod
     def build_model(cls, cfg: DictConfig, task: FairseqTask) -> "MirrorModel":
@@ -91,23 +90,28 @@ class MirrorModel(BaseFairseqModel):
         """For fairseq-eval-lm, whose `compute` gives log-probabilities."""
         return net_output[0] if log_probs else net_output[0].exp()
 
-    def state_dict(self, *args: Any, prefix: str = "", **kwargs: Any) -> dict[str, Tensor]:
-        weights = super().state_dict(*args, prefix=prefix, **kwargs)
-        weights.update({prefix + TEACHER_PREFIX + k: v for k, v in self.teacher_weights.items()})
-        return weights
+    def save_teacher_too(self, weights_of_teacher: Callable[[], Mapping[str, Tensor]]) -> None:
+        """Add them to every checkpoint, so that a resumed run makes the same pseudo pairs."""
+
+        def add(_: object, weights: dict[str, Tensor], prefix: str, __: object) -> None:
+            weights.update(
+                {prefix + TEACHER_PREFIX + k: v for k, v in weights_of_teacher().items()}
+            )
+
+        self.register_state_dict_post_hook(add)
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
         origin = getattr(state_dict, "origin", "the checkpoint")
         check_weights(state_dict, self.vocabularies, origin)
         weights = {k: v for k, v in state_dict.items() if not k.startswith(TEACHER_PREFIX)}
-        self.teacher_weights = {
+        self.restored_teacher = {
             k.removeprefix(TEACHER_PREFIX): state_dict[k] for k in state_dict if k not in weights
         }
         self.restored = {key.split(".")[1] for key in weights if key.startswith("network.")}
         if self.network.gates:  # gates, and an LM for them, can be added to a trained model
             for part in {"gates", "language_models"} - self.restored:
                 weights |= getattr(self.network, part).state_dict(prefix=f"network.{part}.")
-        own = super().state_dict()
+        own = self.state_dict()
         require_same_positions(weights, own, origin)
         require_same_ties(weights, own, origin)
         return super().load_state_dict(weights, *args, **kwargs)
@@ -128,7 +132,7 @@ def _apply_preset(architecture: str, flags: Namespace | DictConfig) -> None:
 def _configure(architecture: str, args: Namespace) -> None:
     """fairseq calls this as it parses a command line, which is before it starts any rank."""
     patches.keep_bf16_off_the_tpu(args)
-    ranks.choose_launch(args)
+    patches.choose_launch(args)
     _apply_preset(architecture, args)
 
 

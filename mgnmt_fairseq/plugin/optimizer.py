@@ -29,7 +29,7 @@ class MuonConfig(FairseqDataclass):
 
 
 def mark_embeddings(network: nn.Module) -> None:
-    """An optimizer sees no names, but fairseq keeps this attribute on any copy that it makes."""
+    """Mark embedding tables for Adam, by an attribute that fairseq keeps on its float32 copies."""
     for module in network.modules():
         if isinstance(module, Embedding):
             for table in module.parameters():
@@ -38,7 +38,7 @@ def mark_embeddings(network: nn.Module) -> None:
 
 @register_optimizer("mirror_muon", dataclass=MuonConfig)
 class MirrorMuon(FairseqOptimizer):
-    def __init__(self, cfg: Any, params: Iterable[nn.Parameter]) -> None:
+    def __init__(self, cfg: MuonConfig, params: Iterable[nn.Parameter]) -> None:
         super().__init__(cfg)
         require_range(cfg, ["momentum"], 0, 1)
         matrices: list[nn.Parameter] = []
@@ -58,11 +58,11 @@ class MirrorMuon(FairseqOptimizer):
         }
 
     def clip_grad_norm(self, max_norm: float, aggregate_norm_fn: Any = None) -> Tensor:
-        """In a few calls, where fairseq makes one for each tensor. No rank holds only a shard."""
+        """Clip all gradients in a few calls, where fairseq makes one for each tensor."""
         return nn.utils.clip_grad_norm_(list(self.params), max_norm or math.inf)
 
     def state_dict(self) -> dict[str, Any]:
-        """In 16 bits, fairseq saves only the rounded weights, and a resumed run would differ."""
+        """With the float32 weights of a 16-bit run, which fairseq omits and resuming needs."""
         state, common = super().state_dict(), run_config(self.cfg).common
         if common.bf16 or common.fp16:
             state[_UNROUNDED] = [weight.detach() for weight in self.params]

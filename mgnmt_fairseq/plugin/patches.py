@@ -4,8 +4,10 @@
 """
 
 import argparse
+import logging
 import os
 import shutil
+import sys
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
@@ -18,18 +20,26 @@ import torch
 import wrapt
 from fairseq import checkpoint_utils, utils
 from fairseq.data import data_utils
+from fairseq.data.indexed_dataset import MMapIndexedDataset
 from fairseq.dataclass import FairseqDataclass
-from fairseq.dataclass.configs import FairseqConfig
+from fairseq.dataclass.configs import CommonConfig, FairseqConfig
 from fairseq.file_io import PathManager
 from fairseq.logging import progress_bar
+from fairseq.optim import FairseqOptimizer
+from fairseq.trainer import Trainer
 from omegaconf import DictConfig
+from torch import nn
 
 from mgnmt_fairseq.atomic import replacing
+from mgnmt_fairseq.flags import refuse_if_set
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.metadata import WrongWeights, is_ours
 
+logger = logging.getLogger(__name__)
+
 TASK, CRITERION = "mirror_translation", "mirror_elbo"
 _PACKAGE = "mgnmt_fairseq"
+_DDP_BACKENDS = ("pytorch_ddp", "c10d", "legacy_ddp", "no_c10d")
 
 
 def install() -> None:
@@ -38,6 +48,7 @@ def install() -> None:
     wrapt.wrap_function_wrapper(checkpoint_utils, "load_checkpoint", _resume)
     wrapt.wrap_function_wrapper(checkpoint_utils, "torch_persistent_save", _save)
     wrapt.wrap_function_wrapper(PathManager, "copy", _copy)
+    wrapt.wrap_function_wrapper(Trainer, "train_step", _train_step)
     _accept_user_dir_by_name()
     _hide_warnings_about_fairseq()
 
@@ -74,6 +85,105 @@ def keep_bf16_off_the_tpu(args: argparse.Namespace) -> None:
     """fairseq's parser takes --bf16 to mean --tpu, though CPUs and GPUs have the type too."""
     if isinstance(args, argparse.Namespace) and getattr(args, "bf16", False):
         args.tpu = False
+
+
+def choose_launch(args: argparse.Namespace) -> None:
+    """Set up ranks on a CPU, where fairseq would spawn one for each GPU, and so none."""
+    if not isinstance(args, argparse.Namespace) or getattr(args, "distributed_world_size", 1) < 2:
+        return
+    if is_on_cpu(args):
+        if not args.distributed_init_method:
+            raise ValueError(
+                "on a CPU, start each rank yourself, with --distributed-rank and "
+                "--distributed-init-method"
+            )
+        args.distributed_backend, args.distributed_no_spawn = "gloo", True
+
+
+def choose_ddp(run: FairseqConfig) -> None:
+    """Set up data parallelism. fairseq assumes GPUs, and batches that use every weight."""
+    ranks = run.distributed_training
+    unsupported = {
+        f"--ddp-backend {ranks.ddp_backend}": str(ranks.ddp_backend) not in _DDP_BACKENDS,
+        f"--zero-sharding {ranks.zero_sharding}": str(ranks.zero_sharding) != "none",
+        "--pipeline-model-parallel": ranks.pipeline_model_parallel,
+        "--model-parallel-size": run.common.model_parallel_size > 1,
+        "--use-bmuf": run.optimization.use_bmuf,
+    }
+    for name, given in unsupported.items():
+        if given:
+            raise ValueError(f"{name} cannot be honoured: each rank must hold the same whole model")
+    if ranks.distributed_world_size == 1:
+        return
+    # fairseq's broadcast of a checkpoint cannot pass `weights_only`.
+    run.checkpoint.load_checkpoint_on_all_dp_ranks = True
+    ranks.find_unused_parameters = True  # a monolingual batch may leave some out
+    if is_on_cpu(run.common) and str(ranks.ddp_backend) in ("pytorch_ddp", "c10d"):
+        logger.info("using --ddp-backend legacy_ddp, as fairseq's other backends need a GPU")
+        ranks.ddp_backend = "legacy_ddp"
+
+
+def choose_precision(run: FairseqConfig) -> None:
+    """Refuse or complete a training run's flags of precision, before the optimizer is built."""
+    common = run.common
+    if is_on_cpu(common):  # fairseq's loss scalers move tensors to a GPU, or do nothing
+        refuse_if_set(common, ["fp16", "amp"], "on a CPU, train in float32 or with --bf16")
+    if run.optimizer._name == "mirror_muon" or run.criterion.translators_only:
+        common.fp16_no_flatten_grads = True  # one flat tensor has no matrices, and moves as a whole
+
+
+def is_on_cpu(common: CommonConfig) -> bool:
+    return common.cpu or not torch.cuda.is_available()
+
+
+def weights_and_masters(
+    model: nn.Module, optimizer: FairseqOptimizer
+) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
+    """The trained weights, and those that the optimizer moves: in 16 bits, float32 copies."""
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    masters = getattr(optimizer, "fp32_params", None)
+    return weights, masters if isinstance(masters, list) else weights
+
+
+def forget_unused_gradients(model: nn.Module, optimizer: FairseqOptimizer, ranks: int) -> None:
+    """Summing over ranks, and copying to float32, each give unused weights a gradient of zeros.
+
+    Weight decay and momentum would then move them.
+    """
+    weights, masters = weights_and_masters(model, optimizer)
+    if ranks > 1:
+        summed = [(weight, weight.grad) for weight in weights if weight.grad is not None]
+        norms = torch.stack([gradient.norm() for _, gradient in summed]).tolist()
+        for (weight, _), norm in zip(summed, norms, strict=True):
+            if norm == 0:
+                weight.grad = None
+    for weight, master in zip(weights, masters, strict=True):
+        if weight.grad is None:
+            master.grad = None
+
+
+def seed_update(trainer: Trainer) -> None:
+    """Seed by the number of the update, as `Trainer.train_step` does through a private method."""
+    trainer._set_seed()
+
+
+def early_stopping_state() -> dict[str, Any]:
+    """The best score and the validations since, which fairseq keeps on one of its functions."""
+    for name in ("__main__", "fairseq_cli.train"):
+        if function := getattr(sys.modules.get(name), "should_stop_early", None):
+            return vars(function)
+    return {}
+
+
+def mapped_tokens(sentences: object) -> tuple[np.ndarray, np.ndarray] | None:
+    """All the tokens of a memory-mapped text, and each sentence's offset in them, in bytes.
+
+    fairseq's own access, a sentence at a time, takes longer than a GPU's update.
+    """
+    if not isinstance(sentences, MMapIndexedDataset):
+        return None
+    index = sentences._index
+    return np.frombuffer(sentences._bin_buffer, dtype=index.dtype), index._pointers
 
 
 def take_lm_path(run: FairseqConfig) -> str | None:
@@ -135,6 +245,13 @@ def _refuse_other_models(load: Callable[..., Any], _: Any, args: Any, kwargs: An
     if (given.get("arg_overrides") or {}).get("task") == TASK and not is_ours(state["model"]):
         raise WrongWeights(f"{given['path']} does not hold a mgnmt_fairseq model")
     return state
+
+
+def _train_step(step: Callable[..., Any], trainer: Trainer, args: Any, kwargs: Any) -> Any:
+    """Let our task run the whole update. fairseq offers a task only the loss and the last step."""
+    if not hasattr(trainer.task, "run_update"):
+        return step(*args, **kwargs)
+    return trainer.task.run_update(trainer, step, args[0] if args else kwargs["samples"])
 
 
 def _resume(resume: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:

@@ -9,6 +9,7 @@ from fairseq.dataclass.configs import FairseqConfig, GenerationConfig
 from mgnmt_fairseq.decoding.config import DecodingConfig, DecodingFlags
 from mgnmt_fairseq.flags import refuse_given, refuse_if_set
 from mgnmt_fairseq.plugin.generator import GENERATE_ONLY
+from mgnmt_fairseq.plugin.patches import CRITERION
 from mgnmt_fairseq.plugin.task_config import TRAINING_FLAGS
 from mgnmt_fairseq.store.architectures import ARCHITECTURES, KNOWN_ARCHITECTURES
 
@@ -24,7 +25,7 @@ def require_our_model(cfg: FairseqDataclass) -> None:
 
 def require_our_criterion(cfg: FairseqDataclass) -> None:
     name = getattr(cfg, "_name", None) or cfg.criterion
-    if name != "mirror_elbo":
+    if name != CRITERION:
         raise ValueError(f"--task mirror_translation needs --criterion mirror_elbo, not {name}")
 
 

@@ -7,6 +7,7 @@ from typing import Any, List, Optional
 import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
+from fairseq.optim import FairseqOptimizer
 from fairseq.optim.lr_scheduler import FairseqLRScheduler, register_lr_scheduler
 from omegaconf import II
 
@@ -28,7 +29,7 @@ class BudgetConfig(FairseqDataclass):
 class BudgetSchedule(FairseqLRScheduler):
     """Rises, then falls linearly to reach zero at --max-update or --budget-minutes."""
 
-    def __init__(self, cfg: Any, optimizer: Any) -> None:
+    def __init__(self, cfg: BudgetConfig, optimizer: FairseqOptimizer) -> None:
         super().__init__(cfg, optimizer)
         require_range(cfg, ("budget_minutes", "warmup_updates"), 0)
         self.optimization = run_config(cfg).optimization
@@ -63,7 +64,7 @@ class BudgetSchedule(FairseqLRScheduler):
         return rate
 
     def _seconds(self) -> float:
-        """By the first rank's clock, or the ranks' weights would drift apart."""
+        """Training time by the first rank's clock, so that every rank gets the same rate."""
         seconds = time.monotonic() - self.began
         if not torch.distributed.is_initialized():
             return seconds

@@ -1,7 +1,7 @@
 """The task `mirror_translation`."""
 
 from argparse import ArgumentParser
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,19 @@ import numpy as np
 import torch
 from fairseq.data import Dictionary
 from fairseq.data.iterators import EpochBatchIterator
+from fairseq.dataclass.configs import GenerationConfig
+from fairseq.optim import FairseqOptimizer
 from fairseq.tasks import FairseqTask, register_task
+from fairseq.trainer import Trainer
 from torch import Tensor
 
 from mgnmt_fairseq.decoding.config import FOLLOW_THE_SOURCE, build_decoder
+from mgnmt_fairseq.networks.kernels.allocator import keep_freed_memory
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
-from mgnmt_fairseq.plugin import ranks, run_checks
-from mgnmt_fairseq.plugin.allocator import keep_freed_memory
-from mgnmt_fairseq.plugin.bad_batches import BadBatchGuard
+from mgnmt_fairseq.plugin import patches, run_checks
 from mgnmt_fairseq.plugin.bleu import BleuValidator, log_bleu
+from mgnmt_fairseq.plugin.criterion import Batch, MirrorElbo, MirrorElboConfig
 from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits
 from mgnmt_fairseq.plugin.data.corpus import (
     Corpus,
@@ -37,42 +40,44 @@ from mgnmt_fairseq.plugin.data.evaluation import (
 from mgnmt_fairseq.plugin.data.iterator import Patience, TrainingIterator
 from mgnmt_fairseq.plugin.data.selection import find_training_data, folders
 from mgnmt_fairseq.plugin.data.training import TrainingData
-from mgnmt_fairseq.plugin.dual_learning import DualLearning
+from mgnmt_fairseq.plugin.examples import ExampleMaker
 from mgnmt_fairseq.plugin.generator import (
     GatePrinter,
     MirrorGenerator,
     ReferenceScorer,
     decoding_config,
 )
+from mgnmt_fairseq.plugin.gpu_trainer import GpuTrainer, can_use_graphs
 from mgnmt_fairseq.plugin.lm_initialisation import initialise_from_lms
-from mgnmt_fairseq.plugin.model import MirrorModel
-from mgnmt_fairseq.plugin.patches import run_config, take_lm_path
+from mgnmt_fairseq.plugin.model import MirrorModel, MirrorModelFlags
+from mgnmt_fairseq.plugin.monitoring import TrainingMonitor, drop_bad_gradients
 from mgnmt_fairseq.plugin.task_config import MirrorTaskConfig, check_task_config
-from mgnmt_fairseq.plugin.teacher import Teacher
 from mgnmt_fairseq.plugin.training_log import report_progress
 from mgnmt_fairseq.store.external_models import ExternalModelLoader
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
+Sample = Mapping[str, Any]  # a batch of real text, as our datasets give it
 
-@register_task("mirror_translation", dataclass=MirrorTaskConfig)
+
+@register_task(patches.TASK, dataclass=MirrorTaskConfig)
 class MirrorTranslationTask(FairseqTask):
     """Translation in both directions, learnt from parallel and monolingual text."""
 
     model: MirrorModel
-    teacher: Teacher
+    examples: ExampleMaker
 
-    def __init__(self, cfg: Any, **_: Any) -> None:
+    def __init__(self, cfg: MirrorTaskConfig, **_: Any) -> None:
         super().__init__(cfg)
         check_task_config(cfg)
-        self.run = run_config(cfg)
-        ranks.choose_ddp(self.run)
-        self.guard, self.patience = BadBatchGuard(), Patience(self.run)
+        self.run = patches.run_config(cfg)
+        patches.choose_ddp(self.run)
+        self.monitor, self.patience = TrainingMonitor(), Patience(self.run)
         self.folder = folders(cfg.data)[0]
         if cfg.source_lang is None and cfg.target_lang is None:
             cfg.source_lang, cfg.target_lang = infer_language_pair(self.folder)
-        self.direction = Direction(cfg.source_lang, cfg.target_lang)
+        self.direction = Direction(cfg.source_lang or "", cfg.target_lang or "")
         self.languages = [*self.direction, *(cfg.extra_langs.split(",") if cfg.extra_langs else [])]
-        if None in self.languages or len(set(self.languages)) < len(self.languages):
+        if "" in self.languages or len(set(self.languages)) < len(self.languages):
             raise ValueError(
                 f"-s, -t and --extra-langs must name different languages, not {self.languages}"
             )
@@ -81,10 +86,13 @@ class MirrorTranslationTask(FairseqTask):
             self.vocabulary(language)
         self.training_data: TrainingData | None = None
         self.bleu: BleuValidator | None = None
-        self.dual_learning: DualLearning | None = None
+        self.uses_graphs = False
+        self.gpu_trainer: GpuTrainer | None = None
         self.external = ExternalModelLoader(self.vocabularies)
-        self.lm_path = take_lm_path(self.run)
+        self.lm_path = patches.take_lm_path(self.run)
         keep_freed_memory()
+        # cuDNN compiles its attention anew for each shape, which takes longer than most batches.
+        torch.backends.cuda.enable_cudnn_sdp(False)
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
@@ -115,17 +123,19 @@ class MirrorTranslationTask(FairseqTask):
     def max_positions(self) -> tuple[int, int]:
         return self.cfg.max_source_positions, self.cfg.max_target_positions
 
-    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> MirrorModel:
+    def build_model(self, cfg: MirrorModelFlags, from_checkpoint: bool = False) -> MirrorModel:
         run_checks.require_our_model(cfg)
         self.model = super().build_model(cfg, from_checkpoint)
         self.model_cfg = cfg
-        self.teacher = Teacher(self.cfg, self.model, cfg._name)
         if self.run.common.bf16:  # of fairseq's commands, only training would see to it
             self.model.to(torch.bfloat16)
         return self.model
 
-    def build_criterion(self, cfg: Any, **_: Any) -> Any:
+    def build_criterion(self, cfg: MirrorElboConfig, **_: Any) -> MirrorElbo:
         run_checks.require_our_criterion(cfg)
+        if not self.run.common_eval.path and self.run.optimizer is not None:
+            patches.choose_precision(self.run)
+        self.examples = ExampleMaker(self.cfg, self.model)
         if self.cfg.eval_bleu:
             self.bleu = BleuValidator(self.cfg, self.network, self.vocabularies)
         return super().build_criterion(cfg)
@@ -156,7 +166,7 @@ class MirrorTranslationTask(FairseqTask):
             self.bleu.prepare_for(corpus)
 
     def _begin_training(self, finder: CorpusFinder, split: str, multiple: int) -> TrainingData:
-        """The trainer loads its text just after any checkpoint, and before the first update."""
+        """Set up what training needs. The trainer calls for its text just after any checkpoint."""
         run_checks.refuse_batching_flags(self.run)
         if self.cfg.progress_file and self.run.distributed_training.distributed_rank == 0:
             report_progress(Path(self.cfg.progress_file))
@@ -164,9 +174,10 @@ class MirrorTranslationTask(FairseqTask):
             self.model, self.model_cfg, bool(self.run.checkpoint.finetune_from_model)
         )
         data = find_training_data(finder, self.cfg, split, self.network, multiple)
-        if self.cfg.dual_learning:
-            self.dual_learning = DualLearning(self.cfg, self.model, data.monolingual)
-        self.teacher.prepare(data.monolingual, data.mixture.start)
+        self.examples = ExampleMaker(self.cfg, self.model, data)
+        self.examples.teacher.load_state_dict(self.model.restored_teacher)
+        self.model.save_teacher_too(self.examples.teacher.state_dict)
+        self.uses_graphs = can_use_graphs(self.run)
         return data
 
     def eval_lm_dataloader(
@@ -212,35 +223,63 @@ class MirrorTranslationTask(FairseqTask):
         dataset.plan(limits, self.run.common.seed, batches_per_update)
         return TrainingIterator(dataset, self.patience, **batching)
 
-    def train_step(self, sample: dict[str, Any], model: Any, *args: Any, **kwargs: Any) -> Any:
-        loss, sample_size, log = super().train_step(sample, model, *args, **kwargs)
+    def run_update(
+        self, trainer: Trainer, train_step: Callable[..., Any], samples: Sequence[Sample]
+    ) -> Any:
+        """One whole update: by CUDA graphs where they can be used, or else by `train_step`."""
+        if self.uses_graphs and self.gpu_trainer is None:
+            self.gpu_trainer = GpuTrainer(trainer)
+        try:
+            if self.gpu_trainer is not None:
+                return self.gpu_trainer.train_step(samples)
+            return train_step(samples, raise_oom=True)  # or fairseq would skip the batch
+        except torch.OutOfMemoryError as error:
+            raise MemoryError(
+                f"the GPU has too little memory for batches of {self.run.dataset.max_tokens} "
+                "tokens: halve --max-tokens and double --update-freq, which learns the same"
+            ) from error
+
+    def train_step(self, sample: Sample, model: MirrorModel, *args: Any, **kwargs: Any) -> Any:
+        batch = self.examples.training_batch(sample)
+        loss, sample_size, log = super().train_step(batch, model, *args, **kwargs)
         if not (self.run.common.fp16 or self.run.common.amp):  # their loss scalers see to it
-            log = self.guard.checked_log(model, loss, log)
+            log = drop_bad_gradients(model, loss, log)
+        self.monitor.observe(log)
         return loss, sample_size, log
 
-    def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
-        if self.run.distributed_training.distributed_world_size > 1:
-            ranks.forget_unused_gradients(model)
+    def optimizer_step(
+        self, optimizer: FairseqOptimizer, model: MirrorModel, update_num: int
+    ) -> None:
+        ranks = self.run.distributed_training.distributed_world_size
+        patches.forget_unused_gradients(model, optimizer, ranks)
         super().optimizer_step(optimizer, model, update_num)
+        self.end_update(update_num)
+
+    def end_update(self, update_num: int) -> None:
         if not self.run.criterion.translators_only:  # KL annealing waits for z
             self.model.version.updates.add_(1)
-        self.teacher.follow()
+        self.examples.teacher.update_average()
         self.patience.note_update(update_num + 1)
 
-    def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Any:
+    def valid_step(self, sample: Sample, model: MirrorModel, criterion: MirrorElbo) -> Any:
         (sentences,) = sample["parts"]
         if missing := set(self.network.languages).intersection(self.direction) - set(sentences):
             raise ValueError(f"the validation text has no {' or '.join(sorted(missing))} side")
-        loss, sample_size, log = super().valid_step(sample, model, criterion)
+        batch = Batch([self.examples.complete(sentences)])
+        loss, sample_size, log = super().valid_step(batch, model, criterion)
         if self.bleu is not None:
             log |= self.bleu.statistics(sentences)
         return loss, sample_size, log
 
-    def reduce_metrics(self, logging_outputs: Sequence[Mapping[str, Any]], criterion: Any) -> None:
+    def reduce_metrics(
+        self, logging_outputs: Sequence[Mapping[str, Any]], criterion: MirrorElbo
+    ) -> None:
         super().reduce_metrics(logging_outputs, criterion)
         log_bleu(logging_outputs)
 
-    def build_generator(self, models: Sequence[MirrorModel], args: Any, **extra: Any) -> Any:
+    def build_generator(
+        self, models: Sequence[MirrorModel], args: GenerationConfig, **extra: Any
+    ) -> MirrorGenerator:
         run_checks.refuse_generator_extras(extra)
         run_checks.refuse_training_flags(self.run)
         given = vars(args) if not isinstance(args, Mapping) else args

@@ -43,6 +43,7 @@ class MirrorTaskConfig(DecodingFlags, FairseqDataclass):
     dual_candidates: Optional[int] = flag(None, "K translations of each sentence (default: 2)")
     dual_lm_weight: Optional[float] = flag(None, "the LM's share of the reward (default: 0.005)")
 
+    no_cuda_graphs: bool = flag(False, "on a GPU, leave each update to fairseq's own trainer")
     progress_file: Optional[str] = flag(None, "append logged figures and warnings, as JSON lines")
 
     eval_bleu: bool = flag(False, "validate every direction with sacreBLEU")
@@ -79,10 +80,11 @@ TRAINING_FLAGS = (
     "mono_only",
     "eval_bleu",
     "progress_file",
+    "no_cuda_graphs",
 )
 
 
-def repeats_itself(cfg: MirrorTaskConfig) -> bool:
+def has_fixed_translations(cfg: MirrorTaskConfig) -> bool:
     """Whether the teacher will always give a batch the same translations."""
     is_frozen = bool(cfg.teacher_path) or cfg.teacher_refresh == "never"
     return is_frozen and cfg.pseudo_search != "sampling"

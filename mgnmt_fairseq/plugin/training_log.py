@@ -15,17 +15,14 @@ from mgnmt_fairseq.networks.posterior import Gaussian
 from mgnmt_fairseq.plugin.patches import observe_log_lines
 from mgnmt_fairseq.store.progress import Event, append_event
 
-logger = logging.getLogger(__name__)
-
 _ACTIVE_VARIANCE = 0.01  # of a unit's posterior mean over sentences (Burda et al. 2016)
 _BITS_PER_NAT = 1 / math.log(2)
 
 
-def latent_statistics(posteriors: Sequence[Gaussian], kl_weight: float) -> dict[str, Any]:
+def latent_statistics(posteriors: Sequence[Gaussian]) -> dict[str, Tensor]:
     means = torch.cat([q.mean.detach() for q in posteriors])
     return {
-        "kl": sum(q.kl_from_prior().detach().sum() for q in posteriors),
-        "kl_weight": kl_weight * len(means),
+        "kl": torch.cat([q.kl_from_prior().detach() for q in posteriors]).sum(),
         "latent_moments": torch.stack([means.sum(0), means.square().sum(0)]),
     }
 
@@ -83,31 +80,3 @@ def report_progress(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     observe_log_lines(append_figures)
     logging.getLogger("mgnmt_fairseq").addHandler(AppendWarnings(logging.WARNING))
-
-
-class CollapseAlarm:
-    """Warns, once for each collapse, when z has carried next to nothing for a while."""
-
-    WINDOW = 50  # batches
-    THRESHOLD = 0.1  # nats a sentence
-
-    def __init__(self) -> None:
-        self.recent: list[Tensor] = []
-        self.collapsed = False
-        self.grace = self.WINDOW  # a new posterior begins at the prior
-
-    def observe(self, kl: Tensor) -> None:
-        if self.grace:
-            self.grace -= 1
-            return
-        self.recent.append(kl)
-        if len(self.recent) < self.WINDOW:
-            return
-        mean = float(torch.stack(self.recent).mean())
-        self.recent.clear()
-        if mean < self.THRESHOLD and not self.collapsed:
-            logger.warning(
-                f"the posterior has collapsed: KL is {mean:.3f} nats a sentence, so z is unused. "
-                "Raise --free-bits, --kl-anneal-updates or --word-dropout"
-            )
-        self.collapsed = mean < self.THRESHOLD

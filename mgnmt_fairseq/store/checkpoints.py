@@ -77,7 +77,7 @@ class Checkpoint:
 
     @cached_property
     def config(self) -> ModelConfig:
-        """Of one of our own models."""
+        """The validated configuration. A stock checkpoint is refused."""
         check_weights(self.weights, {}, str(self.path))
         flags = self.section("model")
         try:

@@ -37,7 +37,7 @@ class ExternalModelLoader:
     def for_decoding(
         self, config: DecodingConfig, direction: Direction, like: Tensor
     ) -> ExternalModels:
-        """On the device and at the precision of `like`."""
+        """The models that `config` names, on the device and at the precision of `like`."""
         language_model = backward = None
         if config.lm_path:
             language_model = self._language_model(config.lm_path, direction.target).to(like)

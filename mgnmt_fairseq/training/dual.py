@@ -1,6 +1,7 @@
 """Dual learning (He et al. 2016): a round trip through the other language."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -16,40 +17,54 @@ from mgnmt_fairseq.training.terms import Term
 
 
 @dataclass(frozen=True)
-class RoundTrip:
-    """The negative expected reward of translating x into y and back.
+class RoundTrips:
+    """Sentences x, each with K candidate translations y from which to come back.
 
-        reward(y) = alpha * log p_lm(y) + (1 - alpha) * log p(x | y)
-
-    The expectation is over the K candidates of `search`, under p(y | x) renormalised on them. Its
-    gradient is the policy gradient with the mean reward as baseline for the forward translator,
-    and the weighted likelihood of x for the backward one.
+    reward(y) = alpha * log p_lm(y) + (1 - alpha) * log p(x | y)
     """
 
-    search: Search
+    direction: Direction
+    source: Tensor
+    candidates: Tensor  # [sentences * K, length]
+    is_empty: Tensor  # [sentences, K]: the slots that the search could not fill
+    fluency: Tensor  # log p_lm(y), [sentences * K]
     alpha: float
 
-    def __call__(
-        self,
-        network: MirrorNetwork,
-        direction: Direction,
-        source: Tensor,
-        language_model: Predictor,
-        noise: Elbo,
-    ) -> Loss:
-        """`noise` supplies the word dropout and label smoothing of the way back."""
+    @property
+    def sentences(self) -> Mapping[str, Tensor]:
+        return {self.direction.source: self.source}
+
+    def loss(self, network: MirrorNetwork, elbo: Elbo) -> Loss:
+        """The negative expected reward, under p(y | x) renormalised on the candidates.
+
+        Its gradient is the policy gradient with the mean reward as baseline for the forward
+        translator, and the weighted likelihood of x for the backward one. `elbo` supplies the word
+        dropout and label smoothing of the way back.
+        """
+        x, y = self.source.repeat_interleave(self.is_empty.size(1), dim=0), self.candidates
+        there = Term(self.direction.target, self.direction.source, 1.0)
+        back = Term(self.direction.source, self.direction.target, 1.0)
+        _, forward, _ = replace(elbo, word_dropout=0.0).likelihood(network, there, y, x)
+        reconstruction, unsmoothed, _ = elbo.likelihood(network, back, x, y)
+
+        forward = forward.view_as(self.is_empty).masked_fill(self.is_empty, -math.inf)
+        policy = forward.softmax(1).flatten()
+        reward = torch.lerp(reconstruction, self.fluency, self.alpha)
+        return Loss(-(policy * reward).sum(), {back: -(policy * unsmoothed).detach().sum()})
+
+
+@dataclass(frozen=True)
+class DualLearning:
+    language_models: Mapping[str, Predictor]  # frozen
+    search: Search
+    alpha: float  # the LM's share of the reward
+
+    def set_out(self, network: MirrorNetwork, real: Mapping[str, Tensor]) -> RoundTrips:
+        """Translate text of one language, and have the other's LM score the candidates."""
+        ((language, source),) = real.items()
+        (direction,) = (each for each in network.translators if each.source == language)
         with as_teacher(network):
             found = self.search(PredictorScorer(network.translator(direction), source), source)
             y = found.tokens.flatten(0, 1)
-            fluency = PredictorScorer(language_model).score(y).sum(1)
-        x = source.repeat_interleave(found.tokens.size(1), dim=0)
-
-        there = Term(direction.target, direction.source, 1.0)
-        back = Term(direction.source, direction.target, 1.0)
-        _, forward, _ = replace(noise, word_dropout=0.0).likelihood(network, there, y, x)
-        reconstruction, unsmoothed, _ = noise.likelihood(network, back, x, y)
-
-        empty = found.scores.isinf()
-        policy = forward.view_as(empty).masked_fill(empty, -math.inf).softmax(1).flatten()
-        reward = torch.lerp(reconstruction, fluency, self.alpha)
-        return Loss(-(policy * reward).sum(), {back: -(policy * unsmoothed).detach().sum()})
+            fluency = PredictorScorer(self.language_models[direction.target]).score(y).sum(1)
+        return RoundTrips(direction, source, y, found.scores.isinf(), fluency, self.alpha)

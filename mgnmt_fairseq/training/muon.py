@@ -34,9 +34,10 @@ class Muon(torch.optim.AdamW):
         super().__init__(groups, fused=True, **adam)
 
     @torch.no_grad()
-    def step(self, closure: Callable[[], float] | None = None) -> Any:
+    def step(self, closure: Callable[[], float] | None = None, rate: Tensor | None = None) -> Any:
+        """A `rate` on the device replaces the groups' own, which a CUDA graph would freeze."""
         others, matrices = self.param_groups
-        self.param_groups = [others]
+        self.param_groups = [others if rate is None else {**others, "lr": rate, "capturable": True}]
         try:
             loss = super().step(closure)
         finally:
@@ -47,15 +48,14 @@ class Muon(torch.optim.AdamW):
             if matrix.grad is not None:
                 alike[matrix.shape].append(matrix)
         for batch in alike.values():
-            self._step_matrices(
-                batch, matrices["lr"], matrices["weight_decay"], matrices["momentum"]
-            )
+            settings = matrices["weight_decay"], matrices["momentum"]
+            self._step_matrices(batch, matrices["lr"] if rate is None else rate, *settings)
         return loss
 
     def _step_matrices(
-        self, matrices: list[Any], rate: float, decay: float, momentum: float
+        self, matrices: list[Any], rate: Tensor | float, decay: float, momentum: float
     ) -> None:
-        """All of one shape, and in a few calls, since each call costs a GPU more than its work."""
+        """Step matrices of one shape together, since a call costs a GPU more than its work."""
         for matrix in matrices:
             if not self.state[matrix]:
                 # AdamW looks for a step count in any state that it loads.
@@ -68,7 +68,10 @@ class Muon(torch.optim.AdamW):
         ahead.copy_(orthogonalised(ahead) if rows <= columns else orthogonalised(ahead.mT).mT)
         torch._foreach_mul_(matrices, 1 - rate * decay)
         size = rate * _ADAM_RMS * max(rows, columns) ** 0.5
-        torch._foreach_sub_(matrices, ahead.unbind(), alpha=size)
+        if isinstance(size, Tensor):
+            torch._foreach_sub_(matrices, ahead.mul_(size).unbind())
+        else:
+            torch._foreach_sub_(matrices, ahead.unbind(), alpha=size)
 
 
 def orthogonalised(x: Tensor) -> Tensor:

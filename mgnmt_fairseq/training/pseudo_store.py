@@ -38,11 +38,11 @@ class PseudoStore:
     def would_add(self, direction: Direction, source: Tensor) -> bool:
         return self._room > 0 and _key(direction, source) not in self._known
 
-    def add(self, direction: Direction, batches: Sequence[Tensor], device: torch.device) -> None:
+    def add(self, direction: Direction, batches: Sequence[Tensor]) -> None:
         """Translate several batches in one search."""
         width = max(batch.size(1) for batch in batches)
         joined = torch.cat([F.pad(x, (0, width - x.size(1)), value=PAD) for x in batches])
-        outputs = self._translate(direction, joined.to(device)).cpu()
+        outputs = self._translate(direction, joined)
         for source, output in zip(batches, outputs.split(list(map(len, batches))), strict=True):
             self._keep(_key(direction, source), trim(output))
 

@@ -3,8 +3,8 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from mgnmt_fairseq.networks import matmul
 from mgnmt_fairseq.networks.dropout import Dropout, drop_words
+from mgnmt_fairseq.networks.kernels import matmul
 from mgnmt_fairseq.networks.kernels.matmul import linear
 from mgnmt_fairseq.networks.kernels.softmax import log_partition
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK

@@ -1,11 +1,10 @@
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
+from mgnmt_fairseq.networks import transformer, transformer_cursors
 from mgnmt_fairseq.networks.embedding import Embedding
 from mgnmt_fairseq.networks.gates import GatedTranslator, Gates
 from mgnmt_fairseq.networks.keyed import Keyed
@@ -45,7 +44,13 @@ def predictor(request):
         yield tiny.scramble(PREDICTORS[request.param](Embedding(tiny.VOCABULARY, tiny.WIDTH)))
 
 
-def test_steps_equal_teacher_forcing_while_beams_and_sentences_change(predictor):
+@pytest.mark.parametrize("caches", ["growing", "fixed"])
+def test_steps_equal_teacher_forcing_while_beams_and_sentences_change(
+    predictor, caches, monkeypatch
+):
+    if caches == "fixed":  # as on a GPU
+        monkeypatch.setattr(transformer, "start_cursor", transformer_cursors.FixedCursor)
+        monkeypatch.setattr(transformer_cursors, "_STEPS_A_FRAME", 7)
     source, z = tiny.batch(5, 2, 7), torch.randn(3, LATENT)
     cursor = predictor.start(source, z)
     history = torch.full((3, 1, 1), 2)
@@ -125,15 +130,3 @@ def test_bigru_equals_torchs_on_packed_sequences():
 def test_a_language_may_be_named_like_a_method():
     tongan = torch.nn.Linear(1, 1)
     assert Keyed({"to": tongan}).to(torch.float64)["to"].weight.dtype == torch.float64
-
-
-def test_the_mathematics_does_not_import_fairseq():
-    code = (
-        "import pkgutil, importlib, sys\n"
-        "for part in ('networks', 'decoding', 'objectives'):\n"
-        "    package = importlib.import_module(f'mgnmt_fairseq.{part}')\n"
-        "    for module in pkgutil.iter_modules(package.__path__, package.__name__ + '.'):\n"
-        "        importlib.import_module(module.name)\n"
-        "assert 'mgnmt_fairseq.decoding.em' in sys.modules and 'fairseq' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from mgnmt_fairseq import MirrorModel
+from mgnmt_fairseq.store.checkpoints import Checkpoint
 from tests.support.commands import (
     PLUGIN,
     accuracy,
@@ -169,7 +170,7 @@ def test_a_dictionary_with_two_rows_swapped_is_refused(data, mgnmt, tmp_path):
 
 
 def test_a_newer_format_is_refused(data, mgnmt, tmp_path):
-    state = torch.load(mgnmt)
+    state = Checkpoint.read(mgnmt).state
     state["model"]["version.format"] += 1
     torch.save(state, tmp_path / "newer.pt")
     assert "upgrade mgnmt_fairseq" in error_of(generate(data, tmp_path / "newer.pt", fails=True))

@@ -8,8 +8,10 @@ import torch
 
 from mgnmt_fairseq import MirrorModel
 from mgnmt_fairseq.networks.fairseq_weights import to_fairseq
+from mgnmt_fairseq.plugin.data.dictionary import dictionary_of
+from mgnmt_fairseq.store.checkpoints import Checkpoint
 from tests.support import tiny
-from tests.support.checkpoints import load_model, weights
+from tests.support.checkpoints import edited, load_model, weights
 from tests.support.commands import (
     OPTIMISATION,
     PLAIN,
@@ -67,7 +69,7 @@ def test_eval_lm_repeats_the_perplexity_of_validation(data, lms, source, target)
 
 def test_eval_lm_scores_the_lm_inside_mgnmt_at_z_zero(data, mgnmt, transformer):
     model = load_model(mgnmt)
-    encode = model.vocabularies["en"].dictionary.encode_line
+    encode = dictionary_of(model.vocabularies["en"]).encode_line
     lines = [
         encode(line).long()[None]
         for line in (data.parent / "text/valid.en").read_text().splitlines()
@@ -199,7 +201,7 @@ def test_shallow_fusion_equals_stock_fairseq(data, stock_lm, transformers, tmp_p
         tmp_path / "checkpoint_last.pt",
         load_model(transformers).network.translators[tiny.DE_EN],
     )
-    state = torch.load(twin)
+    state = Checkpoint.read(twin).state
     state["model"] |= to_fairseq(translator.encoder, "encoder") | to_fairseq(
         translator.decoder, "decoder"
     )
@@ -297,3 +299,15 @@ def test_an_lm_of_another_language_or_dictionary_is_refused(data, lms, stock_lm,
         error = error_of(train(other, tmp_path, LM_INIT, "--target-lm", lm, fails=True))
         assert f"{lm} was trained with" in error
         assert f"{other}/dict.en.txt has other symbols on 2 lines" in error
+
+
+def test_no_setting_of_a_stock_lm_is_evaluated(data, transformer, stock_lm, tmp_path):
+    code = f"[__import__('os').mkdir('{tmp_path}/ran') or 9]"
+    cutoffs = {
+        "adaptive_softmax_cutoff": code,
+        "adaptive_input_cutoff": code,
+        "adaptive_input": True,
+    }
+    lm = edited(stock_lm, tmp_path / "lm.pt", lambda state: state["cfg"]["model"].update(cutoffs))
+    assert texts(generate(data, transformer, f"--lm-path {lm} --lm-weight 0.1"))
+    assert not (tmp_path / "ran").exists()

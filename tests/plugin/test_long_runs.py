@@ -1,24 +1,15 @@
 """What can befall a run: a stop, a kill, a full disk, a bad batch or a wrong file."""
 
-import os
 from pathlib import Path
 
 import pytest
-import torch
 
 import mgnmt_fairseq
 from mgnmt_fairseq.networks.tokens import EOS
 from mgnmt_fairseq.store.progress import EventReader
 from tests.support import hooks, toy_language
-from tests.support.checkpoints import weights
+from tests.support.checkpoints import MakesAFolder, edited, weights
 from tests.support.commands import PLAIN, SMALL_MGNMT, error_of, generate, logs, train
-
-
-def edited(checkpoint, path, edit):
-    state = torch.load(checkpoint)
-    edit(state)
-    torch.save(state, path)
-    return path
 
 
 def with_english(data, folder, lines):
@@ -106,14 +97,6 @@ def test_bad_pseudo_translations_and_a_huge_line_do_not_end_a_run(data, mgnmt, t
     assert "skipping 1 over-long lines" in printed
     assert logs(printed, "train")[-1]["num_updates"] == 3
     assert "bad_batches" not in printed
-
-
-class MakesAFolder:
-    def __init__(self, path):
-        self.path = str(path)
-
-    def __reduce__(self):
-        return os.mkdir, (self.path,)
 
 
 @pytest.mark.parametrize(

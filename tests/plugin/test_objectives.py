@@ -1,20 +1,18 @@
 """Each system's criterion, built from its flags, against its equation written out by hand."""
 
-import shlex
 from unittest.mock import Mock
 
 import pytest
 import torch
-from fairseq import options, tasks
-from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from mgnmt_fairseq.networks.tokens import BOS
-from mgnmt_fairseq.plugin import teacher
+from mgnmt_fairseq.plugin import examples
+from mgnmt_fairseq.plugin.criterion import Batch
 from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits
 from mgnmt_fairseq.training import pseudo_pairs, pseudo_store
 from tests.support import tiny
-from tests.support.commands import PLUGIN
-from tests.support.objectives import expected_loss, training_without_dropout
+from tests.support.in_process import build
+from tests.support.objectives import expected_loss
 
 BOTH = [("en", "de"), ("de", "en")]
 MIRROR = [*BOTH, ("de", None), ("en", None)]
@@ -23,19 +21,6 @@ INTO = {
     for name in ("de", "en", "fr")
 }
 THREE = "mgnmt_tiny --extra-langs fr"
-
-
-def build(data, flags):
-    command = (
-        f"{data} {PLUGIN} -s de -t en --criterion mirror_elbo --encoder-embed-dim 16 --arch {flags}"
-    )
-    args = options.parse_args_and_arch(options.get_training_parser(), shlex.split(command))
-    cfg = convert_namespace_to_omegaconf(args)
-    task = tasks.setup_task(cfg.task)
-    model = training_without_dropout(task.build_model(cfg.model))
-    criterion = task.build_criterion(cfg.criterion)
-    criterion.word_dropout = criterion.free_bits = criterion.anneal_updates = 0
-    return task, model, criterion
 
 
 @pytest.mark.parametrize(
@@ -61,13 +46,13 @@ def build(data, flags):
 def test_the_loss_equals_the_equation(data, flags, real, terms, weight):
     task, model, criterion = build(data, flags)
     batch = {language: tiny.batch(3, 1 + place) for place, language in enumerate(real.split())}
-    sentences, lesson = task.teacher.lesson(batch)
+    example = task.examples.complete(batch)
+    sentences = example.sentences
     assert all(sentences[language] is batch[language] for language in batch)
     assert sorted(sentences) == model.network.languages or not model.network.translators
 
-    task.teacher.lesson = lambda real: (sentences, lesson)  # so that z is the only draw
     torch.manual_seed(3)
-    loss, sample_size, _ = criterion(model, {"parts": [batch]})
+    loss, sample_size, _ = criterion(model, Batch([example]))
     torch.testing.assert_close(loss, expected_loss(model.network, sentences, terms, weight, seed=3))
     assert sample_size == sum(batch[language].ne(1).sum() for language in dict(terms))
 
@@ -75,7 +60,7 @@ def test_the_loss_equals_the_equation(data, flags, real, terms, weight):
 def test_gnmt_m_ssl_is_one_network_that_translates_text_into_itself(data):
     task, model, _ = build(data, "gnmt_m_ssl_tiny")
     network, text = model.network, tiny.batch(4)
-    assert task.teacher.lesson({"en": text})[0]["de"] is text
+    assert task.examples.complete({"en": text}).sentences["de"] is text
     for part in (network.translators, network.language_models):
         first, second = (dict(part[key].named_parameters()) for key in part)
         assert {name.split(".")[-1] for name in first if first[name] is not second[name]} == {"tag"}
@@ -87,7 +72,7 @@ def test_gnmt_m_ssl_is_one_network_that_translates_text_into_itself(data):
 def test_only_the_pseudo_side_is_tagged(data):
     task, _, _ = build(data, "mirror_transformer_tiny --translators all --tag-pseudo-source")
     text = tiny.batch(4, 2)
-    sentences, _ = task.teacher.lesson({"en": text})
+    sentences = task.examples.complete({"en": text}).sentences
     assert sentences["en"] is text
     assert sentences["de"][:, 0].tolist() == [BOS, BOS]
 
@@ -108,25 +93,26 @@ def test_a_frozen_teacher_translates_a_batch_once(data, monkeypatch, flags, room
     task, _, _ = build(data, f"mirror_transformer_tiny --translators all {flags}")
     text, other = tiny.batch(4, 2), tiny.batch(2, 4)
     batches = [{"en": text}, {"de": text}, {"en": other}, {"en": text.clone()}]
-    first, *_, again = (task.teacher.lesson(batch)[0]["de"] for batch in batches)
+    first, *_, again = (task.examples.complete(batch).sentences["de"] for batch in batches)
     assert search.call_count == searches
     if "sampling" not in flags:
         torch.testing.assert_close(again, first)
 
 
-def test_reading_ahead_gives_the_same_lessons_in_fewer_searches(data, mgnmt, monkeypatch):
+def test_reading_ahead_gives_the_same_examples_in_fewer_searches(data, mgnmt, monkeypatch):
     search = Mock(wraps=pseudo_pairs.best_translations)
     monkeypatch.setattr(pseudo_pairs, "best_translations", search)
 
     def one_pass(reads_ahead):
-        monkeypatch.setattr(teacher, "_has_room_to_spare", lambda device: reads_ahead)
+        monkeypatch.setattr(examples, "_gains_from_large_searches", lambda device: reads_ahead)
         flags = f"--teacher-path {mgnmt} --mono-only --tag-pseudo-source"
         task, model, criterion = build(data, f"mirror_transformer_tiny --translators all {flags}")
         task.load_dataset("train", data_selector=None)
         batches = task.training_data
         batches.plan(BatchLimits(800, None, 1, {"de": 99, "en": 99}), seed=1, batches_per_update=1)
         search.reset_mock()
-        losses = [criterion(model, batches[number])[0].item() for number in batches.epoch(1)]
+        made = (task.examples.training_batch(batches[number]) for number in batches.epoch(1))
+        losses = [criterion(model, batch)[0].item() for batch in made]
         return losses, search.call_count
 
     torch.manual_seed(0)
@@ -138,8 +124,9 @@ def test_reading_ahead_gives_the_same_lessons_in_fewer_searches(data, mgnmt, mon
 
 
 def test_frozen_lms_run_without_dropout_or_gradients(data):
-    _, model, criterion = build(data, "mgnmt_tiny --gated-fusion")
-    criterion(model, {"parts": [{"de": tiny.batch(3), "en": tiny.batch(2)}]})[0].backward()
+    task, model, criterion = build(data, "mgnmt_tiny --gated-fusion")
+    example = task.examples.complete({"de": tiny.batch(3), "en": tiny.batch(2)})
+    criterion(model, Batch([example]))[0].backward()
     network = model.train().network
     assert network.translators.training
     assert not any(module.training for module in network.language_models.modules())

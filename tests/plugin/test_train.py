@@ -1,12 +1,13 @@
 """fairseq-train and its relatives on the toy language."""
 
+import re
 import shutil
 import subprocess
 
 import pytest
 import torch
 
-from mgnmt_fairseq.plugin.training_log import CollapseAlarm
+from mgnmt_fairseq.plugin.monitoring import CollapseAlarm
 from tests.support import tiny, toy_language
 from tests.support.checkpoints import load_model, weights
 from tests.support.commands import (
@@ -134,16 +135,30 @@ def test_separate_vocabularies_and_a_monolingual_folder(data, tmp_path):
     assert "--share-all-embeddings needs one dictionary" in error_of(failure)
 
 
-@pytest.mark.parametrize(
-    "precision", ["--bf16", "--fp16 --fp16-no-flatten-grads --fp16-init-scale 1"]
-)
 @pytest.mark.parametrize("optimizer", ["adam", "mirror_muon"])
-def test_training_and_decoding_at_reduced_precision(data, mgnmt, tmp_path, precision, optimizer):
+def test_training_and_decoding_at_reduced_precision(data, mgnmt, tmp_path, optimizer):
     flags = f"--finetune-from-model {mgnmt} --max-update 6 --word-dropout 0 --optimizer {optimizer}"
-    (epoch,) = logs(train(data, tmp_path, SMALL_MGNMT, flags, precision), "train")
+    (epoch,) = logs(train(data, tmp_path, SMALL_MGNMT, flags, "--bf16"), "train")
     assert epoch["nll_loss"] < 0.5
     assert weights(tmp_path)["network.posterior.output.weight"].isfinite().all()
+    precision = {"adam": "--fp16", "mirror_muon": "--bf16"}[optimizer]
     assert accuracy(generate(data, tmp_path / "checkpoint_last.pt", precision)) > 0.9
+
+
+@pytest.mark.parametrize("precision", ["--fp16", "--amp"])
+def test_a_cpu_refuses_to_train_with_a_loss_scaler(data, tmp_path, precision):
+    printed = train(data, tmp_path, PLAIN, precision, "--max-update 1", fails=True)
+    assert f"{precision} cannot be honoured: on a CPU" in error_of(printed)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "mirror_muon"])
+def test_weights_that_are_left_out_stand_still_in_bfloat16(data, mgnmt, tmp_path, optimizer):
+    flags = f"--finetune-from-model {mgnmt} --translators-only --bf16 --optimizer {optimizer}"
+    train(data, tmp_path, SMALL_MGNMT, flags, "--weight-decay 5 --warmup-updates 1 --max-update 3")
+    before, after = weights(mgnmt.parent, "network."), weights(tmp_path, "network.")
+    moved = {key for key in before if not before[key].bfloat16().float().equal(after[key].float())}
+    is_trained = re.compile(r"translators(?!.*from_latent)|.*embedding")
+    assert moved == set(filter(is_trained.match, before))
 
 
 @pytest.mark.parametrize("direction", ["-s de -t en", "-s en -t de"])
@@ -186,7 +201,7 @@ def test_a_collapse_is_reported_once_and_not_at_the_start(caplog):
     alarm = CollapseAlarm()
     for kl, warnings in [(0.01, 0), (3.0, 0), (0.01, 1), (0.01, 1), (3.0, 1), (0.01, 2)]:
         for _ in range(alarm.WINDOW):
-            alarm.observe(torch.tensor(kl))
+            alarm.observe(kl)
         assert caplog.text.count("has collapsed") == warnings
 
 

@@ -36,3 +36,41 @@ def die_while_copying():
 
 def import_the_plugin():
     import mgnmt_fairseq.plugin  # noqa: F401
+
+
+def train_as_on_a_gpu():
+    from mgnmt_fairseq.plugin import task
+
+    task.can_use_graphs = lambda run: True
+    task.MirrorTranslationTask.train_step = None  # so that fairseq's own step cannot have run
+
+
+def run_out_of_device_memory():
+    from mgnmt_fairseq.training.elbo import Example
+
+    def loss(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    Example.loss = loss
+
+
+def forbid_waiting():
+    """Make a wait for the GPU an error in an update, but not in its log line or the first few."""
+    from mgnmt_fairseq.plugin.gpu_trainer import GpuTrainer
+
+    step, log = GpuTrainer.train_step, GpuTrainer._log
+
+    def strict_step(self, samples):
+        torch.cuda.set_sync_debug_mode(
+            "error" if self.trainer.get_num_updates() > 60 else "default"
+        )
+        try:
+            return step(self, samples)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    def lenient_log(self):
+        torch.cuda.set_sync_debug_mode("default")
+        log(self)
+
+    GpuTrainer.train_step, GpuTrainer._log = strict_step, lenient_log

@@ -6,7 +6,7 @@ import torch
 from mgnmt_fairseq.decoding.rules import Rules
 from mgnmt_fairseq.decoding.search import Search
 from mgnmt_fairseq.networks.tokens import EOS
-from mgnmt_fairseq.training.dual import RoundTrip
+from mgnmt_fairseq.training.dual import DualLearning
 from mgnmt_fairseq.training.elbo import Elbo
 from tests.support import tiny
 from tests.support.objectives import training_without_dropout
@@ -36,7 +36,8 @@ def test_the_gradient_is_the_policy_gradient_over_all_translations(spare_candida
         surrogate += policy @ ((reward - policy @ reward) * forward + (1 - ALPHA) * backward)
 
     search = Search(len(EVERY_SENTENCE) + spare_candidates, rules=Rules(max_len_a=0, max_len_b=2))
-    loss = RoundTrip(search, ALPHA)(network, DE_EN, source, language_model, Elbo())
+    trips = DualLearning({"en": language_model}, search, ALPHA).set_out(network, {"de": source})
+    loss = trips.loss(network, Elbo())
     parameters = list(network.translators.parameters())
     torch.testing.assert_close(
         torch.autograd.grad(loss.total, parameters),

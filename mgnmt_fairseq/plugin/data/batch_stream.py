@@ -15,7 +15,7 @@ from mgnmt_fairseq.plugin.patches import split_into_batches
 logger = logging.getLogger(__name__)
 
 _POOL_SENTENCES = 1 << 16
-_NEIGHBOURS = 8  # batches: searching them takes about the memory of training on one
+_NEIGHBOURS = 16  # batches: searching them takes about the memory of training on two
 
 Batch = tuple[Corpus, np.ndarray]
 
@@ -85,7 +85,7 @@ class BatchStream:
         return batches[place]
 
     def neighbours(self, position: int) -> list[Batch]:
-        """A few batches of like length, the one at `position` among them. Each has the same few."""
+        """The group of batches of like length that the one at `position` belongs to."""
         batches, place = self._find(position)
         first = place - place % _NEIGHBOURS
         return batches[first : first + _NEIGHBOURS]

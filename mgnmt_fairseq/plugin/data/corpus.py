@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from fairseq.data import data_utils
 from torch import Tensor
 
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.tokens import PAD, UNK
 from mgnmt_fairseq.plugin.data.dictionary import dictionary_of
+from mgnmt_fairseq.plugin.patches import mapped_tokens
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
 
@@ -34,11 +36,19 @@ class Side:
     def sample(self) -> range:
         return range(0, len(self.sizes), len(self.sizes) // 1000 + 1)
 
-    def batch(self, indices: Sequence[int], length_multiple: int) -> Tensor:
-        rows = [self.sentences[index] for index in indices]
+    def batch(self, indices: list[int], length_multiple: int) -> Tensor:
+        sizes = self.sizes[indices]
+        columns = np.arange(-(-sizes.max() // length_multiple) * length_multiple)
+        is_real = columns < sizes[:, None]
+        if mapped := mapped_tokens(self.sentences):
+            text, offsets = mapped
+            found = text[(offsets[indices, None] // text.itemsize + columns)[is_real]]
+        else:
+            found = np.concatenate([self.sentences[index].numpy() for index in indices])
+        padded = np.full(is_real.shape, PAD, dtype=np.int64)
         # A literal "<pad>" in the text was binarised as padding, which only ends may hold.
-        rows = [row.masked_fill(row == PAD, UNK) for row in rows]
-        tokens = data_utils.collate_tokens(rows, PAD, pad_to_multiple=length_multiple)
+        padded[is_real] = np.where(found == PAD, UNK, found)
+        tokens = torch.from_numpy(padded)
         self.check_range(tokens)
         return tokens
 
@@ -80,7 +90,7 @@ class Corpus:
         sides = self.sides.items()
         return np.all([side.sizes[indices] <= limits[language] for language, side in sides], axis=0)
 
-    def batch(self, indices: Sequence[int], length_multiple: int) -> dict[str, Tensor]:
+    def batch(self, indices: list[int], length_multiple: int) -> dict[str, Tensor]:
         sides = self.sides.items()
         return {language: side.batch(indices, length_multiple) for language, side in sides}
 

@@ -1,57 +1,53 @@
-"""How far a run has come: its place in the batches, and its count towards --patience.
+"""The iterator over training batches, and the state that it carries through a resume.
 
-fairseq restores its iterator's state exactly when a run resumes, so both are kept there.
+fairseq restores an iterator's state only when a run resumes, so early stopping's is kept here too.
 """
 
 import logging
-import sys
+from functools import partial
 from typing import Any
 
 from fairseq.data.iterators import EpochBatchIterator
+from fairseq.dataclass.configs import FairseqConfig
 
 from mgnmt_fairseq.plugin.data.training import TrainingData
+from mgnmt_fairseq.plugin.patches import early_stopping_state
 
 logger = logging.getLogger(__name__)
 
 
 class Patience:
-    """fairseq keeps the best score, and the validations since, on a function of its script."""
+    """Saves and restores the count towards --patience, which fairseq would begin anew."""
 
-    def __init__(self, run: Any) -> None:
+    def __init__(self, run: FairseqConfig) -> None:
         self.run = run
         self.updates = 0
         self.before_validation: dict[str, Any] = {}
 
     def note_update(self, updates: int) -> None:
-        self.updates, self.before_validation = updates, dict(self._count())
+        self.updates, self.before_validation = updates, dict(early_stopping_state())
 
     def state(self, epoch: int, end_of_epoch: bool) -> dict[str, Any]:
-        """Without the validation that comes of stopping, which an unbroken run would not have."""
+        """The count to save. It leaves out a validation that only stopping has caused."""
         dataset, checkpoint = self.run.dataset, self.run.checkpoint
         intervals = [dataset.validate_interval_updates]
         if not end_of_epoch:
             intervals.append(checkpoint.save_interval_updates)
         due = any(interval > 0 and self.updates % interval == 0 for interval in intervals)
         due |= end_of_epoch and epoch % dataset.validate_interval == 0
-        return dict(self._count() if due else self.before_validation)
+        return dict(early_stopping_state() if due else self.before_validation)
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._count().update(state)
-
-    @staticmethod
-    def _count() -> dict[str, Any]:
-        for name in ("__main__", "fairseq_cli.train"):
-            if function := getattr(sys.modules.get(name), "should_stop_early", None):
-                return vars(function)
-        return {}
+        early_stopping_state().update(state)
 
 
 class TrainingIterator(EpochBatchIterator):
     def __init__(self, data: TrainingData, patience: Patience, **batching: Any) -> None:
+        numbers = data.epoch(batching["epoch"])
         super().__init__(
             data,
-            data.collater,
-            [[number] for number in data.epoch(batching["epoch"])],
+            partial(_collate, numbers[-1]),
+            [[number] for number in numbers],
             num_shards=batching["num_shards"],
             shard_id=batching["shard_id"],
             num_workers=batching["num_workers"],
@@ -75,3 +71,8 @@ class TrainingIterator(EpochBatchIterator):
             state_dict = {**state_dict, "iterations_in_epoch": place}
         super().load_state_dict(state_dict)
         self.patience.restore(state_dict.get("patience", {}))
+
+
+def _collate(last_number: int, samples: list[dict[str, Any]]) -> dict[str, Any]:
+    (batch,) = samples
+    return {**batch, "ends_epoch": batch["number"] == last_number}

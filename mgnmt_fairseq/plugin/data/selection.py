@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
 
 from fairseq import utils
 
@@ -12,13 +11,20 @@ from mgnmt_fairseq.flags import or_default, refuse_given
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.plugin.data.corpus import Corpus, CorpusFinder
 from mgnmt_fairseq.plugin.data.training import Mixture, TrainingData
-from mgnmt_fairseq.plugin.task_config import MONOLINGUAL_FLAGS, PSEUDO_FLAGS, repeats_itself
+from mgnmt_fairseq.plugin.task_config import (
+    MONOLINGUAL_FLAGS,
+    PSEUDO_FLAGS,
+    MirrorTaskConfig,
+    has_fixed_translations,
+)
 from mgnmt_fairseq.training.terms import terms_for
 
 logger = logging.getLogger(__name__)
 
 
-def folders(paths: str) -> list[Path]:
+def folders(paths: str | None) -> list[Path]:
+    if not paths:
+        raise ValueError("give DATA, a folder that fairseq-preprocess has written")
     found = [Path(path) for path in utils.split_paths(paths)]
     for folder in found:
         if not folder.is_dir():
@@ -27,7 +33,11 @@ def folders(paths: str) -> list[Path]:
 
 
 def find_training_data(
-    finder: CorpusFinder, cfg: Any, split: str, network: MirrorNetwork, length_multiple: int
+    finder: CorpusFinder,
+    cfg: MirrorTaskConfig,
+    split: str,
+    network: MirrorNetwork,
+    length_multiple: int,
 ) -> TrainingData:
     # Language models learn from monolingual text alone, unless a ratio asks for both kinds.
     mono_only = cfg.mono_only or (not network.translators and cfg.mono_ratio is None)
@@ -39,10 +49,12 @@ def find_training_data(
     else:
         ratio = Fraction(str(or_default(cfg.mono_ratio, 1))) if monolingual else Fraction(0)
         mixture = Mixture(ratio / (1 + ratio), or_default(cfg.mono_start_update, 0))
-    return TrainingData(parallel, monolingual, mixture, length_multiple, repeats_itself(cfg))
+    return TrainingData(
+        parallel, monolingual, mixture, length_multiple, has_fixed_translations(cfg)
+    )
 
 
-def _find_parallel(finder: CorpusFinder, cfg: Any, split: str) -> list[Corpus]:
+def _find_parallel(finder: CorpusFinder, cfg: MirrorTaskConfig, split: str) -> list[Corpus]:
     languages, corpora = list(finder.vocabularies), []
     for folder in folders(cfg.data):
         found = finder.parallel(folder, split, languages)
@@ -60,7 +72,7 @@ def _find_parallel(finder: CorpusFinder, cfg: Any, split: str) -> list[Corpus]:
 
 
 def _find_monolingual(
-    finder: CorpusFinder, cfg: Any, split: str, network: MirrorNetwork, required: bool
+    finder: CorpusFinder, cfg: MirrorTaskConfig, split: str, network: MirrorNetwork, required: bool
 ) -> dict[str, Sequence[Corpus]]:
     """The text of each language that the network predicts, if it is there and wanted."""
     # With a third language, pairs need pseudo translations too.
@@ -68,7 +80,9 @@ def _find_monolingual(
     if cfg.mono_ratio == 0:
         refuse_given(cfg, flags, "--mono-ratio is 0")
         return {}
-    required = required or bool(cfg.mono_ratio) or any(cfg[name] is not None for name in flags)
+    required = (
+        required or bool(cfg.mono_ratio) or any(getattr(cfg, name) is not None for name in flags)
+    )
     if not required and (network.posterior is None or len(network.translators) < 2):
         logger.info("using no monolingual text: --mono-ratio would turn it on")
         return {}
@@ -96,7 +110,7 @@ def _find_monolingual(
     return texts
 
 
-def _no_text(paths: str, split: str, languages: Sequence[str]) -> FileNotFoundError:
+def _no_text(paths: str | None, split: str, languages: Sequence[str]) -> FileNotFoundError:
     names = " or ".join(f"{split}.{name}-None.{name}" for name in languages)
     return FileNotFoundError(
         f"{paths} has no monolingual text {names}: "

@@ -94,10 +94,11 @@ class TrainingData(FairseqDataset):
         parts = [self._sentences(stream[position]) for stream in streams]
         return {"number": number, "parts": parts, "begun_pass": begun_pass}
 
-    def neighbours(self, number: int, part: int) -> list[dict[str, Tensor]]:
-        """Parts of this batch and of others, from one text and of like length."""
+    def neighbours(self, number: int, part: int) -> list[Tensor]:
+        """A part of a monolingual batch, among others of its language and of like length."""
         streams, position, _ = self._find(number)
-        return [self._sentences(batch) for batch in streams[part].neighbours(position)]
+        batches = map(self._sentences, streams[part].neighbours(position))
+        return [tokens for batch in batches for tokens in batch.values()]
 
     def _find(self, number: int) -> tuple[Sequence[BatchStream], int, int | None]:
         """The streams of a batch's parts, its position in them, and any pass that it begins."""
@@ -123,13 +124,9 @@ class TrainingData(FairseqDataset):
 
     @property
     def _longest_pass(self) -> int:
-        """In monolingual batches."""
+        """The monolingual batches in one pass over the longest monolingual text."""
         return self.turns * max(stream.batches_per_pass for stream in self.monolingual_streams)
 
     def __len__(self) -> int:
         texts = [self.parallel, *self.monolingual.values()]
         return sum(len(corpus) for text in texts for corpus in text)
-
-    def collater(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
-        (batch,) = samples
-        return batch

@@ -1,0 +1,136 @@
+"""Updates in a few fixed shapes that never wait for the device, so that graphs can replay them."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mgnmt_fairseq.networks.kernels.graphs import Graphed
+from mgnmt_fairseq.networks.tokens import PAD
+from mgnmt_fairseq.training.elbo import Example
+from mgnmt_fairseq.training.muon import Muon
+
+# From an example and its dropout scale to the summed loss, what to divide it by, and what to log.
+Objective = Callable[[Example, float], tuple[Tensor, Tensor, Mapping[str, Tensor]]]
+
+_LENGTHS_AN_OCTAVE = 4
+
+
+def in_fixed_shape(
+    example: Example, longest: int, max_tokens: int | None, max_sentences: int | None
+) -> Example:
+    """Pad a batch that keeps these limits, so that its `longest` real sentence decides its shape.
+
+    The rows that are added hold only padding, and count for nothing in a loss.
+    """
+    step = max((1 << (longest - 1).bit_length()) // (2 * _LENGTHS_AN_OCTAVE), 1)
+    length = -(-longest // step) * step
+    limits = [max_sentences, max_tokens and max_tokens // (length - step + 1)]
+    rows = min(limit for limit in limits if limit is not None)
+
+    def padded(tokens: Tensor) -> Tensor:
+        # A pseudo translation can be twice as long as its source: three lengths cover that.
+        half = -(-length // 2)
+        columns = length + half * max(-(-(tokens.size(1) - length) // half), 0)
+        return F.pad(
+            tokens, (0, columns - tokens.size(1), 0, max(rows - len(tokens), 0)), value=PAD
+        )
+
+    sentences = {language: padded(tokens) for language, tokens in example.sentences.items()}
+    return Example(sentences, example.terms)
+
+
+class GraphedUpdates:
+    """One graph for the gradient of each shape of batch, and one for the optimizer's step.
+
+    `masters` are the optimizer's float32 copies of `weights`, or the weights themselves.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        weights: Sequence[nn.Parameter],
+        masters: Sequence[nn.Parameter],
+        optimizer: Muon,
+        clip_norm: float,
+    ) -> None:
+        self.objective = objective
+        self.weights, self.masters = weights, masters
+        self.optimizer = optimizer
+        self.clip_norm = clip_norm
+        self.device = weights[0].device
+        # Flat, so that a check or a scaling of all the gradients is one kernel.
+        self._of_batch = weights[0].new_zeros(sum(weight.numel() for weight in weights))
+        self._summed = torch.zeros_like(self._of_batch, dtype=torch.float32)
+        self._sample_size = self._summed.new_zeros(())
+        self._rate = self._summed.new_zeros(())
+
+        self._graphs: dict[Hashable, Graphed] = {}
+        self._used_by: dict[Hashable, frozenset[int]] = {}  # the weights that a batch's terms reach
+        self._used: frozenset[int] = frozenset()  # by the batches since the last step
+        self._log_shapes: dict[str, torch.Size] = {}
+
+    def accumulate(self, example: Example, dropout_scale: float) -> Tensor:
+        """Add an example's gradient unless it is not finite. `unpack` reads the result."""
+        kind = (tuple(example.sentences), tuple(example.terms), dropout_scale)
+        key = (kind, *(tokens.shape for tokens in example.sentences.values()))
+        if key not in self._graphs:
+            self._graphs[key] = Graphed(partial(self._accumulate, kind), self.device)
+        log = self._graphs[key](*example.sentences.values())
+        self._used |= self._used_by[kind]
+        return log
+
+    def step(self, rate: float) -> Tensor:
+        """Apply the gradients accumulated, and return their norm. Unused weights stand still."""
+        used, self._used = self._used, frozenset()
+        if used not in self._graphs:
+            self._graphs[used] = Graphed(partial(self._step, used), self.device)
+        self._rate.fill_(rate)
+        return self._graphs[used]()
+
+    def unpack(self, log: Tensor) -> dict[str, Tensor]:
+        parts = log.split([shape.numel() for shape in self._log_shapes.values()])
+        return {
+            name: part.view(shape)
+            for (name, shape), part in zip(self._log_shapes.items(), parts, strict=True)
+        }
+
+    def _accumulate(self, kind: tuple, *tokens: Tensor) -> Tensor:
+        languages, terms, dropout_scale = kind
+        example = Example(dict(zip(languages, tokens, strict=True)), terms)
+        loss, sample_size, log = self.objective(example, dropout_scale)
+        gradients = torch.autograd.grad(loss, self.weights, allow_unused=True)
+        used = [place for place, gradient in enumerate(gradients) if gradient is not None]
+        self._used_by[kind] = frozenset(used)
+
+        views = self._views(self._of_batch.zero_())
+        torch._foreach_copy_([views[i] for i in used], [gradients[i].contiguous() for i in used])
+        is_good = (loss.detach() + self._of_batch.norm(dtype=torch.float32)).isfinite()
+        self._summed += self._of_batch.where(is_good, 0)
+        self._sample_size += sample_size * is_good
+
+        self._log_shapes = {name: log[name].shape for name in log} | {"bad_batches": is_good.shape}
+        packed = torch.cat([value.float().flatten() for value in log.values()]).where(is_good, 0)
+        return torch.cat([packed, (~is_good).float().view(1)])
+
+    @torch.no_grad()
+    def _step(self, used: frozenset[int]) -> Tensor:
+        scale = 1 / self._sample_size.clamp(min=1)
+        norm = self._summed.norm() * scale
+        if self.clip_norm:
+            scale *= (self.clip_norm / (norm + 1e-6)).clamp(max=1)
+        self._summed *= scale
+        for place, gradient in enumerate(self._views(self._summed)):
+            self.masters[place].grad = gradient if place in used else None
+        self.optimizer.step(rate=self._rate)
+        if self.masters[0] is not self.weights[0]:
+            torch._foreach_copy_([*self.weights], [*self.masters])
+        self._summed.zero_()
+        self._sample_size.zero_()
+        return norm
+
+    def _views(self, flat: Tensor) -> list[Tensor]:
+        parts = flat.split([weight.numel() for weight in self.weights])
+        return [part.view_as(weight) for part, weight in zip(parts, self.weights, strict=True)]
