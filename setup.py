@@ -39,6 +39,7 @@ setup(
         "jinja2",
         "lxml>=5.0",
         "matplotlib>=3.6",
+        "joblib>=1.3",
         "langcodes[data]",
         "msgspec>=0.18",
         "polib",

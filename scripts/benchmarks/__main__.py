@@ -1,52 +1,53 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import click
 
+_SCRIPTS = Path(__file__).parent.parent
+
 
 @click.command()
-@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("parts", nargs=-1, type=click.Choice(["training", "decoding", "scale"]))
-@click.option("-s", "source", default="de", show_default=True)
-@click.option("-t", "target", default="en", show_default=True)
 @click.option(
-    "--size", type=click.Choice(["tiny", "iwslt", "base"]), default="tiny", show_default=True
+    "--model",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder of `mgnmt train` with the default system and vocabulary, and monolingual text."
+    "  [default: the demo's, which is trained if need be]",
 )
-@click.option(
-    "--checkpoint",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="A trained MGNMT of that size with --share-all-embeddings.  [default: random weights]",
-)
+@click.option("--cpu", is_flag=True, help="Use no GPU, even if there is one.")
 @click.option("--threads", default=1, show_default=True)
 @click.option("--rounds", default=5, show_default=True, help="Timed turns of each contestant.")
-@click.option("--updates", default=8, show_default=True, help="Updates in a turn.")
-@click.option("--max-tokens", default=2048, show_default=True)
+@click.option("--updates", type=int, help="Updates in a turn.  [default: 8, or 60 on a GPU]")
 @click.option("--sentences", default=1000, show_default=True, help="Sentences in a turn.")
 def main(
-    data: Path,
     parts: tuple[str, ...],
-    source: str,
-    target: str,
-    size: str,
-    checkpoint: Path | None,
+    model: Path | None,
+    cpu: bool,
     threads: int,
     rounds: int,
-    updates: int,
-    max_tokens: int,
+    updates: int | None,
     sentences: int,
 ) -> None:
-    """Run the PARTS (default: training decoding) on DATA, made by examples/prepare.sh."""
-    if "scale" in parts and (checkpoint is None or size != "tiny"):
-        raise click.UsageError("scale needs the --checkpoint of a mgnmt_tiny model")
+    """Time the PARTS (default: training decoding) with a model that the recipe has made."""
+    if model is None:
+        model = _SCRIPTS.parent / "build/demo/model"
+        if not (model / "model.json").exists():
+            subprocess.run([_SCRIPTS / "demo"], stdout=sys.stderr, check=True)
     os.environ["OMP_NUM_THREADS"] = str(threads)  # before torch is imported, here or in a child
+    import torch
+
     from benchmarks import arena, decoding, scale, training
     from benchmarks.setting import Setting
 
     arena.silence()
-    setting = Setting(data, source, target, size, checkpoint, threads, max_tokens)
+    on_gpu = torch.cuda.is_available() and not cpu
+    setting = Setting(model.resolve(), "cuda" if on_gpu else "cpu", threads)
+    print(setting)
     for part in parts or ("training", "decoding"):
         if part == "training":
-            training.run(setting, rounds, updates)
+            training.run(setting, rounds, updates or (60 if on_gpu else 8))
         elif part == "decoding":
             decoding.run(setting, rounds, sentences)
         else:

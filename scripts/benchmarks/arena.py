@@ -12,9 +12,17 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
+from typing import Any
 
-# Called with the round's number. It works, and returns a function that describes the work.
-Turn = Callable[[int], Callable[[], str]]
+import torch
+
+_SELF_AND_CHILDREN = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+
+
+@dataclass(frozen=True)
+class Turn:
+    prepare: Callable[[int], Callable[[], Any]]  # from the round's number to the work that is timed
+    describe: Callable[[Any], str] = lambda _result: ""
 
 
 @dataclass
@@ -29,8 +37,12 @@ class Record:
         return statistics.median(self.seconds)
 
 
-def compete(contestants: Mapping[str, Callable[[], Turn]], rounds: int) -> dict[str, Record]:
-    """Set each contestant up, then time a warm-up and `rounds` turns of each."""
+def compete(
+    contestants: Mapping[str, Callable[[], Turn]],
+    rounds: int,
+    warm_up_rounds: Mapping[str, int] | None = None,
+) -> dict[str, Record]:
+    """Set each contestant up, and warm it up for one round or more. Then time `rounds` turns."""
     context = multiprocessing.get_context("spawn")
     pipes, processes = {}, []
     for name, prepare in contestants.items():
@@ -42,14 +54,18 @@ def compete(contestants: Mapping[str, Callable[[], Turn]], rounds: int) -> dict[
         pipe.recv()
 
     records = {name: Record() for name in contestants}
-    for number in range(rounds + 1):
+
+    def take_turn(name: str, number: int) -> float:
+        pipes[name].send(number)
+        seconds, records[name].peak_megabytes, records[name].remark = pipes[name].recv()
+        return float(seconds)
+
+    for name, record in records.items():
+        further = range(rounds + 1, rounds + (warm_up_rounds or {}).get(name, 1))
+        record.warm_up = sum(take_turn(name, number) for number in (0, *further))
+    for number in range(1, rounds + 1):
         for name, record in records.items():
-            pipes[name].send(number)
-            seconds, record.peak_megabytes, record.remark = pipes[name].recv()
-            if number == 0:
-                record.warm_up = seconds
-            else:
-                record.seconds.append(seconds)
+            record.seconds.append(take_turn(name, number))
     for process in processes:
         process.terminate()
     return records
@@ -65,11 +81,18 @@ def _serve(prepare: Callable[[], Turn], pipe: Connection) -> None:
     turn = prepare()
     pipe.send(None)
     while True:
-        number = pipe.recv()
+        work = turn.prepare(pipe.recv())
         start = time.perf_counter()
-        describe = turn(number)
+        result = work()
+        wait_for_device()
         seconds = time.perf_counter() - start
-        pipe.send((seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, describe()))
+        peak = max(resource.getrusage(whose).ru_maxrss for whose in _SELF_AND_CHILDREN) / 1024
+        pipe.send((seconds, peak, turn.describe(result)))
+
+
+def wait_for_device() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
 
 
 def report(records: Mapping[str, Record], ratios: Mapping[str, tuple[str, str]]) -> None:

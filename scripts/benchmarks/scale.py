@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 from fairseq.data.indexed_dataset import MMapIndexedDataset
 
-from benchmarks.setting import Setting
+from benchmarks.setting import Setting, shape_flags
 from mgnmt_fairseq.prepare.fairseq_commands import PLUGIN
 
 
 def run(setting: Setting) -> None:
-    source, target = languages = setting.source, setting.target
+    source, target = languages = setting.direction
     plugin = [*PLUGIN.split(), "-s", source, "-t", target]
     print("\nScale: memory is the peak that is not mapped from files")
     for times in (1, 10, 100):
@@ -26,8 +26,8 @@ def run(setting: Setting) -> None:
             stems = [f"train.{language}-None.{language}" for language in languages]
             lines = sum(_repeat(setting.data / stem, folder / stem, times) for stem in stems)
             training = [
-                *("--arch=mgnmt_tiny", "--share-all-embeddings", "--criterion=mirror_elbo"),
-                *("--mono-only", f"--finetune-from-model={setting.checkpoint}", "--no-save"),
+                *(*shape_flags(setting.config), "--criterion=mirror_elbo"),
+                *("--mono-only", f"--finetune-from-model={setting.checkpoint.path}", "--no-save"),
                 *("--optimizer=adam", "--lr=1e-6", "--max-update=10", "--disable-validation"),
                 *(f"--max-tokens={setting.max_tokens}", f"--save-dir={folder}"),
             ]
@@ -37,7 +37,7 @@ def run(setting: Setting) -> None:
                 (index,) = setting.data.glob(f"valid.*-*.{source}.idx")
                 stem = f"test.{source}-{target}.{source}"
                 lines = _repeat(index.with_suffix(""), folder / stem, times)
-                decoding = [f"--path={setting.checkpoint}", "--batch-size=64"]
+                decoding = [f"--path={setting.checkpoint.path}", "--batch-size=64"]
                 figures = _watch("generate", [name, *plugin, *decoding], f"{stem}\n")
                 print(f"translating {lines:,} lines: {figures}")
 
