@@ -9,14 +9,15 @@ from typing import Any, cast
 
 from mgnmt_fairseq.atomic import replacing
 from mgnmt_fairseq.flags import flag_name
-from mgnmt_fairseq.prepare.prepared import DATA_BIN, TEXT, Prepared
+from mgnmt_fairseq.prepare.prepared import DATA_BIN, TEXT
 from mgnmt_fairseq.prepare.sources import Sources, digest
 from mgnmt_fairseq.recipe.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.run_state import read_prepared
 from mgnmt_fairseq.recipe.sizing import ModelSize, Preset
 from mgnmt_fairseq.recipe.systems import SYSTEMS, Stage
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.config import ModelConfig
-from mgnmt_fairseq.store.model_folder import Manifest
+from mgnmt_fairseq.store.model_folder import MAIN_CHECKPOINT, Manifest
 
 # What the weights do not depend on, and so may change.
 _FREE = ("architecture", "model_languages", "dropout", "attention_dropout", "activation_dropout")
@@ -28,9 +29,10 @@ _USUAL_LAYERS = 3  # a recurrent model costs about as much as these
 class BaseModel:
     folder: Path
     manifest: Manifest
+    has_new_valid: bool  # the user has given a valid set, which is taken to be of the new domain
 
     @classmethod
-    def read(cls, folder: Path) -> "BaseModel":
+    def read(cls, folder: Path, has_new_valid: bool) -> "BaseModel":
         manifest = Manifest.read(folder)
         adaptable = [name for name, system in SYSTEMS.items() if system.adaptation]
         if manifest.system not in adaptable:
@@ -38,7 +40,7 @@ class BaseModel:
                 f"{folder} is of --system {manifest.system}, and only these can adapt: "
                 f"{', '.join(adaptable)}"
             )
-        return cls(folder, manifest)
+        return cls(folder, manifest, has_new_valid)
 
     @property
     def stages(self) -> Sequence[Stage]:
@@ -46,11 +48,15 @@ class BaseModel:
 
     @property
     def checkpoint(self) -> Path:
-        return self.folder / self.manifest.decoding[self.manifest.languages[0]].checkpoint
+        """The weights to start from. A direction may have kept older ones of its own."""
+        names = {decoding.checkpoint for decoding in self.manifest.decoding.values()}
+        return self.folder / (MAIN_CHECKPOINT if MAIN_CHECKPOINT in names else min(names))
 
     def sources(self, **text: Any) -> Sources:
         """`text` is for `Sources.find`. Where it has no parallel text, the model's own is used."""
-        data = Prepared.read(self.folder)
+        data = read_prepared(self.folder)
+        if list(data.languages) != list(self.manifest.languages):
+            raise ValueError(f"{self.folder} is damaged: its records name different languages")
         for split in ("train", "valid"):
             own = self.folder / TEXT / split
             if split not in text and not Path(f"{own}.{data.languages[0]}").is_file():

@@ -1,9 +1,10 @@
 """report.html: one page, with nothing to fetch, that shows how a model was trained."""
 
 import io
+import logging
+import random
 from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
-from pathlib import Path
 
 import jinja2
 import matplotlib
@@ -12,13 +13,18 @@ from matplotlib.figure import Figure
 
 from mgnmt_fairseq.atomic import replacing
 from mgnmt_fairseq.prepare import prepared
-from mgnmt_fairseq.recipe.run_state import RunState, stage_history
-from mgnmt_fairseq.recipe.tuning import as_flags
-from mgnmt_fairseq.store.model_folder import RUN, Manifest
+from mgnmt_fairseq.recipe.arguments import words
+from mgnmt_fairseq.recipe.run_state import RunState, read_prepared, stage_history
+from mgnmt_fairseq.recipe.validation import TrialModel, oriented
+from mgnmt_fairseq.store.model_folder import RUN, Decoding, Settings
 from mgnmt_fairseq.store.progress import Event
+from mgnmt_fairseq.text.corpora import Pair
+
+logger = logging.getLogger(__name__)
 
 REPORT = "report.html"
 
+_SAMPLES = 8  # of valid; model.json travels with the model, so only this page shows them
 _CHARTS: Sequence[tuple[str, Callable[[str], bool]]] = (
     ("Loss terms, bits a subword", lambda key: key.startswith("nll_") and key != "nll_loss"),
     ("Greedy BLEU on valid", lambda key: key.startswith("bleu_")),
@@ -26,26 +32,52 @@ _CHARTS: Sequence[tuple[str, Callable[[str], bool]]] = (
 )
 
 
-def write_report(folder: Path, manifest: Manifest) -> None:
+def publish(model: TrialModel, valid: Sequence[Pair], findings: Sequence[str] = ()) -> None:
+    """Tell the user what came of a command, and write the report and, last of all, model.json.
+
+    The report shows `findings` after any others that run.json has recorded.
+    """
+    for source, decoding in model.manifest.decoding.items():
+        logger.info(f"{model.manifest.direction(source)}: {_describe(decoding)}")
+    for finding in findings:
+        logger.info(finding)
+    with replacing(model.folder / REPORT) as file:
+        file.write(_page(model, valid, findings).encode(errors="replace"))
+    model.manifest.write(model.folder)
+
+
+def as_flags(settings: Settings) -> str:
+    return " ".join(words(settings))
+
+
+def _describe(decoding: Decoding) -> str:
+    valid = decoding.valid
+    return (
+        f"BLEU {valid['BLEU']:.1f}, chrF {valid['chrF']:.1f} on {valid['sentences']:,} valid "
+        f"sentences, with {as_flags(decoding.settings)}"
+    )
+
+
+def _page(model: TrialModel, valid: Sequence[Pair], findings: Sequence[str]) -> str:
+    folder, manifest = model.folder, model.manifest
     state = RunState.reopen(folder) if (folder / RUN).exists() else None
     stages = state.plan.stages if state else []
     history = {stage.name: stage_history(folder, stage.name) for stage in stages}
     charts = {title: _chart(history, wanted) for title, wanted in _CHARTS}
-    commands = folder / prepared.COMMANDS
+    shown = random.Random(0).sample(valid, min(len(valid), _SAMPLES))
+    commands, has_data = folder / prepared.COMMANDS, (folder / prepared.RECORD).exists()
 
     template = resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
-    page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
+    return jinja2.Template(template, autoescape=True, trim_blocks=True).render(
         manifest=manifest,
         minutes=state and state.seconds / 60,
+        findings=list(dict.fromkeys([*(state.findings if state else []), *findings])),
         charts={title: chart for title, chart in charts.items() if chart},
-        account=prepared.Prepared.read(folder).account
-        if (folder / prepared.RECORD).exists()
-        else [],
+        samples={s: model.samples(s, oriented(shown, manifest, s)) for s in manifest.languages},
+        account=read_prepared(folder).account if has_data else [],
         commands=commands.read_text("utf-8", "replace") if commands.exists() else "",
         as_flags=as_flags,
     )
-    with replacing(folder / REPORT) as file:
-        file.write(page.encode(errors="replace"))
 
 
 def _chart(history: Mapping[str, Sequence[Event]], wanted: Callable[[str], bool]) -> Markup | None:

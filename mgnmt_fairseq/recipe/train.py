@@ -19,19 +19,23 @@ from mgnmt_fairseq.recipe import core_speed
 from mgnmt_fairseq.recipe.adaptation import BaseModel
 from mgnmt_fairseq.recipe.arguments import TrainArguments
 from mgnmt_fairseq.recipe.core_speed import usable_cores
-from mgnmt_fairseq.recipe.finishing import finish
+from mgnmt_fairseq.recipe.finishing import Finisher
 from mgnmt_fairseq.recipe.passed_flags import PassedFlags
 from mgnmt_fairseq.recipe.planning import plan
-from mgnmt_fairseq.recipe.report import REPORT, write_report
-from mgnmt_fairseq.recipe.run_state import STAGES, RunState, last_checkpoint, stage_folder
+from mgnmt_fairseq.recipe.report import REPORT, publish
+from mgnmt_fairseq.recipe.run_state import (
+    STAGES,
+    RunState,
+    last_checkpoint,
+    read_prepared,
+    stage_folder,
+)
 from mgnmt_fairseq.recipe.runner import StageRunner
 from mgnmt_fairseq.recipe.sizing import Budget
 from mgnmt_fairseq.recipe.systems import BASE, SYSTEMS, Stage
 from mgnmt_fairseq.store import model_folder
-from mgnmt_fairseq.store.folders import claim, load_record, refuse_links, require_same
-from mgnmt_fairseq.text.languages import check_languages
+from mgnmt_fairseq.store.folders import claim, require_same
 from mgnmt_fairseq.text.scoring import bleu_for
-from mgnmt_fairseq.text.subwords import SCHEMES
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +62,7 @@ class Request:
 def train(request: Request, began: float) -> None:
     """`began` is when the command did, by `time.monotonic`."""
     out, base = request.out, request.base
-    text = request.text if isinstance(request.text, Sources) else _read_prepared(request.text)
+    text = request.text if isinstance(request.text, Sources) else read_prepared(request.text)
     stages = base.stages if base else _stages(request.system, text)
     passed = PassedFlags(request.fairseq_flags, stages)
     if base:
@@ -96,7 +100,7 @@ def train(request: Request, began: float) -> None:
 
 def _complete(request: Request, state: RunState, arguments: TrainArguments, budget: Budget) -> None:
     """Run the stages that are left, and make a model folder of their weights."""
-    out, data = request.out, _read_prepared(request.out)
+    out, data = request.out, read_prepared(request.out)
     total = 60 * request.minutes if request.minutes else math.inf
     finishing = _FINISHING_SECONDS * budget.slowness * data.sizes["valid"].tokens
     reserve = min(_FINISHING_SHARE * total, finishing) + _REPORT_SECONDS
@@ -105,11 +109,11 @@ def _complete(request: Request, state: RunState, arguments: TrainArguments, budg
     began, device = time.monotonic(), None if budget.gpus else "cpu"
     torch.set_num_threads(budget.threads)
     seconds = total - state.seconds - _REPORT_SECONDS
-    manifest = finish(out, request.system, state.plan.stages, data, device, seconds)
+    finisher = Finisher(out, request.system, data, device, request.base)
+    model, state.findings = finisher.finish(state.plan.stages, seconds)
     state.seconds += time.monotonic() - began
     state.write(out)
-    write_report(out, manifest)
-    manifest.write(out)
+    publish(model, finisher.valid, state.findings)
     for stage in state.plan.stages:
         for checkpoint in stage_folder(out, stage.name).glob("checkpoint_*_*.pt*"):
             checkpoint.unlink()
@@ -155,7 +159,7 @@ def _prepared(request: Request, identity: dict[str, object]) -> Prepared:
     """The folder has no checkpoint yet, so a run that failed may begin again with other options."""
     out = request.out
     if (out / prepared.RECORD).exists():
-        data = _read_prepared(out)
+        data = read_prepared(out)
         if not (out / model_folder.RUN).exists():
             require_same(out, "data", data.identity, identity)
         shutil.rmtree(out / STAGES, ignore_errors=True)
@@ -166,20 +170,4 @@ def _prepared(request: Request, identity: dict[str, object]) -> Prepared:
     data = prepared.write_prepared(request.text, out)
     for line in data.account:
         logger.info(f"  {line}")
-    return data
-
-
-def _read_prepared(folder: Path) -> Prepared:
-    """The folder may be someone else's, and its languages name files and go on a command line."""
-    record = folder / prepared.RECORD
-    refuse_links(record, folder / prepared.TEXT, folder / model_folder.DATA_BIN)
-    if not record.is_file():
-        raise FileNotFoundError(f"{folder} has no {record.name}: `mgnmt prepare` writes it")
-    data = load_record(record, Prepared)
-    try:
-        check_languages(data.languages)
-    except ValueError:
-        raise ValueError(f"{record} is damaged: its languages are not two codes") from None
-    if data.subwords not in SCHEMES or not {"train", "valid"} <= data.sizes.keys():
-        raise ValueError(f"{record} is damaged: it lacks its subwords or the size of a text")
     return data

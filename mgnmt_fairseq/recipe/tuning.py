@@ -1,94 +1,134 @@
-"""`mgnmt tune`: the decoding weights of each direction, chosen on valid."""
+"""The decoding weights of each direction, chosen on valid."""
 
-import logging
 import math
 import random
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from mgnmt_fairseq.decoding.reranking import TERMS
-from mgnmt_fairseq.inference.token_translator import TokenTranslator, open_directions
+from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS
+from mgnmt_fairseq.recipe.averaging import is_translators_only
 from mgnmt_fairseq.recipe.systems import SYSTEMS
+from mgnmt_fairseq.recipe.validation import TrialModel, greedy_outputs, oriented
 from mgnmt_fairseq.recipe.weight_search import GRIDS, CandidateTable, best_weights
-from mgnmt_fairseq.store.model_folder import Decoding, Manifest
+from mgnmt_fairseq.store.model_folder import Decoding
 from mgnmt_fairseq.text.corpora import Pair
-from mgnmt_fairseq.text.scoring import bleu_for, scores
-
-logger = logging.getLogger(__name__)
+from mgnmt_fairseq.text.scoring import Metric, selection_metric
 
 _FUSION_WEIGHTS = (0.0, 0.1, 0.2)  # each costs a search, so there are few
-_MOST_SENTENCES = 2000
 _LEAST_SENTENCES = 32  # that are worth a search
-_SAMPLES = 8
+_MOST_SENTENCES = 2000
+_METRIC_SENTENCES = 200  # whose greedy translations show whether BLEU can tell settings apart
+_WEIGHTS_OF_OWN_LMS = ("fusion_weight", "rerank_lm_weight")
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """One direction's decoding with its figures, and the sentences that they were measured on."""
+
+    decoding: Decoding
+    metric: str  # the one that chose it
+    pairs: Sequence[Pair]
+
+    @property
+    def before(self) -> float:
+        return self.decoding.valid_before.get(self.metric) or 0
+
+    @property
+    def after(self) -> float:
+        return self.decoding.valid[self.metric] or 0
 
 
 def tune(
-    folder: Path,
-    manifest: Manifest,
+    model: TrialModel,
     valid: Sequence[Pair],
-    device: str | None,
     seconds: float = math.inf,
-) -> Manifest:
-    """`valid` is in the order of the model's languages. Less of it is used if time is short."""
-    deadline, tuned = time.monotonic() + seconds, {}
-    pairs = random.Random(0).sample(valid, min(len(valid), _MOST_SENTENCES))
-    for side, (source, way) in enumerate(open_directions(folder, manifest, device).items()):
-        ordered = [(pair[side], pair[1 - side]) for pair in pairs]
-        fitting = [pair for pair in ordered if way.source.size(pair[0]) <= MAX_SUBWORDS]
-        if not fitting:
-            raise ValueError(f"every line of valid has over {MAX_SUBWORDS} subwords")
-        share = (deadline - time.monotonic()) / (2 - side)
-        tuner = _Tuner(way, manifest.decoding[source], SYSTEMS[manifest.system].tuned)
-        tuned[source] = tuner.tune(fitting, share)
-        logger.info(f"{way.direction}: {describe(tuned[source])}")
-    return replace(manifest, decoding=tuned)
+    previous: TrialModel | None = None,
+) -> dict[str, Tuned]:
+    """By source language. `previous`, the model to be replaced, is measured on the same lines.
+
+    `valid` is in the order of the model's languages. Less of it is used if time is short.
+    """
+    deadline, languages, tuned = time.monotonic() + seconds, model.manifest.languages, {}
+    for done, source in enumerate(languages):
+        share = (deadline - time.monotonic()) / (len(languages) - done)
+        pairs = oriented(valid, model.manifest, source)
+        tuned[source] = _tune_direction(model, source, pairs, share, previous)
+    return tuned
 
 
-def describe(decoding: Decoding) -> str:
-    valid = decoding.valid
-    return (
-        f"BLEU {valid['BLEU']:.1f}, chrF {valid['chrF']:.1f} on {valid['sentences']:,} valid "
-        f"sentences, with {as_flags(decoding.settings)}"
-    )
+def _tune_direction(
+    model: TrialModel,
+    source: str,
+    valid: Sequence[Pair],
+    seconds: float,
+    previous: TrialModel | None,
+) -> Tuned:
+    deadline, translator = time.monotonic() + seconds, model.token_translator(source)
+    shuffled = random.Random(0).sample(valid, min(len(valid), _MOST_SENTENCES))
+    fitting = [pair for pair in shuffled if translator.source.size(pair[0]) <= MAX_SUBWORDS]
+    if not fitting:
+        raise ValueError(f"every line of valid has over {MAX_SUBWORDS} subwords")
+    lines, references = zip(*fitting[:_METRIC_SENTENCES], strict=True)
+    outputs = greedy_outputs(translator, lines)
+    metric = selection_metric(translator.direction.target, references, outputs)
+
+    decoding, names = model.manifest.decoding[source], SYSTEMS[model.manifest.system].tuned
+    if is_translators_only(model.folder / decoding.checkpoint):
+        idle = {name: 0.0 for name in names if name in _WEIGHTS_OF_OWN_LMS}
+        decoding = replace(decoding, settings=decoding.settings | idle)
+        names = [name for name in names if name not in idle]
+    tuner = Tuner(translator, decoding, names, metric)
+    decoding, count = tuner.tune(fitting, deadline - time.monotonic(), 2 if previous else 1)
+
+    is_whole = count == len(fitting) and len(valid) <= _MOST_SENTENCES
+    pairs = valid if is_whole else fitting[:count]
+    after = model.with_decoding(source, decoding).measure(source, pairs)
+    before = previous.measure(source, pairs) if previous else {}
+    return Tuned(replace(decoding, valid=after, valid_before=before), metric.name, pairs)
 
 
-def as_flags(settings: Mapping[str, Any]) -> str:
-    return " ".join(f"--{name.replace('_', '-')} {value}" for name, value in settings.items())
+class Tuner:
+    """Searches once for each fusion weight, then reranks the stored candidates under a grid."""
 
-
-class _Tuner:
-    def __init__(self, way: TokenTranslator, decoding: Decoding, names: Sequence[str]) -> None:
-        self.way, self.decoding = way, decoding
+    def __init__(
+        self, translator: TokenTranslator, decoding: Decoding, names: Sequence[str], metric: Metric
+    ) -> None:
+        """`names` are the settings to tune. The others stay as `decoding` has them."""
+        self.translator, self.decoding, self.metric = translator, decoding, metric
         self.reranking = [name for name in names if name in GRIDS]
         fusion = [name for name in names if name not in GRIDS]
         weights = _FUSION_WEIGHTS if fusion else [0.0]
         self.searches = [dict.fromkeys(fusion, weight) for weight in weights]
-        self.statistics = cache(self._statistics)
+        self._counts = cache(lambda output, reference: metric.counts([output], [reference])[0])
 
-    def tune(self, pairs: Sequence[Pair], seconds: float) -> Decoding:
-        self.bleu = bleu_for(self.way.direction.target, (line for _, line in pairs))
-        tables = self._tables(pairs, seconds)
-        found = [best_weights(table, self.reranking) for table in tables]
+    def tune(
+        self, pairs: Sequence[Pair], seconds: float, later_passes: int
+    ) -> tuple[Decoding, int]:
+        """The tuned decoding, and how many of `pairs` there was time for.
+
+        Time is left to translate those `later_passes` more times.
+        """
+        tables = self._tables(pairs, seconds, later_passes)
+        found = [best_weights(table, self.reranking, self.metric) for table in tables]
         best = max(range(len(found)), key=lambda place: found[place][1])
-        settings = {**self.decoding.settings, **self.searches[best], **found[best][0]}
-        fast = {**self.decoding.fast_settings, **best_weights(tables[0], ["lenpen"])[0]}
-        return replace(
+        fast, _ = best_weights(tables[0], ["lenpen"], self.metric)
+        tuned = replace(
             self.decoding,
-            settings=settings,
-            fast_settings=fast,
-            valid=self._measure(pairs[: len(tables[0])], settings),
+            settings={**self.decoding.settings, **self.searches[best], **found[best][0]},
+            fast_settings={**self.decoding.fast_settings, **fast},
         )
+        return tuned, len(tables[0])
 
-    def _tables(self, pairs: Sequence[Pair], seconds: float) -> list[CandidateTable]:
-        """One for each search, of as many sentences as leave time to translate them once more.
+    def _tables(
+        self, pairs: Sequence[Pair], seconds: float, later_passes: int
+    ) -> list[CandidateTable]:
+        """One for each search, made in parts until the time is used.
 
         The pace is taken anew from each part, because the first is too small to fill its batches.
         """
@@ -99,49 +139,31 @@ class _Tuner:
             parts.append([self._table(part, search) for search in self.searches])
             done += len(part)
             pace = (time.monotonic() - began) / (len(part) * passes)
-            affordable = ((deadline - time.monotonic()) / pace - done) / (passes + 1)
+            spare = (deadline - time.monotonic()) / pace - later_passes * done
+            affordable = spare / (passes + later_passes)
             size = int(min(affordable, len(pairs))) if affordable >= _LEAST_SENTENCES else 0
         return [CandidateTable.joined(tables) for tables in zip(*parts, strict=True)]
 
-    def _encoded(self, pairs: Sequence[Pair]) -> list[Tensor]:
-        return [self.way.source.encode(line) for line, _ in pairs]
-
     def _table(self, pairs: Sequence[Pair], search: Mapping[str, float]) -> CandidateTable:
         """One round, at weights of 1 and no length penalty, leaves the plain terms."""
-        settings = {**self.decoding.settings, **search, **dict.fromkeys(self.reranking, 1.0)}
-        settings |= {"lenpen": 0.0, "em_iterations": int(self.way.network.posterior is not None)}
-        sentences = self._encoded(pairs)
-        growth = sum(self.way.target.size(line) for _, line in pairs) / sum(map(len, sentences))
+        translator, stored = self.translator, self.decoding.settings
+        has_rounds = translator.network.posterior is not None and stored.get("em_iterations") != 0
+        settings = {**stored, **search, **dict.fromkeys(self.reranking, 1.0)}
+        settings |= {"lenpen": 0.0, "em_iterations": int(has_rounds)}
+        sentences = [translator.source.encode(line) for line, _ in pairs]
+        growth = sum(translator.target.size(line) for _, line in pairs) / sum(map(len, sentences))
         # A runaway candidate is as bad when it is cut short, and far cheaper.
-        decoder = self.way.decoder({**settings, "max_len_a": 2 * growth, "max_len_b": 10})
+        decoder = translator.decoder({**settings, "max_len_a": 2 * growth, "max_len_b": 10})
         shape = (len(pairs), decoder.search.width)
         search_scores, sizes = np.full(shape, -np.inf), np.ones(shape)
-        terms, statistics = np.zeros((*shape, len(TERMS))), np.zeros((*shape, 10), dtype=np.int64)
-        for row, translation in enumerate(self.way.translate(sentences, decoder)):
+        terms = np.zeros((*shape, len(TERMS)))
+        counts = np.zeros((*shape, len(self._counts("", ""))), dtype=np.int64)
+        for row, translation in enumerate(translator.translate(sentences, decoder)):
             if translation.terms is not None:
                 terms[row, : len(translation.terms)] = translation.terms.cpu().numpy()
             for rank, (tokens, token_scores, _) in enumerate(translation.candidates):
                 search_scores[row, rank], sizes[row, rank] = token_scores.sum(), len(tokens)
-                output = self.way.target.decode(tokens)
-                statistics[row, rank] = self.statistics(output, pairs[row][1])
+                counts[row, rank] = self._counts(translator.target.decode(tokens), pairs[row][1])
         lm, backward = (terms[:, :, TERMS.index(name)] for name in ("target_lm", "backward"))
         source_sizes = np.array([[len(sentence)] for sentence in sentences])
-        return CandidateTable(search_scores, lm, backward, sizes, source_sizes, statistics)
-
-    def _statistics(self, output: str, reference: str) -> list[int]:
-        return self.bleu.counts([output], [reference])[0].tolist()
-
-    def _measure(self, pairs: Sequence[Pair], settings: Mapping[str, Any]) -> dict[str, Any]:
-        found = self.way.translate(self._encoded(pairs), self.way.decoder(settings))
-        rounds = [[self.way.target.decode(step.tokens) for step in each.history] for each in found]
-        references = [reference for _, reference in pairs]
-        measured = scores([steps[-1] for steps in rounds], references, self.way.direction.target)
-        samples = [
-            {"source": source, "rounds": steps, "reference": reference}
-            for (source, reference), steps in zip(pairs[:_SAMPLES], rounds, strict=False)
-        ]
-        return {
-            **{name: round(score.value, 4) for name, score in measured.items()},
-            "sentences": len(pairs),
-            "samples": samples,
-        }
+        return CandidateTable(search_scores, lm, backward, sizes, source_sizes, counts)

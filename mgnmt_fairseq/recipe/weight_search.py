@@ -1,11 +1,12 @@
-"""Choosing reranking weights by the BLEU of the candidates that they would put first."""
+"""Choosing reranking weights by the score of the candidates that they would put first."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 from itertools import product
 
 import numpy as np
-from sacrebleu import BLEU
+
+from mgnmt_fairseq.text.scoring import Metric
 
 # Each begins with the value that leaves the ranking alone, which wins any tie.
 GRIDS = {
@@ -24,7 +25,7 @@ class CandidateTable:
     backward: np.ndarray
     lengths: np.ndarray
     source_lengths: np.ndarray  # [sentences, 1]
-    statistics: np.ndarray  # [sentences, candidates, 10]: two lengths, matches, n-grams
+    counts: np.ndarray  # [sentences, candidates, counts], by `Metric.counts`
 
     @classmethod
     def joined(cls, tables: Sequence["CandidateTable"]) -> "CandidateTable":
@@ -33,24 +34,23 @@ class CandidateTable:
     def __len__(self) -> int:
         return len(self.search)
 
-    def bleu(self, weights: Mapping[str, float]) -> float:
-        """Of the winners under the score of `Reranker`."""
+    def score(self, weights: Mapping[str, float], metric: Metric) -> float:
+        """The corpus score of the candidates that `Reranker` would put first."""
         penalty = weights.get("lenpen", 1.0)
         of_target = self.search + weights.get("rerank_lm_weight", 0) * self.language_model
         of_source = weights.get("rerank_backward_weight", 0) * self.backward
         scores = of_target / self.lengths**penalty + of_source / self.source_lengths**penalty
-        winners = self.statistics[np.arange(len(scores)), scores.argmax(1)]
-        output_length, reference_length, *ngrams = winners.sum(0).tolist()
-        return BLEU.compute_bleu(
-            ngrams[:4], ngrams[4:], output_length, reference_length, smooth_method="exp"
-        ).score
+        winners = self.counts[np.arange(len(scores)), scores.argmax(1)]
+        return metric.from_counts(winners.sum(0))
 
 
-def best_weights(table: CandidateTable, names: Sequence[str]) -> tuple[dict[str, float], float]:
+def best_weights(
+    table: CandidateTable, names: Sequence[str], metric: Metric
+) -> tuple[dict[str, float], float]:
     """The weights whose neighbourhood scores best, since a lone peak is mostly chance."""
     axes = [sorted(GRIDS[name]) for name in names]
     scores = np.array(
-        [table.bleu(dict(zip(names, point, strict=True))) for point in product(*axes)]
+        [table.score(dict(zip(names, point, strict=True)), metric) for point in product(*axes)]
     )
     scores = scores.reshape([len(axis) for axis in axes])
     for axis in range(scores.ndim):

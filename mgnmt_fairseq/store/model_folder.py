@@ -1,33 +1,72 @@
-"""model.json: which files of a model folder translate, and with what settings."""
+"""model.json: which files of a model folder translate, and with what settings.
+
+A folder may be someone else's, so every value that names a file is checked to stay inside it.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-from mgnmt_fairseq.store.folders import read_record, write_record
+import msgspec
+
+from mgnmt_fairseq.decoding.config import DecodingConfig
+from mgnmt_fairseq.store.folders import load_record, refuse_links, write_record
 from mgnmt_fairseq.text.subwords import SCHEMES
 
 RECORD, RUN, DATA_BIN = "model.json", "run.json", "data-bin"
+MAIN_CHECKPOINT = "model.pt"  # a direction that has weights of its own keeps them in de-en.pt
+
+Name = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z][A-Za-z0-9_-]*\Z")]
+CheckpointName = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w.-]*\.pt\Z")]
+Settings = dict[str, bool | int | float | str | None]  # by the fields of `DecodingConfig`
+Figures = dict[str, int | float | None]  # BLEU, chrF, the shares of `fidelity`, and "sentences"
 
 
 @dataclass
 class Decoding:
-    """Of one direction. Settings are flags of fairseq-generate, and files are in the folder."""
+    """How one direction translates. The settings are also flags of fairseq-generate."""
 
-    checkpoint: str
-    settings: dict[str, Any] = field(default_factory=dict)
-    fast_settings: dict[str, Any] = field(default_factory=dict)
-    valid: dict[str, Any] = field(default_factory=dict)  # what tuning measured
+    checkpoint: CheckpointName
+    settings: Settings = field(default_factory=dict)
+    fast_settings: Settings = field(default_factory=dict)
+    valid: Figures = field(default_factory=dict)
+    # What the model scored on the same sentences before it was last adapted or tuned.
+    valid_before: Figures = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        known = {each.name for each in fields(DecodingConfig)}
+        for settings in (self.settings, self.fast_settings):
+            if unknown := settings.keys() - known:
+                raise ValueError(f"{min(unknown)!r} is not a setting of decoding")
+            msgspec.convert(settings, DecodingConfig)
+        for name in self.files:
+            try:
+                msgspec.convert(name, CheckpointName)
+            except msgspec.ValidationError:
+                raise ValueError(f"{name!r} is not a .pt file in the model's folder") from None
+
+    @property
+    def files(self) -> set[str]:
+        """The checkpoint, and those of any separate LM or backward translator."""
+        both = (self.settings, self.fast_settings)
+        named = (settings.get(key) for settings in both for key in ("lm_path", "backward_path"))
+        return {self.checkpoint, *(str(name) for name in named if name is not None)}
 
 
 @dataclass
 class Manifest:
-    system: str
-    languages: Sequence[str]
+    system: Name
+    languages: Sequence[Name]
     subwords: str
-    longest: int  # subwords in a sentence; longer ones are cut
+    longest: Annotated[int, msgspec.Meta(ge=1)]  # subwords in a sentence; longer ones are cut
     decoding: dict[str, Decoding]  # by source language
+
+    def __post_init__(self) -> None:
+        if len(self.decoding) != 2 or sorted(self.decoding) != sorted(self.languages):
+            raise ValueError("it needs two languages, and the decoding of each")
+        if self.subwords not in SCHEMES:
+            raise ValueError(f"its subwords must be one of {', '.join(SCHEMES)}")
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -39,15 +78,19 @@ class Manifest:
             raise FileNotFoundError(
                 f"{folder} is not a folder of `mgnmt train`: it has no {RECORD}"
             )
-        record = read_record(folder / RECORD)
-        try:
-            decoding = {name: Decoding(**each) for name, each in record.pop("decoding").items()}
-            return cls(**record, decoding=decoding)
-        except (KeyError, TypeError, AttributeError) as error:
-            raise ValueError(f"{folder / RECORD} is damaged: {error}") from None
+        refuse_links(folder / RECORD, folder / DATA_BIN)
+        manifest = load_record(folder / RECORD, cls)
+        refuse_links(*(folder / name for each in manifest.decoding.values() for name in each.files))
+        return manifest
 
     def write(self, folder: Path) -> None:
         write_record(folder / RECORD, self)
+
+    def direction(self, source: str) -> str:
+        return f"{source}-{self.target_of(source)}"
+
+    def target_of(self, source: str) -> str:
+        return self.languages[1 - self.languages.index(source)]
 
 
 def subword_model(folder: Path, scheme: str, language: str) -> Path:

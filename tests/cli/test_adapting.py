@@ -1,19 +1,26 @@
 """mgnmt adapt."""
 
 import json
+import re
 import shutil
+from dataclasses import replace
 
 import pytest
 
 import mgnmt_fairseq
+from mgnmt_fairseq.recipe.systems import BASE, SYSTEMS
+from mgnmt_fairseq.recipe.tuning import Tuner
 from tests.support import cli, toy_text
+from tests.support.checkpoints import weights
 from tests.support.cli import error_of, lines_of, mgnmt
 
 
 def test_a_copy_learns_the_new_domain_from_monolingual_text(model, new_domain, tmp_path):
     base, out = shutil.copytree(model, tmp_path / "base"), tmp_path / "adapted"
     flags = f"--mono en={new_domain}/mono.en --max-updates 40 --max-tokens 400 --lr 0.02 --out"
-    mgnmt("adapt", base, flags, out)
+    printed = mgnmt("adapt", base, flags, out).stderr
+    assert "nothing shows whether adapting helped in the new domain" in printed
+    assert re.search(r"de-en: in the old domain, BLEU went from [\d.]+ to", printed)
     for name in ("data-bin/dict.en.txt", "text/train.de", "text/valid.de"):
         assert (out / name).read_bytes() == (model / name).read_bytes()
     assert (base / "model.pt").read_bytes() == (model / "model.pt").read_bytes()
@@ -27,6 +34,46 @@ def test_a_copy_learns_the_new_domain_from_monolingual_text(model, new_domain, t
         mgnmt_fairseq.load(folder).score([source], [target], "de", "en") for folder in (model, out)
     )
     assert before < -1 < after
+
+
+@pytest.mark.parametrize("harm", ["training", "tuning"])
+def test_an_adaptation_that_does_harm_hands_back_the_model_that_it_had(
+    model, text, tmp_path, monkeypatch, harm
+):
+    def cut_short(self, pairs, *_):
+        return replace(self.decoding, settings={"max_len_b": 1}), len(pairs)
+
+    if harm == "tuning":
+        monkeypatch.setattr(Tuner, "tune", cut_short)
+    rate = {"training": 3, "tuning": 1e-9}[harm]
+    flags = f"--mono en={text}/mono.en --valid {text}/valid --max-updates 3 --lr {rate} --out"
+    printed = mgnmt("adapt", model, flags, tmp_path).stderr
+    for told in (printed, (tmp_path / "report.html").read_text()):
+        assert told.count("adapting gained nothing, so this direction keeps the starting") == 2
+    for decoding in json.loads((tmp_path / "model.json").read_text())["decoding"].values():
+        assert decoding["valid"]["BLEU"] >= decoding["valid_before"]["BLEU"] > 50
+    lines = lines_of(text / "valid.de"), lines_of(text / "valid.en")
+    old, new = (mgnmt_fairseq.load(each).score(*lines, "de", "en") for each in (model, tmp_path))
+    assert old == new
+
+
+def test_existing_weights_can_go_through_two_mixed_stages_and_fine_tuning(
+    model, text, tmp_path, monkeypatch
+):
+    _, mixed, finetune = SYSTEMS["mgnmt"].stages
+    stages = [
+        replace(mixed, name="first", start=BASE),
+        replace(mixed, name="second", start="first"),
+        replace(finetune, start="second"),
+    ]
+    monkeypatch.setitem(SYSTEMS, "mgnmt", replace(SYSTEMS["mgnmt"], adaptation=stages))
+    flags = f"--mono en={text}/mono.en --max-updates 7 --max-tokens 400 --out"
+    printed = mgnmt("adapt", model, flags, tmp_path).stderr
+    # Weights count the updates that z has had, so each stage has gone on from the one before.
+    names = [BASE, *(stage.name for stage in stages)]
+    ages = [int(weights(tmp_path / "stages" / name)["version.updates"]) for name in names]
+    assert [age - ages[0] for age in ages] == [0, 3, 6, 6]
+    assert all(f"the last checkpoint of {stage.name}" in printed for stage in stages)
 
 
 def test_a_recurrent_model_with_two_vocabularies_keeps_its_shape(text, new_domain, tmp_path):

@@ -5,15 +5,18 @@ import json
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 import torch
 
 import mgnmt_fairseq
-from mgnmt_fairseq.recipe.averaging import keep_best
+from mgnmt_fairseq.recipe.report import as_flags
 from mgnmt_fairseq.recipe.run_state import stage_history
 from mgnmt_fairseq.recipe.systems import SYSTEMS
-from mgnmt_fairseq.recipe.tuning import as_flags
+from mgnmt_fairseq.recipe.tuning import Tuner
+from mgnmt_fairseq.text.fidelity import fidelity
+from mgnmt_fairseq.text.scoring import scores
 from tests.support import cli, commands, toy_text
 from tests.support.checkpoints import weights
 from tests.support.cli import error_of, lines_of, mgnmt, sources, translate
@@ -22,6 +25,13 @@ from tests.support.shims import fairseq_on_the_path
 
 def manifest(folder):
     return json.loads((folder / "model.json").read_text())
+
+
+def valid_loss(folder, stage):
+    """Of the two translators, at the end of the stage."""
+    last = stage_history(folder, stage)[-1]
+    assert last.kind == "valid"
+    return (last.values["nll_de-en"] + last.values["nll_en-de"]) / 2
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +58,32 @@ def test_the_report_has_curves_and_samples_and_no_markup_from_the_text(model):
     assert html.escape(toy_text.MARKUP) in page and toy_text.MARKUP not in page
 
 
+def test_the_user_is_told_what_monolingual_text_gained(model):
+    told = r"en-de: training with monolingual text (helped|gained nothing): greedy BLEU on 16 valid"
+    for path in (model.parent / "printed", model / "report.html"):
+        assert re.search(told, path.read_text())
+
+
+def test_the_reported_score_is_the_one_that_evaluate_gives(model):
+    translator = mgnmt_fairseq.load(model)
+    for source, target in (("de", "en"), ("en", "de")):
+        lines, references = (lines_of(model / f"text/valid.{name}") for name in (source, target))
+        outputs = translator.translate(lines, source, target)
+        expected = {name: s.value for name, s in scores(outputs, references, target).items()}
+        expected |= {**fidelity(lines, outputs), "sentences": 16}
+        assert manifest(model)["decoding"][source]["valid"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_files_that_translate_hold_no_sentence_and_no_path_of_the_users(model, text):
+    data_bin = model / "data-bin"
+    needed = [model / "model.json", *model.glob("*.pt")]
+    needed += [path for path in data_bin.iterdir() if path.suffix not in (".bin", ".idx", ".log")]
+    private = [*lines_of(text / "valid.de"), *lines_of(text / "valid.en"), str(text.parent)]
+    for path in needed:
+        content = path.read_bytes()
+        assert not [line for line in private if line.encode() in content], path
+
+
 def test_fairseq_generate_gives_the_same_translations(model, tmp_path):
     shutil.copytree(model, tmp_path / "m")
     flags = as_flags(manifest(model)["decoding"]["de"]["settings"])
@@ -69,16 +105,20 @@ def test_the_logged_commands_train_the_same_weights(text, tmp_path):
 
 
 @pytest.mark.parametrize("system", [name for name in SYSTEMS if name != "mgnmt"])
-def test_every_system_trains_all_its_stages_and_translates_both_ways(prepared, tmp_path, system):
+def test_every_system_trains_all_its_stages_and_translates_both_ways(
+    prepared, text, tmp_path, system
+):
     layers = "" if "rnmt" in system else cli.ONE_LAYER
-    flags = f"--system {system} --max-updates 60 --lr 0.03 {cli.SMALL} {layers}"
+    flags = f"--system {system} --max-updates 60 --lr 0.012 --dropout 0 {cli.SMALL} {layers}"
     rarely = "--save-interval-updates 50 --validate-interval-updates 50"
     mgnmt("train --data", prepared, "--out", tmp_path, flags, rarely)
 
     for stage in SYSTEMS[system].stages:
         steps = [e.values for e in stage_history(tmp_path, stage.name) if e.kind == "train"]
         assert steps[-1]["progress"] == 1
-        if not stage.start:
+        if stage.start:
+            assert valid_loss(tmp_path, stage.name) < valid_loss(tmp_path, stage.start) - 0.02
+        else:
             assert steps[-1]["nll_loss"] < steps[0]["nll_loss"] - 0.3
     translator = mgnmt_fairseq.load(tmp_path)
     for source, target in (("de", "en"), ("en", "de")):
@@ -86,6 +126,13 @@ def test_every_system_trains_all_its_stages_and_translates_both_ways(prepared, t
         right, wrong = (toy_text.say([0, 1, 2], language) for language in (target, source))
         likely, unlikely = translator.score([wrong, wrong], [right, wrong], source, target)
         assert likely > unlikely
+        lines, references = (lines_of(text / f"test.{name}") for name in (source, target))
+        own, other = (
+            translator.score(given, references, source, target)
+            for given in (lines, lines[1:] + lines[:1])
+        )
+        # A model that ignored its source would find a reference as likely after any other line.
+        assert sum(a > b + 0.01 for a, b in zip(own, other, strict=True)) > 0.75 * len(lines)
 
 
 def test_a_users_own_lm_keeps_the_recipe_at_its_positions(prepared, tmp_path):
@@ -151,37 +198,6 @@ def test_what_cannot_be_honoured_is_refused_before_any_work(text, tmp_path, flag
     assert not list(tmp_path.iterdir())
 
 
-def test_an_averaged_or_fine_tuned_checkpoint_is_kept_only_if_it_is_better(tmp_path):
-    for name, updates, value in [
-        ("1_1", 1, 9.0),
-        *((f"1_{n}", n, n) for n in (8, 9, 10, 11)),
-        ("last", 11, 11),
-        ("best", 1, 9.0),
-        ("finetuned", 2, 15),
-    ]:
-        tied = torch.tensor([float(value)])
-        model = {"one": tied, "other": tied, "count": torch.tensor(updates), "teacher.one": tied}
-        state = {
-            "cfg": {"data": f"{tmp_path}/data-bin"},
-            "model": model,
-            "optimizer_history": [{"num_updates": updates}],
-        }
-        torch.save(state, tmp_path / f"checkpoint_{name}.pt")
-    kept = tmp_path / "model.pt"
-    for ideal in (9, 11, 13, 15, 9.5):
-        keep_best(
-            tmp_path,
-            kept,
-            lambda ideal=ideal: -abs(torch.load(kept)["model"]["one"].item() - ideal),
-            tmp_path / "checkpoint_finetuned.pt",
-        )
-        state = torch.load(kept)
-        assert state["model"]["one"] == ideal
-    assert list(state["model"]) == ["one", "other", "count"] and state["model"]["count"] == 11
-    assert state["model"]["one"].data_ptr() == state["model"]["other"].data_ptr()
-    assert state["cfg"] == {"data": "data-bin"}
-
-
 def test_tune_reads_another_valid_set_and_may_choose_zero(model, text, tmp_path):
     shutil.copytree(model, tmp_path / "m")
     shutil.copy(text / "test.de", tmp_path / "plain.de")
@@ -199,3 +215,17 @@ def test_tune_reads_another_valid_set_and_may_choose_zero(model, text, tmp_path)
     decoding = manifest(tmp_path / "m")["decoding"]["de"]
     assert decoding["valid"]["sentences"] == 60 and decoding["valid"]["BLEU"] > 95
     assert decoding["settings"]["fusion_weight"] == decoding["settings"]["rerank_lm_weight"] == 0
+    assert decoding["valid_before"]["BLEU"] < 90
+    assert "de-en, before" in (tmp_path / "m/report.html").read_text()
+
+
+def test_tune_keeps_settings_that_it_cannot_beat(model, tmp_path, monkeypatch):
+    def harmful(self, pairs, *_):
+        short = {"max_len_b": 1}
+        return replace(self.decoding, settings=short, fast_settings=short), len(pairs)
+
+    monkeypatch.setattr(Tuner, "tune", harmful)
+    folder = shutil.copytree(model, tmp_path / "m")
+    assert "so the old settings stay" in mgnmt("tune", folder).stderr
+    for source, old in manifest(model)["decoding"].items():
+        assert manifest(folder)["decoding"][source] == {**old, "valid_before": old["valid"]}

@@ -1,5 +1,7 @@
 """Folders that `mgnmt train` made of the toy language, in each format. Never make them anew."""
 
+import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,12 +9,13 @@ from fairseq import checkpoint_utils, tasks
 
 import mgnmt_fairseq
 from mgnmt_fairseq.prepare.prepared import Prepared
-from mgnmt_fairseq.recipe.run_state import RunState
+from mgnmt_fairseq.recipe.run_state import RunState, stage_history
+from mgnmt_fairseq.store.migrations import FORMAT
 from tests.support.cli import mgnmt
 from tests.support.commands import generate, scores, texts
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/model.json"))
-STAGES = {"1": ["parallel", "joint", "finetune"]}
+STAGES = ["parallel", "joint", "finetune"]
 FLAGS = (
     "--beam 4 --lenpen 1 --em-iterations 2 --em-tolerance 0 --draft-beam 1 --latent-samples 0 "
     "--fusion-weight 0.1 --rerank-forward-weight 1 --rerank-backward-weight 0.5 "
@@ -54,7 +57,7 @@ def test_the_folder_opens_and_gives_its_output(folder):
     sources, _, _, outputs = stored(folder)
     assert mgnmt_fairseq.load(folder).translate(sources, "de", "en", beam=5) == list(outputs)
     assert Prepared.read(folder).sizes["valid"].lines == len(sources)
-    assert RunState.read(folder).finished == STAGES[folder.name]
+    assert RunState.read(folder).finished == STAGES
 
 
 @every_format
@@ -67,3 +70,28 @@ def test_the_folder_can_be_adapted(folder, text, tmp_path):
         for each in (folder, tmp_path)
     )
     assert next(greedy) == next(greedy)
+
+
+@every_format
+def test_the_folder_can_be_tuned_and_then_holds_no_valid_sentence(folder, text, tmp_path):
+    sources, *_ = stored(folder)
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    mgnmt("tune", copy, "--valid", text / "valid")
+    record, page = ((copy / name).read_text() for name in ("model.json", "report.html"))
+    assert json.loads(record)["mgnmt_format"] == FORMAT
+    assert not any(line in record for line in sources)
+    assert "Samples from de" in page and "train pairs in" in page
+
+
+def test_a_killed_run_of_format_1_resumes_with_its_plan_and_its_curves(tmp_path):
+    killed = Path(__file__).parent / "unfinished" / "1"
+    flags = json.loads((killed / "run.json").read_text())["options"]["flags for fairseq"]
+    out = shutil.copytree(killed, tmp_path / "run")
+    printed = mgnmt("train --max-updates 12 --data", killed, "--out", out, *flags).stderr
+    assert "Resuming stage 1 of 3" in printed
+    assert RunState.read(out).finished == STAGES
+    logged = [e.values["num_updates"] for e in stage_history(out, "parallel") if e.kind == "train"]
+    assert logged == list(range(1, 9))
+    _, joint, finetune = (out / "commands.sh").read_text().splitlines()
+    assert "--teacher-refresh never" in joint and "--translators-only" in finetune
+    assert len(mgnmt_fairseq.load(out).translate(["hund."], "de", "en")) == 1

@@ -35,3 +35,10 @@ def test_measuring_leaves_the_threads_and_the_random_state_alone():
     finally:
         torch.set_num_threads(threads)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_cpu_quota_limits_the_cores(monkeypatch):
+    """joblib reads this variable where it reads the quota and the affinity."""
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    assert core_speed.usable_cores() == 1

@@ -1,0 +1,56 @@
+"""`mgnmt tune`: new decoding weights for a finished model, kept only where they are no worse."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from mgnmt_fairseq.recipe.core_speed import usable_cores
+from mgnmt_fairseq.recipe.report import publish
+from mgnmt_fairseq.recipe.systems import SYSTEMS
+from mgnmt_fairseq.recipe.tuning import Tuned, tune
+from mgnmt_fairseq.recipe.validation import TrialModel, stored_valid
+from mgnmt_fairseq.store.folders import claim
+from mgnmt_fairseq.store.model_folder import RECORD, Decoding, Manifest
+from mgnmt_fairseq.text.corpora import Pair
+
+
+def retune(folder: Path, valid: Sequence[Pair] | None, device: str | None) -> None:
+    """`valid` is in the order of the model's languages; None is the valid set of training."""
+    old = TrialModel(folder, Manifest.read(folder), device)
+    if old.manifest.system not in SYSTEMS:
+        raise ValueError(f"{folder / RECORD} is of an unknown --system {old.manifest.system}")
+    torch.set_num_threads(usable_cores())
+    with claim(folder):
+        valid = valid or stored_valid(folder, old.manifest.languages)
+        new, findings = old, []
+        for source, tuned in tune(old, valid, previous=old).items():
+            new = new.with_decoding(source, _no_worse(old, source, tuned))
+            findings.append(f"{old.manifest.direction(source)}: {_finding(tuned)}.")
+        publish(new, valid, findings)
+
+
+def _no_worse(model: TrialModel, source: str, tuned: Tuned) -> Decoding:
+    """The tuner judges by stored candidates, and a real search may come out otherwise."""
+    old, new = model.manifest.decoding[source], tuned.decoding
+    if tuned.after < tuned.before:
+        new = replace(new, settings=old.settings, valid=new.valid_before)
+    if new.fast_settings != old.fast_settings:
+        before, after = (
+            each.measure(source, tuned.pairs, fast=True)[tuned.metric] or 0
+            for each in (model, model.with_decoding(source, new))
+        )
+        if after < before:
+            new = replace(new, fast_settings=old.fast_settings)
+    return new
+
+
+def _finding(tuned: Tuned) -> str:
+    if tuned.after > tuned.before:
+        return f"tuning took {tuned.metric} from {tuned.before:.1f} to {tuned.after:.1f}"
+    kept = ", so the old settings stay" if tuned.after < tuned.before else ""
+    return (
+        f"tuning gained nothing: {tuned.metric} was {tuned.before:.1f} with the old settings and "
+        f"{tuned.after:.1f} with the new{kept}"
+    )

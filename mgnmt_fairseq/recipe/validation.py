@@ -1,0 +1,100 @@
+"""Translating the valid set: greedily, to compare candidates, or as `mgnmt evaluate` would."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torch import Tensor
+
+from mgnmt_fairseq.inference.token_translator import TokenTranslator, open_directions
+from mgnmt_fairseq.inference.translator import Translator
+from mgnmt_fairseq.prepare.clean_text import read_lines
+from mgnmt_fairseq.prepare.prepared import TEXT
+from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS
+from mgnmt_fairseq.recipe.arguments import GREEDY_DECODING
+from mgnmt_fairseq.store.model_folder import Decoding, Figures, Manifest
+from mgnmt_fairseq.text.corpora import Pair
+from mgnmt_fairseq.text.fidelity import fidelity
+from mgnmt_fairseq.text.scoring import scores
+
+
+@dataclass(frozen=True)
+class Sample:
+    source: str
+    rounds: list[str]  # the draft, any later rounds of EM, and last of all what the user gets
+    reference: str
+
+
+@dataclass(frozen=True)
+class TrialModel:
+    """A model folder with `manifest` in place of its model.json, which need not exist yet."""
+
+    folder: Path
+    manifest: Manifest
+    device: str | None
+
+    def with_decoding(self, source: str, decoding: Decoding) -> "TrialModel":
+        decodings = {**self.manifest.decoding, source: decoding}
+        return replace(self, manifest=replace(self.manifest, decoding=decodings))
+
+    def token_translator(self, source: str) -> TokenTranslator:
+        return open_directions(self.folder, self.manifest, self.device, [source])[source]
+
+    def measure(self, source: str, pairs: Sequence[Pair], fast: bool = False) -> Figures:
+        """`pairs` are each a line in `source` and its reference."""
+        lines, references = [line for line, _ in pairs], [reference for _, reference in pairs]
+        outputs = self._translate(source, lines, fast)
+        quality = scores(outputs, references, self.manifest.target_of(source))
+        found = {name: score.value for name, score in quality.items()} | fidelity(lines, outputs)
+        return {**{k: v and round(v, 4) for k, v in found.items()}, "sentences": len(pairs)}
+
+    def samples(self, source: str, pairs: Sequence[Pair]) -> list[Sample]:
+        translator, lines = self.token_translator(source), [line for line, _ in pairs]
+        decoder = translator.decoder(self.manifest.decoding[source].settings)
+        found = translator.translate(_encoded(translator, lines), decoder)
+        drafts = [[translator.target.decode(s.tokens) for s in each.history[:-1]] for each in found]
+        finals = self._translate(source, lines, fast=False)
+        return [
+            Sample(line, [*draft, final], reference)
+            for (line, reference), draft, final in zip(pairs, drafts, finals, strict=True)
+        ]
+
+    def _translate(self, source: str, lines: Sequence[str], fast: bool) -> list[str]:
+        translator = Translator(self.folder, self.device, self.manifest)
+        with _without_warnings_about_lines():
+            return translator.translate(lines, source, self.manifest.target_of(source), fast=fast)
+
+
+def greedy_outputs(translator: TokenTranslator, lines: Sequence[str]) -> list[str]:
+    found = translator.translate(_encoded(translator, lines), translator.decoder(GREEDY_DECODING))
+    return [translator.target.decode(each.candidates[0].tokens) for each in found]
+
+
+def stored_valid(folder: Path, languages: Sequence[str]) -> list[Pair]:
+    first, second = (folder / TEXT / f"valid.{language}" for language in languages)
+    if not (first.is_file() and second.is_file()):
+        raise FileNotFoundError(f"{first} or {second} is gone: give --valid")
+    return list(zip(read_lines(first), read_lines(second), strict=True))
+
+
+def oriented(pairs: Sequence[Pair], manifest: Manifest, source: str) -> list[Pair]:
+    """Pairs in the order of the model's languages, turned so that `source` comes first."""
+    return list(pairs) if source == manifest.languages[0] else [(y, x) for x, y in pairs]
+
+
+def _encoded(translator: TokenTranslator, lines: Sequence[str]) -> list[Tensor]:
+    return [translator.source.encode(line)[-MAX_SUBWORDS:] for line in lines]
+
+
+@contextmanager
+def _without_warnings_about_lines() -> Iterator[None]:
+    """The user has not asked for these translations, and would get each warning many times."""
+    inference = logging.getLogger("mgnmt_fairseq.inference")
+    level = inference.level
+    inference.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        inference.setLevel(level)
