@@ -1,28 +1,28 @@
-"""The model that `mgnmt adapt` begins from."""
+"""The existing model that `mgnmt adapt` begins from."""
 
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from mgnmt_fairseq.atomic import replacing
 from mgnmt_fairseq.flags import flag_name
 from mgnmt_fairseq.prepare.prepared import DATA_BIN, TEXT
 from mgnmt_fairseq.prepare.sources import Sources, digest
 from mgnmt_fairseq.recipe.passed_flags import PassedFlags
-from mgnmt_fairseq.recipe.run_state import read_prepared
 from mgnmt_fairseq.recipe.sizing import ModelSize, Preset
 from mgnmt_fairseq.recipe.systems import SYSTEMS, Stage
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.config import ModelConfig
+from mgnmt_fairseq.store.folders import refuse_links
 from mgnmt_fairseq.store.model_folder import MAIN_CHECKPOINT, Manifest
 
-# What the weights do not depend on, and so may change.
+# Fields of `ModelConfig` that the weights do not depend on, and so may change.
 _FREE = ("architecture", "model_languages", "dropout", "attention_dropout", "activation_dropout")
 _FIXED = [name for name in ModelConfig.__dataclass_fields__ if name not in _FREE]
-_USUAL_LAYERS = 3  # a recurrent model costs about as much as these
+_USUAL_LAYERS = 3  # Transformer layers, in each stack, that cost as much as a recurrent one
 
 
 @dataclass(frozen=True)
@@ -52,23 +52,38 @@ class BaseModel:
         names = {decoding.checkpoint for decoding in self.manifest.decoding.values()}
         return self.folder / (MAIN_CHECKPOINT if MAIN_CHECKPOINT in names else min(names))
 
-    def sources(self, **text: Any) -> Sources:
-        """`text` is for `Sources.find`. Where it has no parallel text, the model's own is used."""
-        data = read_prepared(self.folder)
-        if list(data.languages) != list(self.manifest.languages):
-            raise ValueError(f"{self.folder} is damaged: its records name different languages")
-        for split in ("train", "valid"):
-            own = self.folder / TEXT / split
-            if split not in text and not Path(f"{own}.{data.languages[0]}").is_file():
-                raise FileNotFoundError(f"{own}.{data.languages[0]} is gone: give --{split}")
-            text.setdefault(split, [own])
-        vocabulary = "joint" if data.joint else "separate"
+    def sources(
+        self,
+        mono: Sequence[tuple[str, Path]],
+        train: Sequence[Path] = (),
+        valid: Sequence[Path] = (),
+        test: Sequence[Path] = (),
+        encoding: str | None = None,
+    ) -> Sources:
+        """The user's text, with the model's subwords, and its own pairs where none are given."""
+        data_bin, languages = self.folder / DATA_BIN, self.manifest.languages
+        first, second = ((data_bin / f"dict.{name}.txt").read_bytes() for name in languages)
         found = Sources.find(
-            ",".join(data.languages), subwords=data.subwords, vocabulary=vocabulary, **text
+            ",".join(languages),
+            train or [self._own_text("train")],
+            valid or [self._own_text("valid")],
+            test,
+            mono,
+            encoding,
+            subwords=self.manifest.subwords,
+            vocabulary="joint" if first == second else "separate",
         )
-        return replace(found, known_subwords=self.folder / DATA_BIN)
+        return replace(found, known_subwords=data_bin)
+
+    def _own_text(self, split: str) -> Path:
+        refuse_links(self.folder / TEXT)
+        prefix = self.folder / TEXT / split
+        if not (first := Path(f"{prefix}.{self.manifest.languages[0]}")).is_file():
+            raise FileNotFoundError(f"{first} is gone: give --{split}")
+        return prefix
 
     def identity(self) -> dict[str, str]:
+        """What must be the same for a run to resume."""
         return {"MODEL": digest(self.checkpoint)}
 
     def refuse_reshaping(self, passed: PassedFlags) -> None:

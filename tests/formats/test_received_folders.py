@@ -22,7 +22,8 @@ def received(tmp_path):
 
 @pytest.fixture
 def adapt(text, tmp_path):
-    corpus = f"--train {text}/train --valid {text}/valid --mono de={text}/mono.de"
+    """The command but for its model, whose own valid set it would use."""
+    corpus = f"--train {text}/train --mono de={text}/mono.de"
     return f"adapt {corpus} --max-updates 1 --out {tmp_path}/out"
 
 
@@ -72,10 +73,10 @@ def test_a_manifest_with_a_wrong_value_is_refused(received, adapt, keys, value):
         (["sizes", "train", "tokens"], "many"),
     ],
 )
-def test_prepared_data_with_a_wrong_value_is_refused(received, adapt, tmp_path, keys, value):
+def test_prepared_data_with_a_wrong_value_is_refused(received, tmp_path, keys, value):
     edit(received / "prepared.json", keys, value)
-    for command in (adapt, f"train --max-updates 1 --out {tmp_path}/out --data"):
-        assert "prepared.json is damaged" in error_of(command, received)
+    command = f"train --max-updates 1 --out {tmp_path}/out --data"
+    assert "prepared.json is damaged" in error_of(command, received)
     assert not (tmp_path / "out").exists()
 
 
@@ -105,13 +106,13 @@ def test_a_flag_added_to_a_plan_of_format_1_is_not_passed_on(tmp_path):
     assert RunState.read(folder) == expected
 
 
-def test_a_switch_that_is_stored_as_a_flag_is_refused(received, adapt):
+def test_a_switch_that_is_stored_as_a_flag_is_refused(received, adapt, text):
     state = torch.load(received / "model.pt", weights_only=False)
     settings = state["cfg"]["model"]
     settings = settings if isinstance(settings, dict) else vars(settings)
     settings["encoder_normalize_before"] = "--user-dir=plugin"
     torch.save(state, received / "model.pt")
-    assert "damaged configuration" in error_of(adapt, received)
+    assert "damaged configuration" in error_of(adapt, received, "--valid", text / "valid")
 
 
 @pytest.mark.parametrize(
