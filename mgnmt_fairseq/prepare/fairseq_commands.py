@@ -12,7 +12,10 @@ import warnings
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # Windows has no fork server
+    from multiprocessing.context import ForkServerContext, SpawnContext
 
 PLUGIN = "--user-dir mgnmt_fairseq --task mirror_translation"
 
@@ -64,7 +67,7 @@ def keep_ranks_on_loopback() -> None:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
 
 
-def _context() -> Any:
+def _context() -> "ForkServerContext | SpawnContext":
     """Processes forked from a server that has imported fairseq begin in no time."""
     if "forkserver" not in multiprocessing.get_all_start_methods():
         return multiprocessing.get_context("spawn")

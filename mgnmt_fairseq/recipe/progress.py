@@ -23,8 +23,8 @@ class StageProgress:
         self.bar = tqdm(
             total=1.0, bar_format="{percentage:3.0f}% {bar:20} {desc}", disable=None, leave=False
         )
-        self.first: tuple[float, float] | None = None  # a time, and how much was done by then
-        self.done, self.left = start, ""
+        self.first_report: tuple[float, float] | None = None  # its time, and the share done
+        self.done, self.time_left = start, ""
         self.last_line = time.monotonic()
         self.warned: set[str] = set()
 
@@ -43,9 +43,7 @@ class StageProgress:
         now = time.monotonic()
         if event.kind == "train":
             self._advance(event.values["progress"], now)
-        line = (
-            f"{self.name}, update {event.values['num_updates']:,.0f}: {_figures(event)}{self.left}"
-        )
+        line = f"{self.name}, update {event.values['num_updates']:,.0f}: {_figures(event)}{self.time_left}"
         self.bar.n = self.done
         self.bar.set_description_str(line)
         if event.kind == "valid" or (
@@ -56,10 +54,10 @@ class StageProgress:
 
     def _advance(self, progress: float, now: float) -> None:
         self.done = self.start + progress * (self.end - self.start)
-        began, done_then = self.first = self.first or (now, self.done)
+        began, done_then = self.first_report = self.first_report or (now, self.done)
         if self.done > done_then and now - began > 2:
             seconds = (now - began) * (1 - self.done) / (self.done - done_then)
-            self.left = f", {tqdm.format_interval(seconds + self.seconds_after)} left"
+            self.time_left = f", {tqdm.format_interval(seconds + self.seconds_after)} left"
 
 
 def _figures(event: Event) -> str:

@@ -102,11 +102,9 @@ class GreedyScorer:
         results = []
         for source in sources:
             references = [reference for _, reference in self._pairs(source)[:count]]
-            outputs, target = (
-                self._outputs[weights, source][:count],
-                self.manifest.target_of(source),
-            )
+            outputs = self._outputs[weights, source][:count]
             if source not in self.metrics:
+                target = self.manifest.target_of(source)
                 self.metrics[source] = selection_metric(target, references, outputs)
             results.append(self.metrics[source].score(outputs, references).value)
         return results
@@ -162,6 +160,9 @@ class Selection:
         names = ", ".join(self._label(source) for source in sources)
         logger.info(f"Greedy {names} on {count:,} valid sentences:")
         baselines = dict(self.starting_weights)
+        if baselines:
+            scores = [self.scorer.scores(baselines[s], [s], count)[0] for s in sources]
+            _log_row(scores, baselines[sources[0]])
         if supervised:
             baselines = dict.fromkeys(sources, self._best(supervised, sources, count))
         best = self._best(later, sources, count)
@@ -177,7 +178,7 @@ class Selection:
         means = {}
         for weights in candidates:
             scores = self.scorer.scores(weights, sources, count)
-            logger.info(f"  {''.join(f'{score:5.1f} ' for score in scores)} {weights.description}")
+            _log_row(scores, weights)
             means[weights] = fmean(scores)
         return max(means, key=means.__getitem__)
 
@@ -189,3 +190,7 @@ class Selection:
 
     def _label(self, source: str) -> str:
         return f"{self.scorer.manifest.direction(source)} {self.scorer.metrics[source].name}"
+
+
+def _log_row(scores: Sequence[float], weights: Weights) -> None:
+    logger.info(f"  {''.join(f'{score:5.1f} ' for score in scores)} {weights.description}")

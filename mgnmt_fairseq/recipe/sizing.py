@@ -8,7 +8,7 @@ from mgnmt_fairseq.prepare.prepared import Prepared
 
 Preset = Literal["tiny", "iwslt", "medium", "base"]  # the sizes that --arch names
 
-LEAST_BATCH = 1024  # tokens in a process: half of it must hold the longest sentence
+LEAST_BATCH = 1024  # tokens in one process's batch: half must hold the longest sentence
 
 # Rough speeds, in multiplications a second. They only size a run: the clock ends it.
 _CORE_SPEED, _GPU_SPEED = 7.5e9, 2e12

@@ -86,9 +86,8 @@ def train(request: Request, began: float) -> None:
             state = RunState.reopen(out)
             require_same(out, "a model", state.options, options)
         else:
-            planned = plan(
-                stages, _prepared(request, identity), budget, base.size if base else None
-            )
+            data = _prepared(request, identity)
+            planned = plan(stages, data, budget, base.size if base else None)
             state = RunState(options, planned, time.monotonic() - began)
             state.write(out)
             if base:
@@ -156,7 +155,7 @@ def _options(request: Request) -> dict[str, object]:
 
 
 def _prepared(request: Request, identity: dict[str, object]) -> Prepared:
-    """The folder has no checkpoint yet, so a run that failed may begin again with other options."""
+    """Prepare the text in --out, which has no checkpoint yet and so may have other options."""
     out = request.out
     if (out / prepared.RECORD).exists():
         data = read_prepared(out)

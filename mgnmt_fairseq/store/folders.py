@@ -7,13 +7,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 from filelock import FileLock, Timeout
 
 from mgnmt_fairseq.atomic import replacing
 from mgnmt_fairseq.store.migrations import FORMAT, Record, migrate
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 Typed = TypeVar("Typed")
 
@@ -70,8 +73,7 @@ def _is_ours(folder: Path) -> bool:
         return False
 
 
-def write_record(path: Path, record: Any) -> None:
-    """`record` is a dataclass."""
+def write_record(path: Path, record: "DataclassInstance") -> None:
     text = json.dumps({"mgnmt_format": FORMAT, **asdict(record)}, indent=2, ensure_ascii=False)
     with replacing(path) as file:
         file.write(f"{text}\n".encode(errors="backslashreplace"))
