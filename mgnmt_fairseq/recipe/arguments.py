@@ -116,7 +116,7 @@ class TrainArguments:
     def _consequences_of_passed_flags(self, stage: Stage) -> Options:
         """What the user's flags imply, and the planned options that they leave no use for."""
         passed = self.passed
-        changes: dict[str, str | bool | None] = {}
+        changes: dict[str, str | None] = {}
         if passed.value_of("--latent-dim") == "0":
             changes["kl_anneal_updates"] = None
         if passed.first_of("--teacher-path") or passed.value_of("--pseudo-search") == "copy":
@@ -125,8 +125,6 @@ class TrainArguments:
             changes["positions"] = None  # the user's own LMs have the default ones
         if passed.first_of("--pseudo-beam") and stage.kind == "mixed":
             changes["pseudo_search"] = "beam"
-        if passed.first_of("--fp16"):  # Muon needs each matrix, and fairseq would join them all
-            changes["fp16_no_flatten_grads"] = True
         return changes
 
     def _launches(self, ranks: int, rendezvous: Path) -> list[Options]:

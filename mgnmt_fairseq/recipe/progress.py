@@ -43,7 +43,8 @@ class StageProgress:
         now = time.monotonic()
         if event.kind == "train":
             self._advance(event.values["progress"], now)
-        line = f"{self.name}, update {event.values['num_updates']:,.0f}: {_figures(event)}{self.time_left}"
+        updates = event.values["num_updates"]
+        line = f"{self.name}, update {updates:,.0f}: {_figures(event)}{self.time_left}"
         self.bar.n = self.done
         self.bar.set_description_str(line)
         if event.kind == "valid" or (

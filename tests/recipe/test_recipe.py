@@ -27,8 +27,8 @@ def planned(
     return plan(SYSTEMS[system].stages, prepared(pairs, joint), budget)
 
 
-def command(step, *flags):
-    arguments = TrainArguments(Path("out"), ["de", "en"], 1, 1, PassedFlags(flags, [step.stage]))
+def command(step):
+    arguments = TrainArguments(Path("out"), ["de", "en"], 1, 1, PassedFlags([], [step.stage]))
     return arguments.for_ranks(step, None, 1, Path("unused"))[0]
 
 
@@ -118,12 +118,6 @@ def test_bfloat16_is_for_long_runs_on_a_cpu_that_has_it():
     assert not in_bf16(minutes=60)
     assert not in_bf16(minutes=1, has_bf16=True)
     assert not in_bf16(minutes=60, has_bf16=True, gpus=1)
-
-
-def test_float16_on_a_gpu_leaves_muon_its_matrices():
-    step = planned(10_000, minutes=60, gpus=1)["joint"]
-    assert "--fp16-no-flatten-grads" in command(step, "--fp16")
-    assert "--fp16-no-flatten-grads" not in command(step)
 
 
 @pytest.mark.parametrize("systems", [("mgnmt", "jbt"), ("mgnmt-rnmt", "jbt-rnmt")])
