@@ -27,6 +27,8 @@ _STUTTER = re.compile(r"(?!\.{3,5}(?!\.))([^\d\s]{1,12}?|[^\w\s] )\1{3,}")
 
 def loop_in(output: Sequence[Hashable], source: Sequence[Hashable]) -> range | None:
     """The places of the first repeats in `output` that `source` gives no reason for."""
+    if len(set(output)) == len(output):
+        return None
     for match in _REPEATS.finditer(_as_string(output)):
         unit, length = len(match[1]), len(match[0])
         if length > 2 * unit or unit >= _DOUBLED_PHRASE or length > len(source):
@@ -34,7 +36,10 @@ def loop_in(output: Sequence[Hashable], source: Sequence[Hashable]) -> range | N
             if unit >= _DOUBLED_PHRASE:  # "two men in red and two men in blue"
                 allowed = max(allowed, _most_occurrences(source, 2))
             if length > allowed * unit:
-                return range(match.start() + allowed * unit, match.end())
+                # In "a man and a man and a man", the last "and" goes with the repeats.
+                joint = unit > 2 and match.string.startswith(match[1][:-1], match.end())
+                start = match.start() + allowed * unit
+                return range(start - joint, match.end() + joint * (unit - 1))
     return _scattered_loop(output, source)
 
 

@@ -6,7 +6,7 @@ import regex
 
 _SPACES = " \u00a0\u2009\u202f"
 NUMBER = regex.compile(
-    rf"\d{{1,3}}(?:[{_SPACES}'’]\d{{3}}(?!\d))+(?:[.,]\d+)?|\d+(?:[.,\u066b\u066c]\d+)*"
+    rf"\d{{1,3}}(?:[{_SPACES}'\u2019]\d{{3}}(?!\d))+(?:[.,]\d+)?|\d+(?:[.,\u066b\u066c]\d+)*"
 )
 _SEPARATOR = regex.compile(r"\D")
 # A separator before exactly three digits, or before the pairs of Indian grouping.
@@ -38,7 +38,7 @@ def localise(number: str, source: str, target: str) -> str:
         return number
     decimal, group = map(regex.escape, ours)
     parts = regex.fullmatch(
-        rf"(\d+|(?!0)\d{{1,3}}(?:(?:,\d\d)*[{group}{_SPACES}'’\u066c]\d{{3}})+)"
+        rf"(\d+|(?!0)\d{{1,3}}(?:(?:,\d\d)*[{group}{_SPACES}'\u2019\u066c]\d{{3}})+)"
         rf"(?:[{decimal}\u066b](\d+))?",
         number,
     )

@@ -1,5 +1,7 @@
 """The parts of a text that are not language, and must reach a translation as they are."""
 
+import re
+
 import regex
 
 # Scripts that put no spaces between words. Complex_Context is Thai, Lao, Khmer, Burmese and kin.
@@ -27,8 +29,9 @@ _PLACEHOLDER = (
     r"|\$[A-Za-z_][A-Za-z0-9_]+"
 )
 _CODE = r"`[^`\n]+`|<(?P<element>code|script|style)\b[^<>]*>.{0,2000}?</(?P=element)>"
+_ATTRIBUTE = r"[\w:.-]+(?:\s*=\s*(?:\"[^\"]*\"|'[^']*'|[^\s<>]+))?"
 # <script> is no inline tag: where it opens no element, it is a word of the sentence.
-_TAG = r"(?!<script>[ .])</?[A-Za-z][\w:.-]*(?:\s+[\w:.-]+(?:\s*=\s*(?:\"[^\"]*\"|'[^']*'|[^\s<>]+))?)*\s*/?>"
+_TAG = rf"(?!<script>[ .])</?[A-Za-z][\w:.-]*(?:\s+{_ATTRIBUTE})*\s*/?>"
 _NUMBERED_TAG = r"</?\d+/?>"
 _ENTITY = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}|#\d{1,7}|#[xX][0-9A-Fa-f]{1,6});"
 _EMOJI = r"(?=[\p{Extended_Pictographic}\p{Regional_Indicator}]|[0-9#*]\ufe0f?\u20e3)\X"
@@ -39,12 +42,18 @@ PROTECTED = regex.compile(
     rf"|(?P<placeholder>{_PLACEHOLDER})|(?P<entity>{_ENTITY})|(?P<emoji>{_EMOJI})",
     regex.V1,
 )
+_NOT_PROSE = re.compile(r"[^\w ,.:;!?'\u2019\"()-]|[.:]\w|--|[_\u2139]")
+
+
+def is_plain_prose(text: str) -> bool:
+    """Whether it has only words and common punctuation: a quick test that most sentences pass."""
+    return _NOT_PROSE.search(text) is None
 
 
 def protected_spans(text: str) -> list[str]:
-    """URLs, e-mail addresses, placeholders, code in backticks, tags, entities and emoji."""
-    return [match[0] for match in PROTECTED.finditer(text)]
+    """URLs, e-mail addresses, placeholders, code, tags, entities and emoji."""
+    return [] if is_plain_prose(text) else [match[0] for match in PROTECTED.finditer(text)]
 
 
 def without_protected(text: str) -> str:
-    return PROTECTED.sub(" ", text)
+    return text if is_plain_prose(text) else PROTECTED.sub(" ", text)

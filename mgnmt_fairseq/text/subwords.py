@@ -10,14 +10,22 @@ from pathlib import Path
 from typing import Protocol
 
 import sentencepiece
-from subword_nmt.apply_bpe import BPE
-from subword_nmt.learn_bpe import learn_bpe
 
-from mgnmt_fairseq.text.cleaning import clean
+from mgnmt_fairseq.atomic import replacing
+from mgnmt_fairseq.text.cleaning import single_spaced, visible
+
+# A slot stands in a sentence for something that is copied rather than translated. In text it is
+# a noncharacter, which clean text never has; in a dictionary that has been taught it, a symbol.
+SLOTS = "".join(map(chr, range(0xFDE0, 0xFDE8)))
+SLOT_SYMBOLS = tuple(f"<slot{number}>" for number in range(len(SLOTS)))
+SLOT = re.compile(f"[{SLOTS}]")
+_SYMBOLS_OF_SLOTS = dict(zip(SLOTS, SLOT_SYMBOLS, strict=True))
+_SPACED_SLOTS = {symbol: f" {slot}" for slot, symbol in _SYMBOLS_OF_SLOTS.items()}
 
 _SPECIAL_SYMBOLS = 4  # fairseq's, at the top of every dictionary
 _BYTES = 256
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+_NARROW_SPACE = ("\u202f", "\ufdd6")  # escaped, since fairseq would split a subword at it
 
 
 class Subwords(Protocol):
@@ -29,9 +37,17 @@ class Subwords(Protocol):
     def learn(lines: Sequence[str], size: int, model: Path) -> list[str]:
         """Write a model of about `size` subwords, and return them."""
 
-    def split(self, line: str) -> list[str]: ...
+    def split(self, line: str) -> list[str]:
+        """Each slot becomes its symbol, whatever the spaces around it."""
 
-    def join(self, pieces: Iterable[str]) -> str: ...
+    def join(self, pieces: Iterable[str]) -> str:
+        """Each slot starts a word."""
+
+    def word_of(self, piece: str) -> str | None:
+        """The word that `piece` makes on its own, unless it is part of a longer one."""
+
+    def is_suffix(self, piece: str) -> bool:
+        """Whether `piece` adds letters to a whole word, in a script that has case."""
 
 
 def fitted_size(parallel_bytes: int) -> int:
@@ -43,7 +59,8 @@ class SentencePiece:
     """BPE that spells unseen characters in bytes."""
 
     SUFFIX = "model"
-    _ESCAPED_MARK = "\ufdd0"  # a literal ▁, in a noncharacter that clean text never has
+    _ESCAPES = (("▁", "\ufdd0"), _NARROW_SPACE)  # in noncharacters, which clean text never has
+    _SLOT_IN_BYTES = re.compile(r"(?:(?<!\S)▁ )?<0xEF> <0xB7> <0xA([0-7])>")
 
     def __init__(self, model: Path, symbols: Iterable[str] = ()) -> None:
         try:
@@ -58,7 +75,7 @@ class SentencePiece:
         coverage = 1.0 if len(alphabet) < size / 4 else 0.9995
         written = io.BytesIO()
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=(line.replace("▁", SentencePiece._ESCAPED_MARK) for line in lines),
+            sentence_iterator=(_escape(line, SentencePiece._ESCAPES) for line in lines),
             model_writer=written,
             model_type="bpe",
             vocab_size=size,
@@ -74,21 +91,33 @@ class SentencePiece:
             num_threads=1,
             minloglevel=2,
         )
-        model.write_bytes(written.getvalue())
+        with replacing(model) as file:
+            file.write(written.getvalue())
         learnt = SentencePiece(model).model
         return [learnt.id_to_piece(index) for index in range(_SPECIAL_SYMBOLS, len(learnt))]
 
     def split(self, line: str) -> list[str]:
-        return self.model.encode(line.replace("▁", self._ESCAPED_MARK), out_type=str)
+        pieces = self.model.encode(_escape(line, self._ESCAPES), out_type=str)
+        if SLOT.search(line):
+            spelt = " ".join(pieces)
+            return self._SLOT_IN_BYTES.sub(lambda slot: SLOT_SYMBOLS[int(slot[1])], spelt).split()
+        return pieces
 
     def join(self, pieces: Iterable[str]) -> str:
         text = ""
         for are_bytes, run in groupby(pieces, key=is_byte):
             if are_bytes:  # a model may stop in the middle of a character
-                text += bytes(int(piece[3:5], 16) for piece in run).decode(errors="ignore")
+                spelt = bytes(int(piece[3:5], 16) for piece in run).decode(errors="ignore")
+                text += SLOT.sub("", spelt)
             else:
-                text += "".join(run).replace("▁", " ")
-        return clean(text.replace(self._ESCAPED_MARK, "▁"))
+                text += "".join(_SPACED_SLOTS.get(piece, piece) for piece in run).replace("▁", " ")
+        return _unescape(text, self._ESCAPES)
+
+    def word_of(self, piece: str) -> str | None:
+        return piece[1:] if piece.startswith("▁") else None
+
+    def is_suffix(self, piece: str) -> bool:
+        return piece[0].islower() or piece[0].isupper()
 
 
 class SubwordNmt:
@@ -97,42 +126,49 @@ class SubwordNmt:
     SUFFIX = "codes"
     _MARK = "@@"
     # What would be mistaken for the mark, for the library's </w> or for fairseq's </s> and <pad>.
-    _ESCAPES = tuple(
-        zip(("@@", "</", "<s>", "<pad>", "<unk>"), "\ufdd1\ufdd2\ufdd3\ufdd4\ufdd5", strict=True)
+    _ESCAPES = (
+        *zip(("@@", "</", "<s>", "<pad>", "<unk>"), "\ufdd1\ufdd2\ufdd3\ufdd4\ufdd5", strict=True),
+        ("<slot", "\ufdd7"),
+        _NARROW_SPACE,
     )
 
     def __init__(self, model: Path, symbols: Iterable[str] = ()) -> None:
+        from subword_nmt.apply_bpe import BPE
+
         with model.open(encoding="utf-8", newline="\n") as codes:
             self.model = BPE(codes, vocab=set(symbols) or None)
 
     @staticmethod
     def learn(lines: Sequence[str], size: int, model: Path) -> list[str]:
-        lines = [SubwordNmt._escape(line) for line in lines]
+        from subword_nmt.learn_bpe import learn_bpe
+
+        lines = [_escape(line, SubwordNmt._ESCAPES) for line in lines]
         letters = sorted(_alphabet(lines))
         singles = [letter + mark for letter in letters for mark in ("", SubwordNmt._MARK)]
         merges, codes = max(size - len(singles) - _SPECIAL_SYMBOLS, 1), io.StringIO()
         with contextlib.redirect_stderr(io.StringIO()):  # its progress bar
             # The extra word gives the library the one merge that it cannot do without.
             learn_bpe([*lines, "\ufdef\ufdef \ufdef\ufdef"], codes, merges)
-        model.write_text(codes.getvalue(), encoding="utf-8", newline="\n")
+        with replacing(model) as file:
+            file.write(codes.getvalue().encode())
         bpe = SubwordNmt(model).model
         counts = Counter(piece for line in lines for piece in bpe.segment_tokens(line.split()))
         return list(dict.fromkeys([*(piece for piece, _ in counts.most_common()), *singles]))
 
     def split(self, line: str) -> list[str]:
-        return self.model.segment_tokens(self._escape(line).split())
+        words = SLOT.sub(r" \g<0> ", _escape(line, self._ESCAPES)).split()
+        return [_SYMBOLS_OF_SLOTS.get(piece, piece) for piece in self.model.segment_tokens(words)]
 
     def join(self, pieces: Iterable[str]) -> str:
-        text = "".join((piece + " ").removesuffix(self._MARK + " ") for piece in pieces)
-        for literal, escaped in self._ESCAPES:
-            text = text.replace(escaped, literal)
-        return clean(text)
+        spaced = (_SPACED_SLOTS.get(piece, piece) + " " for piece in pieces)
+        text = "".join(piece.removesuffix(self._MARK + " ") for piece in spaced)
+        return _unescape(text, self._ESCAPES)
 
-    @classmethod
-    def _escape(cls, line: str) -> str:
-        for literal, escaped in cls._ESCAPES:
-            line = line.replace(literal, escaped)
-        return line
+    def word_of(self, piece: str) -> str | None:
+        return None if piece.endswith(self._MARK) else piece
+
+    def is_suffix(self, piece: str) -> bool:
+        return False  # the piece before says whether a word goes on
 
 
 SCHEMES: dict[str, type[Subwords]] = {"sentencepiece": SentencePiece, "subword-nmt": SubwordNmt}
@@ -150,3 +186,16 @@ def is_byte(piece: str) -> bool:
 
 def _alphabet(lines: Iterable[str]) -> set[str]:
     return set().union(*lines) - {" "}
+
+
+def _escape(line: str, escapes: Iterable[tuple[str, str]]) -> str:
+    for literal, escaped in escapes:
+        line = line.replace(literal, escaped)
+    return line
+
+
+def _unescape(text: str, escapes: Iterable[tuple[str, str]]) -> str:
+    """Clean text, but for its slots."""
+    for literal, escaped in escapes:
+        text = text.replace(escaped, literal)
+    return single_spaced(re.sub(f"[^{SLOTS}]+", lambda between: visible(between[0]), text))
