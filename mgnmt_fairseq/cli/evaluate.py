@@ -1,19 +1,24 @@
 """`mgnmt evaluate`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
-from mgnmt_fairseq import load
 from mgnmt_fairseq.cli import options
 
 
 @click.command()
-@click.argument("models", nargs=-1, required=True, type=options.FOLDER, metavar="MODEL [OTHER]...")
+@click.argument(
+    "systems",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+    metavar="MODEL [OTHER]...",
+)
 @click.option(
     "--test",
     required=True,
@@ -24,29 +29,37 @@ from mgnmt_fairseq.cli import options
 @click.option("--from", "source", metavar="LANG", help="Only the direction from this language.")
 @click.option("--to", "target", metavar="LANG", help="Only the direction to this language.")
 @options.fast
+@options.glossary
+@click.option(
+    "--save",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Write the translations here.",
+)
 @click.option("--json", "as_json", is_flag=True, help="An object for each score.")
 @options.encoding
 @options.cpu
-def evaluate(
-    models: Sequence[Path],
-    test: Path,
-    as_json: bool,
-    encoding: str | None,
-    device: str | None,
-    **decoding: Any,
-) -> None:
-    """Score a model with sacreBLEU. Any OTHER is compared with it by a paired test."""
-    from mgnmt_fairseq.inference.evaluate import evaluate, read_pairs
+def evaluate(systems: Sequence[Path], as_json: bool, **settings: Any) -> None:
+    """Score a model with sacreBLEU. Any OTHER is compared with it by a paired test.
 
-    translators = [(str(model), load(model, device=device)) for model in models]
-    pairs = read_pairs(test, translators[0][1].languages, encoding)
-    width = max(len(name) for name, _ in translators)
-    for result in evaluate(translators, pairs, **decoding):
-        chance = "" if result.p_value is None else f"p = {result.p_value:.3f}"
-        columns = [
-            result.direction,
-            result.model.ljust(width),
-            f"{result.metric} {result.score:6.2f}",
-        ]
-        line = "  ".join([*columns, *[chance.ljust(9)] * (len(models) > 1), result.signature])
-        click.echo(json.dumps(asdict(result), ensure_ascii=False) if as_json else line)
+    Each may also be a file of another system's translations, a line for each test sentence.
+    """
+    from mgnmt_fairseq.inference.evaluate import Evaluation
+
+    width = max(len(str(system)) for system in systems)
+    for results in Evaluation(systems, **settings).results():
+        if as_json:
+            click.echo("\n".join(json.dumps(asdict(each), ensure_ascii=False) for each in results))
+            continue
+        label = f"{results[0].direction}  {results[0].model.ljust(width)}"
+        for result in results:
+            chance = "" if result.p_value is None else f"p = {result.p_value:.4f}"
+            columns = [label, f"{result.metric} {result.score:6.2f}"]
+            click.echo(
+                "  ".join([*columns, *[chance.ljust(10)] * (len(systems) > 1), result.signature])
+            )
+        click.echo(f"{label}  {_percentages(results[0].fidelity)}")
+
+
+def _percentages(shares: Mapping[str, float | None]) -> str:
+    return ", ".join(f"{name} {share:.1%}" for name, share in shares.items() if share is not None)

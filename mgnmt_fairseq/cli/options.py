@@ -10,7 +10,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 PATH = click.Path(path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
-CORPUS_HELP = "the PREFIX of PREFIX.LANG, or one TSV, CSV, TMX or JSONL file."
+CORPUS_HELP = "the PREFIX of PREFIX.LANG, or one file with both languages, such as a TSV or TMX."
 
 
 def _check_encoding(_ctx: click.Context, _param: click.Parameter, name: str | None) -> str | None:
@@ -34,6 +34,9 @@ encoding = click.option(
     "--encoding", metavar="NAME", callback=_check_encoding, help="Of text that is not Unicode."
 )
 fast = click.option("--fast", is_flag=True, help="One plain pass, without LMs or reranking.")
+glossary = click.option(
+    "--glossary", type=PATH, metavar="FILE", help="Terms with the translations that they must get."
+)
 cpu = click.option(
     "--cpu", "device", flag_value="cpu", default=None, help="Use no GPU, even if there is one."
 )

@@ -21,12 +21,14 @@ from mgnmt_fairseq.cli import options
 @click.option("--beam", type=click.IntRange(1, 1000), metavar="N", help="[default: 5]")
 @click.option("--nbest", type=click.IntRange(1, 1000), metavar="N", help="Candidates, with --json.")
 @click.option("--json", "as_json", is_flag=True, help="An object a line, with each score's parts.")
+@options.glossary
 @options.encoding
 @options.cpu
 def translate(
     model: Path,
     nbest: int | None,
     as_json: bool,
+    glossary: Path | None,
     encoding: str | None,
     device: str | None,
     **decoding: Any,
@@ -35,22 +37,27 @@ def translate(
     if nbest and not as_json:
         raise click.UsageError("--nbest needs --json, so that each line of input has one of output")
 
+    from mgnmt_fairseq.inference.glossary import read_glossary
     from mgnmt_fairseq.text.files import arriving_lines
 
     translator = load(model, device=device)
 
-    def outputs(lines: Sequence[str]) -> list[str]:
+    def outputs(lines: Sequence[str], first_line: int) -> list[str]:
         if not as_json:
-            return translator.translate(lines, **decoding)
+            return translator.translate(lines, first_line=first_line, **decoding)
         records = (
             {"translation": each[0].text if each else "", "candidates": [*map(asdict, each)]}
-            for each in translator.nbest(lines, n=nbest or 1, **decoding)
+            for each in translator.nbest(lines, n=nbest or 1, first_line=first_line, **decoding)
         )
         return [json.dumps(record, ensure_ascii=False) for record in records]
 
-    outputs([])  # a wrong direction is refused before any input comes
+    outputs([], 1)  # a wrong direction is refused before any input comes
+    if glossary:
+        direction = (decoding["source"], decoding["target"])
+        decoding["glossary"] = read_glossary(glossary, direction, encoding)
     stdin: Any = sys.stdin.buffer
-    stdout = sys.stdout.buffer
+    stdout, done = sys.stdout.buffer, 0
     for lines in arriving_lines(stdin.read1, "the input", encoding):
-        stdout.write("".join(f"{line}\n" for line in outputs(lines)).encode())
+        stdout.write("".join(f"{line}\n" for line in outputs(lines, done + 1)).encode())
         stdout.flush()
+        done += len(lines)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from mgnmt_fairseq.decoding.constraints import Constraints, constrained
 from mgnmt_fairseq.decoding.ensemble import Ensemble, Latents, latents_of
 from mgnmt_fairseq.decoding.hypotheses import Hypothesis, NBest
 from mgnmt_fairseq.decoding.reranking import Reranker, RerankingScores
@@ -41,21 +42,26 @@ class EmDecoder:
     tolerance: float = 0.0
 
     @torch.no_grad()
-    def __call__(self, source: Tensor, prefix: Tensor | None = None) -> list[Translation]:
+    def __call__(
+        self, source: Tensor, prefix: Tensor | None = None, constraints: Constraints | None = None
+    ) -> list[Translation]:
         latents = self._draw(self.ensemble.priors(source), round_number=0)
         no_history: list[list[Hypothesis]] = [[] for _ in range(len(source))]
         if self.rounds == 0:
-            found, reranked = self._search_and_rerank(source, latents, prefix, None)
+            found, reranked = self._search_and_rerank(source, latents, prefix, constraints, None)
             return _translations(found, latents, no_history, reranked)
         draft = replace(self.search, width=self.draft_width)
-        found = draft(self.ensemble.translator(source, latents), source, prefix)
+        scorer = constrained(self.ensemble.translator(source, latents), constraints)
+        found = draft(scorer, source, prefix)
         results = _translations(found, latents, no_history, None)
 
         rows, reranked = list(range(len(source))), None  # of the sentences still changing
         posteriors = self.ensemble.posteriors(source, found.best())
         for round_number in range(1, self.rounds + 1):
             latents = self._draw(posteriors, round_number)
-            found, reranked = self._search_and_rerank(source, latents, prefix, reranked)
+            found, reranked = self._search_and_rerank(
+                source, latents, prefix, constraints, reranked
+            )
             latest = _translations(found, latents, [results[row].history for row in rows], reranked)
             for row, translation in zip(rows, latest, strict=True):
                 results[row] = translation
@@ -69,6 +75,7 @@ class EmDecoder:
             rows, source = [rows[place] for place in changing], trim(source[changing])
             posteriors = [None if q is None else q.keep(changing) for q in posteriors]
             prefix = None if prefix is None else prefix[changing]
+            constraints = None if constraints is None else constraints.keep(changing)
             reranked = None if reranked is None else reranked.keep(changing)
         return results
 
@@ -84,9 +91,11 @@ class EmDecoder:
         source: Tensor,
         latents: Latents,
         prefix: Tensor | None,
+        constraints: Constraints | None,
         earlier: RerankingScores | None,
     ) -> tuple[NBest, RerankingScores | None]:
-        found = self.search(self.ensemble.fused(source, latents), source, prefix)
+        scorer = constrained(self.ensemble.fused(source, latents), constraints)
+        found = self.search(scorer, source, prefix)
         penalty = self.search.length_penalty
         return self.reranker(self.ensemble, source, found, latents, penalty, earlier)
 

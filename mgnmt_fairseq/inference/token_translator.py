@@ -1,9 +1,9 @@
 """One direction of a model folder, at the level of subwords."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from mgnmt_fairseq.decoding.config import DecodingConfig, build_decoder
+from mgnmt_fairseq.decoding.constraints import Constraints
 from mgnmt_fairseq.decoding.em import EmDecoder, Translation
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
@@ -20,8 +21,8 @@ from mgnmt_fairseq.networks.tokens import EOS, UNK, stack
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.external_models import ExternalModelLoader
 from mgnmt_fairseq.store.model_folder import DATA_BIN, Manifest, subword_model
-from mgnmt_fairseq.store.vocabulary import Vocabulary
-from mgnmt_fairseq.text.subwords import SCHEMES
+from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
+from mgnmt_fairseq.text.subwords import SCHEMES, SLOT_SYMBOLS
 
 _BATCH_TOKENS = {"cpu": 1500, "cuda": 8000}
 
@@ -34,16 +35,23 @@ class Tokenizer:
         model = subword_model(data_bin, scheme, language)
         self.subwords = SCHEMES[scheme](model, self.vocabulary.symbols)
 
+    @property
+    def symbols(self) -> Sequence[str]:
+        """The subwords, without fairseq's special symbols."""
+        return self.vocabulary.symbols[len(SPECIAL_SYMBOLS) :]
+
+    def indices(self, line: str) -> list[int]:
+        return [*map(self.vocabulary.index, self.subwords.split(line))]
+
     def size(self, line: str) -> int:
         return len(self.subwords.split(line))
 
     def encode(self, line: str) -> Tensor:
-        return torch.tensor([*map(self.vocabulary.index, self.subwords.split(line)), EOS])
+        return torch.tensor([*self.indices(line), EOS])
 
     def decode(self, tokens: Tensor) -> str:
-        return self.subwords.join(
-            self.vocabulary.symbols[token] for token in tokens.tolist() if token > UNK
-        )
+        symbols = (self.vocabulary.symbols[token] for token in tokens.tolist() if token > UNK)
+        return self.subwords.join(symbol for symbol in symbols if symbol not in SLOT_SYMBOLS)
 
 
 @dataclass(frozen=True)
@@ -68,17 +76,29 @@ class TokenTranslator:
         external = self.external.for_decoding(config, self.direction, like)
         return build_decoder([self.network], self.direction, config, external=external)
 
-    def translate(self, sentences: Sequence[Tensor], decoder: EmDecoder) -> list[Translation]:
+    @cached_property
+    def plain_decoder(self) -> EmDecoder:
+        """The translator alone, at z = 0."""
+        return self.decoder({"em_iterations": 0})
+
+    def translate(
+        self,
+        sentences: Sequence[Tensor],
+        decoder: EmDecoder,
+        constraints_for: Callable[[Sequence[int]], Constraints | None] = lambda _: None,
+    ) -> list[Translation]:
+        """`constraints_for` is given the places of a batch's sentences."""
         results: dict[int, Translation] = {}
         for places in self.batches([len(sentence) for sentence in sentences]):
-            results.update(zip(places, decoder(self.batch(sentences, places)), strict=True))
+            found = decoder(self.batch(sentences, places), constraints=constraints_for(places))
+            results.update(zip(places, found, strict=True))
         return [results[place] for place in range(len(sentences))]
 
     def batch(self, sentences: Sequence[Tensor], places: Sequence[int]) -> Tensor:
         return stack([sentences[place] for place in places]).to(self.device)
 
     def batches(self, sizes: Sequence[int]) -> Iterator[list[int]]:
-        """The places of sentences of like size."""
+        """Groups of sentences of like size, each as a list of their places."""
         limit = _BATCH_TOKENS.get(self.device.type, _BATCH_TOKENS["cuda"])
         places: list[int] = []
         for place in sorted(range(len(sizes)), key=sizes.__getitem__):

@@ -1,47 +1,155 @@
-"""Cutting a line that is too long for a model into parts that are not, and joining them."""
+"""Taking a line apart into sentences, cutting those that are too long, and joining the results.
 
-from collections.abc import Callable, Iterable
+Each function gives a list of odd length that joins up to its text: what is translated stands at
+the odd places, between the gaps that hold the layout.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 import regex
+import sentencex
 
-# After a sentence, after a clause, between words, and at last between characters.
-_BOUNDARIES = [
+from mgnmt_fairseq.text.spans import PROTECTED, UNSPACED, is_plain_prose, without_protected
+
+# In a line's shadow, which has the line's length, these hide the spans that no cut may fall in.
+_WORDLIKE, _MARKUP = "X", "\x1f"
+_BLOCK_TAG = regex.compile(
+    r"</?(?:p|div|li|[ou]l|d[dlt]|t[dhr]|t(?:able|head|body)|h[1-6]|title|blockquote|option)\b",
+    regex.IGNORECASE,
+)
+_BLOCK = regex.compile(r"[^\t\n\v\f\x85\u2028\u2029]+")
+_LIST_MARKS = regex.compile(
+    r"(?:\s*(?:[-*+>#\p{Pd}\u2022\u2023\u2043\u00b7\u25a0-\u25ff]+|\[[ xX]\]|"
+    r"\d{1,3}(?:\.\d{1,3})*[.)]|\d{1,2}(?:\.\d{1,2}){2,}|\(?(?:\d{1,3}|[a-z]|[ivx]{2,4})\)|\[\d+\])"
+    r"[^\S\x1f]+|\s*[\u2022\u30fb]|\s*-(?=\p{Lu}))*"
+)
+_QUOTE_OR_BRACKET = regex.compile(r"[\"\p{Pi}\p{Pf}\p{Ps}\p{Pe}]|(?<!\w)'|'(?!\w)")
+# Where sentencex cuts in languages whose abbreviations it does not know, and should not.
+_NO_SENTENCE_START = regex.compile(
+    r"(?<=(?:\b\p{Lu}|\b(?:MM|Mme|Mlle|Mr|Mrs|Ms|Dr|Dra|Prof|Sr|Sra|St))\. +)"
+    r"|(?<=\b(?i:[aiz]u?m|zur|vom|beim|ins|de[mnrs]|die|das|(?:sein|ihr)e[mnrs]?) \d{1,3}\. )"
+    r"|(?<=[.?!])(?=[^\s\p{Han}])|[\p{Ll},;:]"
+)
+# A sentence may start in lower case after a word too long for an abbreviation, or as others do.
+_SMALL_START = regex.compile(r"(?<=(?:\p{L}{6} ?\.|[?!]) )\p{Ll}")
+_ANY_SMALL_START = regex.compile(r"(?<=(?:[^\s\d.]{2} ?\.|[?!]) \W?)\p{Ll}")
+# What belongs to the next sentence, though it stands before the sentence's first word.
+_OPENERS = regex.compile(
+    r"(?:(?<=\s)(?:[\"'\p{Pi}\p{Pf}]+|\u00ab )|\p{Ps}"
+    r"|(?<=[\u3002\uff01\uff1f])\p{Pi}|<[^/<>][^<>]*(?<!/)>|(?<=\s)\*+)*$"
+)
+# Of the cuts in a long sentence, the best first: after a clause, between words, and at last
+# between characters. None follows a full stop, which here ends an abbreviation.
+_CUTS = [
     regex.compile(pattern)
     for pattern in (
-        r"\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"']*(?: |(?<=[^\p{ASCII}])(?=\w))",
-        r"\p{Terminal_Punctuation}(?: |(?<=[^\p{ASCII}])(?=\w))",
-        " ",
-        r"\X",
+        r"(?!\.)\p{Terminal_Punctuation}(?: |(?<=[^\p{ASCII}])(?=\w))",
+        r"(?<![\d.]) |(?<=\d) (?!\d)|\u200b",
+        r"\d[\d.,]*|\X",
         r"(?s).",
     )
 ]
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\u3000-\u303f\uff00-\uffef]{2}")
+_INNER_END = regex.compile(r"[\p{Sentence_Terminal};\u037e\u0f0d\u17d4\u2026]\W*\w")
+_CJK = r"\p{Han}\p{Hiragana}\p{Katakana}\u3000-\u303f\uff00-\uffef"
+_BOTH_CJK = regex.compile(rf"[{_CJK}]{{2}}|[\u3001\u3002\uff01\uff0c\uff1f].")
+_BOTH_UNSPACED = regex.compile(rf"[{UNSPACED}]{{2}}")
+_LETTER = regex.compile(r"\p{L}")
 
 
-def cut_to_fit(line: str, size_of: Callable[[str], int], limit: int) -> list[str]:
-    """Every sentence on its own, as a model has learnt them; long ones halved until they fit."""
-    if size_of(line) <= limit:
-        return [line]
-    ends = [match.end() for match in _BOUNDARIES[0].finditer(line)]
-    sentences = [line[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True)]
-    return [part for each in sentences if each for part in _halve(each.strip(), size_of, limit)]
+def has_words(text: str) -> bool:
+    return _LETTER.search(without_protected(text)) is not None
 
 
-def _halve(text: str, size_of: Callable[[str], int], limit: int) -> list[str]:
-    if len(text) == 1 or size_of(text) <= limit:
-        return [text]
-    for boundary in _BOUNDARIES[1:]:
-        ends = [match.end() for match in boundary.finditer(text)]
-        if central := [end for end in ends if 0.1 * len(text) < end < 0.9 * len(text)]:
-            break
-    middle = min(central, key=lambda end: abs(2 * end - len(text)))
-    halves = (text[:middle].strip(), text[middle:].strip())
-    return [part for half in halves if half for part in _halve(half, size_of, limit)]
+def split_sentences(line: str, language: str) -> list[str]:
+    """`language` is a bare code, such as de. Indents, list marks, tabs and breaks are gaps."""
+    shadow = _shadow(line)
+    places: list[tuple[int, int]] = []
+    for block in _BLOCK.finditer(shadow):
+        marks = _LIST_MARKS.match(shadow, *block.span())
+        start = marks.end() if marks else block.start()
+        starts = _sentence_starts(line[start : block.end()], shadow[start : block.end()], language)
+        places += pairwise([start, *(start + each for each in starts), block.end()])
+    return _with_gaps(line, places)
 
 
-def rejoin(parts: Iterable[str]) -> str:
-    """With spaces, except between characters of a script that has none."""
-    line = ""
-    for part in filter(None, parts):
-        line += part if not line or _UNSPACED.match(line[-1] + part[0]) else " " + part
-    return line
+def cut_to_fit(sentence: str, fits: Callable[[str], bool]) -> list[str]:
+    """In halves, until each part `fits` or cannot be cut."""
+    if fits(sentence):
+        return ["", sentence, ""]
+    shadow = _shadow(sentence)
+    inside = {at for span in PROTECTED.finditer(sentence) for at in range(*span.span())[1:]}
+
+    def halves(start: int, end: int) -> Iterator[tuple[int, int]]:
+        if not fits(sentence[start:end].strip()):
+            margin = 0.1 * (end - start)
+            for rank, pattern in enumerate(_CUTS, start=1):
+                ends = (cut.end() for cut in pattern.finditer(shadow, start, end))
+                low, high = (start + margin, end - margin) if rank < len(_CUTS) else (start, end)
+                if cuts := [cut for cut in ends if low < cut < high and cut not in inside]:
+                    middle = min(cuts, key=lambda cut: abs(2 * cut - start - end))
+                    yield from (*halves(start, middle), *halves(middle, end))
+                    return
+        yield start, end
+
+    return _with_gaps(sentence, list(halves(0, len(sentence))))
+
+
+def rejoin(parts: Sequence[str], translations: Sequence[str]) -> str:
+    """With the gaps of `parts`, but for a space that only one of the two scripts would put."""
+    line = parts[0]
+    for place, translation in enumerate(translations):
+        if place:
+            before, gap, after = parts[2 * place - 1 : 2 * place + 2]
+            line += _gap(gap, before[-1] + after[0], line[-1:] + translation[:1])
+        line += translation
+    return line + parts[-1] if translations else line
+
+
+def _gap(gap: str, source: str, target: str) -> str:
+    """`source` and `target` are the two characters around the gap on either side."""
+    if gap not in ("", " ") or len(target) < 2:
+        return gap
+    if _BOTH_CJK.match(target):
+        return gap if _BOTH_CJK.match(source) else ""
+    if _BOTH_UNSPACED.match(target):  # where a space ends a clause
+        is_clause_end = not source[0].isalnum() and not _BOTH_UNSPACED.match(source)
+        return " " if is_clause_end else gap if _BOTH_UNSPACED.match(source) else ""
+    return " "
+
+
+def _shadow(line: str) -> str:
+    def hide(span: regex.Match[str]) -> str:
+        if span.lastgroup == "tag" and _BLOCK_TAG.match(span[0]):
+            return "\t" * len(span[0])
+        if span.lastgroup in ("tag", "emoji"):
+            return _MARKUP * len(span[0])
+        return (_WORDLIKE + "x" * len(span[0]))[: len(span[0])]
+
+    return line if is_plain_prose(line) else PROTECTED.sub(hide, line)
+
+
+def _sentence_starts(text: str, shadow: str, language: str) -> Iterator[int]:
+    """Of all but the first. A model drops sentences within quotes too, so those are hidden."""
+    if not _INNER_END.search(shadow):
+        return
+    bare = _QUOTE_OR_BRACKET.sub(" ", shadow).replace(_MARKUP, " ").replace("*", " ")
+    small = _ANY_SMALL_START if regex.match(r"\W*\p{Ll}", bare) else _SMALL_START
+    bare, end = small.sub(lambda letter: letter[0].upper()[0], bare), 0
+    for sentence in sentencex.segment(language, bare):
+        first = bare.find(sentence.strip(), end)
+        if 0 < end <= first and not _NO_SENTENCE_START.match(bare, first):
+            openers = _OPENERS.search(text, end, first)
+            yield openers.start() if openers else first
+        end = max(end, first + len(sentence.strip()))
+
+
+def _with_gaps(text: str, places: Sequence[tuple[int, int]]) -> list[str]:
+    """What has no words, and the white space around what has, joins the gaps."""
+    parts, done = [], 0
+    for start, end in places:
+        if has_words(part := text[start:end]):
+            start, part = end - len(part.lstrip()), part.strip()
+            parts += [text[done:start], part]
+            done = start + len(part)
+    return [*parts, text[done:]]

@@ -34,10 +34,10 @@ def test_every_line_has_one_line_of_output(model, text):
     ]
     result = mgnmt("translate", model, "--from de --to en", stdin="\n".join(lines * 2) + "\n")
     outputs, alone = result.stdout.split("\n")[:-1], translate(model, short)
-    assert outputs[:4] == outputs[7:11] == ["", alone[0], "", " ".join(alone)]
+    assert outputs[:4] == outputs[7:11] == ["", alone[0], " \t", " ".join(alone)]
     assert outputs[4] and outputs[5] and len(outputs) == 14
     assert not any(mark in result.stdout for mark in ("<unk>", "⁇", "▁", "<0x"))
-    assert "translating it in 30 parts" in result.stderr
+    assert "line 6: a sentence is too long for the model: translating it in" in result.stderr
 
 
 def test_output_comes_as_input_does_with_nothing_else(model):
@@ -122,15 +122,57 @@ def test_chinese_and_japanese_get_their_tokenisers(
     assert f"tok:{tokeniser}" in found[0][1]
 
 
-def test_two_models_are_compared_by_paired_bootstrap(model, text, tmp_path):
+def test_two_models_are_compared_by_a_paired_test(model, text, tmp_path):
     shutil.copytree(model, tmp_path / "curt")
     record = json.loads((model / "model.json").read_text())
     record["decoding"]["de"]["settings"] |= {"max_len_b": 2}
     (tmp_path / "curt/model.json").write_text(json.dumps(record))
     printed = mgnmt("evaluate", model, tmp_path / "curt", "--to en --test", text / "test").stdout
-    assert ["p = 0.001" in line for line in printed.splitlines()] == [False, False, True, True]
+    scored = [line for line in printed.splitlines() if "nrefs:1" in line]
+    assert ["p = 0.0005" in line for line in scored] == [False, False, True, True]
     same = mgnmt("evaluate", model, tmp_path / "curt", "--from en --test", text / "test").stdout
-    assert same.count("p = 1.000") == 2
+    assert same.count("p = 1.0000") == 2
+
+
+def test_saved_translations_score_as_their_model_does(model, tmp_path):
+    (tmp_path / "test.de").write_text("hund 4711 katze.\nmaus kuh %s.\n")
+    (tmp_path / "test.en").write_text("cat 4711 dog.\ncow mouse %s.\n")
+    (tmp_path / "other.en").write_text("cat 411 dog.\ncow cow cow mouse %s.\n")
+    test = ("--from de --to en --test", tmp_path / "test")
+    printed = mgnmt("evaluate", model, *test, "--save", tmp_path / "out").stdout
+    assert "numbers kept 100.0%, protected spans kept 100.0%, outputs that loop 0.0%" in printed
+
+    systems = (model, tmp_path / f"out/{model.name}.de-en.txt", tmp_path / "other.en")
+    printed = mgnmt("evaluate", *systems, *test, "--json").stdout
+    own, saved, other = map(json.loads, printed.splitlines()[1::2])
+    assert (saved["score"], saved["p_value"]) == (own["score"], 1.0)
+    assert list(other["fidelity"].values()) == [0.0, 1.0, 0.5]
+    assert "outputs that loop 50.0%" in mgnmt("evaluate", systems[2], *test).stdout
+
+    assert "say which with --to" in error_of("evaluate", *systems, "--test", test[1])
+    assert "need a model" in error_of("evaluate", systems[2], *test, "--fast")
+    systems[2].write_text("cat dog.\n")
+    assert "has 1 lines, but" in error_of("evaluate", systems[2], *test)
+
+
+def test_evaluate_says_when_test_sentences_were_in_training(model, tmp_path):
+    seen = [lines_of(model / f"text/train.{language}")[0] for language in ("de", "en")]
+    rows = ["de\ten", f"{seen[0]}\tdog dog", f"hund hund\t{seen[1]}", "kuh kuh\tcow cow"]
+    (tmp_path / "test.tsv").write_text("\n".join(rows))
+    command = ("evaluate", model, "--fast --to en --test", tmp_path / "test.tsv")
+    assert "2 of the 3 test pairs have a sentence that" in mgnmt(*command).stderr
+    (tmp_path / "test.tsv").write_text("\n".join(rows[::3]))
+    assert "trained on" not in mgnmt(*command).stderr
+
+
+def test_a_glossary_file_serves_either_direction(model, tmp_path):
+    terms = tmp_path / "terms.csv"
+    terms.write_text("en,de\nhound,hund\nbig puss,katze\n")
+    (output,) = translate(model, ["maus hund kuh katze."], "--glossary", terms)
+    assert "hound" in output and "big puss" in output and "dog" not in output
+    (back,) = mgnmt_fairseq.load(model).translate(["cow big puss."], "en", "de", glossary=terms)
+    assert "katze" in back
+    assert "nothing.csv" in error_of("translate", model, "--from de --to en --glossary nothing.csv")
 
 
 def test_a_model_folder_can_be_exported(model, tmp_path):
@@ -156,7 +198,7 @@ def test_misuse_gets_a_message(model, tmp_path):
     ("name", "damage", "message"),
     [
         ("model.pt", lambda data: data[:5000], "is cut short"),
-        ("model.json", lambda data: data.replace(b'format": 1', b'format": 99'), "upgrade"),
+        ("model.json", lambda data: data.replace(b'format": ', b'format": 9'), "upgrade"),
         ("model.json", lambda data: data[:50], "is damaged"),
         ("data-bin/dict.en.txt", lambda data: data.replace(b"dog", b"dug"), "another dictionary"),
         ("data-bin/sentencepiece.de.model", lambda data: data[:500], "cut short"),

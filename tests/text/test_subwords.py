@@ -1,12 +1,12 @@
-"""Any clean text comes back from its subwords, and from being cut into segments."""
+"""Any clean text comes back from its subwords."""
 
+# ruff: noqa: RUF001
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from mgnmt_fairseq.text.cleaning import clean
-from mgnmt_fairseq.text.segments import cut_to_fit, rejoin
-from mgnmt_fairseq.text.subwords import SCHEMES, fitted_size
+from mgnmt_fairseq.text.subwords import SCHEMES, SLOT_SYMBOLS, SLOTS, fitted_size
 
 AWKWARD = "a </s> <pad> <unk> <s> b@@ @@ c@ ▁ ▁d</w> <0x41> #fairseq:overwrite"
 texts = st.lists(st.sampled_from(AWKWARD.split()) | st.text()).map(lambda w: clean(" ".join(w)))
@@ -46,21 +46,30 @@ def test_the_size_grows_with_the_text_up_to_a_limit():
     assert fitted_size(10**5) < fitted_size(1_300_000) == 4000 < fitted_size(10**11) == 32_000
 
 
-@given(st.text("ab .,。犬é\u0301", max_size=200).map(clean), st.integers(1, 30))
-def test_segments_fit_and_lose_nothing(line, limit):
-    segments = cut_to_fit(line, len, limit)
-    assert all(len(segment) <= limit for segment in segments)
-    assert rejoin(segments).replace(" ", "") == line.replace(" ", "")
+def test_a_slot_is_one_subword_wherever_it_stands(learnt):
+    subwords, _ = learnt
+    pieces = subwords.split(f"{SLOTS[3]} Hund ({SLOTS[0]}) <slot1>")
+    assert [piece for piece in pieces if piece in SLOT_SYMBOLS] == ["<slot3>", "<slot0>"]
+    assert subwords.join(pieces).replace(" ", "") == f"{SLOTS[3]}Hund({SLOTS[0]})<slot1>"
+
+
+@pytest.mark.parametrize("scheme", SCHEMES.values())
+def test_a_model_that_cannot_be_written_is_named(scheme, tmp_path):
+    with pytest.raises(OSError, match=r"cannot write .*gone/model"):
+        scheme.learn(["a b"], 300, tmp_path / "gone/model")
+
+
+@given(st.lists(st.sampled_from(["Fuß", "ball", "дом", " ", "é"])), st.data())
+def test_stray_invisible_characters_change_nothing(parts, data):
+    strays = st.sampled_from(["", "\xad", "\u200b", "\u2060", "\ufeff"])
+    assert clean("".join(part + data.draw(strays) for part in parts)) == clean("".join(parts))
 
 
 @pytest.mark.parametrize(
-    "segments",
-    [
-        ["Es regnet.", '"Wirklich?"', "Ja, um 3.15 Uhr."],
-        ["今天下雨。", "我们在家看书、喝茶。", "他也来了。", "明天见。"],
-    ],
+    "line",
+    ["می\u200cخواهم", "ශ්\u200dරී", "ខ្ញុំ\u200bទៅ", "ฉัน\u200bไป", "ᠮᠣᠩᠭᠣᠯ\u202fᠤᠨ", "👩\u200d🚀"],
 )
-def test_a_long_line_is_cut_between_its_sentences(segments):
-    line = rejoin(segments)
-    assert line.count(" ") in (0, 6)
-    assert cut_to_fit(line, len, 20) == segments
+def test_invisible_characters_that_mean_something_stay(learnt, line):
+    subwords, _ = learnt
+    pieces = subwords.split(clean(line))
+    assert subwords.join(" ".join(pieces).split()) == line

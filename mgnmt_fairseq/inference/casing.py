@@ -1,0 +1,75 @@
+"""Capitals and Title Case: a model reads ordinary text, and its output gets the style back."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+import regex
+
+from mgnmt_fairseq.inference.lexicon import CASED_WORD, Lexicon
+
+_LONG_WORD = 4  # letters: titles may leave shorter words small, and acronyms are seldom longer
+_WORD_START = regex.compile(r"(?<![\w'\u2019])\p{Ll}[\p{L}\p{M}]*")
+_AFTER_APOSTROPHE = regex.compile(r"(?<=\w['\u2019])\p{Ll}{1,2}\b")
+_UNCASED_LETTER = regex.compile(r"\p{Lo}")
+_DOTTED_I = ("tr", "az")  # languages in which the capital of i is İ
+
+
+class Style(Enum):
+    ORDINARY = auto()
+    CAPITALS = auto()
+    TITLE = auto()  # Dogs Run in the Park
+    EVERY_WORD = auto()  # Dogs Run In The Park
+
+
+def style_of(sentence: str, lexicon: Lexicon) -> Style:
+    if _UNCASED_LETTER.search(sentence):
+        return Style.ORDINARY
+    words = CASED_WORD.findall(_AFTER_APOSTROPHE.sub("", sentence))
+    if words and all(map(is_in_capitals, words)):
+        known = any(usual and not usual.isupper() for usual in map(lexicon, words))
+        is_acronym = len(words) == 1 and len(words[0]) <= _LONG_WORD and not known
+        return Style.ORDINARY if is_acronym or max(map(len, words)) < 2 else Style.CAPITALS
+    small = [word for word in words if word.islower()]
+    if len(words) < 2 or words[0].islower() or any(len(word) > _LONG_WORD for word in small):
+        return Style.ORDINARY
+    raised = _raised_words(words[1:], lexicon)
+    if not small:
+        return Style.EVERY_WORD if raised else Style.ORDINARY
+    long_and_small = sum(len(word) >= _LONG_WORD for word in small)
+    return (
+        Style.TITLE if raised > 2 * long_and_small and 2 * raised >= len(small) else Style.ORDINARY
+    )
+
+
+def is_in_capitals(word: str) -> bool:
+    return word.replace("ß", "").isupper()
+
+
+def lowered(word: str, language: str) -> str:
+    if language in _DOTTED_I:
+        word = word.replace("İ", "i").replace("I", "\u0131")
+    return word.lower()
+
+
+def in_capitals(text: str, language: str) -> str:
+    return (text.replace("i", "İ") if language in _DOTTED_I else text).upper()
+
+
+def in_style(text: str, style: Style, language: str) -> str:
+    if style is Style.ORDINARY:
+        return text
+    if style is Style.CAPITALS:
+        return in_capitals(text, language)
+
+    def raised(word: regex.Match[str]) -> str:
+        stays_small = style is Style.TITLE and len(word[0]) < _LONG_WORD
+        if stays_small and word.start() > 0 and CASED_WORD.search(text, word.end()):
+            return word[0]
+        return in_capitals(word[0][0], language) + word[0][1:]
+
+    return _WORD_START.sub(raised, text)
+
+
+def _raised_words(words: Sequence[str], lexicon: Lexicon) -> int:
+    """How many begin with a capital that they usually lack."""
+    return sum(word.istitle() and (lexicon(word) or "").islower() for word in words)

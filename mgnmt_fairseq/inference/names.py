@@ -1,0 +1,115 @@
+"""Telling the names that a model has not learnt from the ordinary words that it has not."""
+
+from collections.abc import Iterator
+
+import regex
+
+from mgnmt_fairseq.inference.lexicon import capitalises_nouns, follows_article
+from mgnmt_fairseq.inference.source_language import SourceLanguage
+from mgnmt_fairseq.text.spans import SPACED_LETTER
+
+# With a capital anywhere, as in iPhone, and with the O' of O'Brien.
+_CAPITALISED = regex.compile(
+    rf"(?<!{SPACED_LETTER})(?:O['\u2019]|\p{{Ll}}*)\p{{Lu}}[\p{{Cased_Letter}}\p{{M}}]+", regex.V1
+)
+_SENTENCE_START = regex.compile(r"(?<=(?:^|[:\"\p{Pi}\p{Ps}.!?])[^\p{L}\p{N}\p{Co}]*)")
+_TITLE = regex.compile(
+    r"(?<=\b(?:(?:Mr|Mrs|Ms|Dr|Prof|Mme|Mlle|Sr|Sra)\.?|M\.|Herrn?|namens|named"
+    r"|(?<!(?i:der|einer) |\we )Frau) )"
+)
+_JOINT = regex.compile(r"[ -]| (?:\p{Lu}\. )+| (?:von|van|van de[nr]?|da|di|bin|ibn|al-|el-) ?")
+_NOUN_ENDING = regex.compile(r"(?:(?:ung|heit|keit|schaft|tion|tät|ment)(?:en|s|e)?|chen)$")
+_PLURAL = regex.compile(r"(?:.{6}(?:en|ern)(?<![sn]en)|eln|[äöü].*(?:e|en|ern))$")
+_INFLECTIONS = ("s", "e", "n", "en", "er", "es", "ers", "ern", "ed", "ing", "in", "innen")
+# Letters a subword, from which a word is made of the language's usual syllables.
+_FAMILIAR = 2.6
+_LONG_NOUN = 9  # letters
+_SHORTEST_STEM = 4  # letters of a known word, for another to count as made from it
+
+
+class NameFinder:
+    def __init__(self, language: SourceLanguage) -> None:
+        self.language, self.lexicon = language, language.usual_form
+        self.capital_nouns = capitalises_nouns(language.code)
+
+    def find(self, sentence: str) -> Iterator[tuple[int, int]]:
+        """Where each name starts and ends. One of several words counts once."""
+        for run in self._runs(sentence):
+            named = [self._is_name(sentence, word) for word in run]
+            if not any(named):
+                continue
+            for order in (range(1, len(run)), range(len(run) - 2, -1, -1)):
+                for place in order:
+                    if named[place - order.step] and self._extends_name(sentence, run[place]):
+                        named[place] = True
+            start = None
+            for word, is_name, next_is_name in zip(run, named, [*named[1:], False], strict=True):
+                if is_name:
+                    start = word.start() if start is None else start
+                    if not next_is_name:
+                        yield start, word.end()
+                        start = None
+
+    def _runs(self, sentence: str) -> list[list[regex.Match[str]]]:
+        """Capitalised words that stand together."""
+        runs: list[list[regex.Match[str]]] = []
+        for word in _CAPITALISED.finditer(sentence):
+            if runs and _JOINT.fullmatch(sentence, runs[-1][-1].end(), word.start()):
+                runs[-1].append(word)
+            else:
+                runs.append([word])
+        return runs
+
+    def _is_name(self, sentence: str, word: regex.Match[str]) -> bool:
+        text, start = word[0], word.start()
+        usual = self.lexicon(text)
+        if not text.istitle():  # NASA and iPhone, which are not transliterated either
+            return usual is None or (not text.isupper() and usual != text)
+        if not self.language.shares_script:
+            return False
+        title = _TITLE.match(sentence, start)
+        if usual is not None:  # Mr Brown, but not "eine alte Frau Blumen"
+            is_word = usual.islower() or self.capital_nouns
+            return bool(title) and is_word and not sentence.endswith("Frau ", 0, start)
+        if title:
+            return True
+        if self.capital_nouns:
+            return not self._looks_like_noun(sentence, word)
+        return not (_SENTENCE_START.match(sentence, start) and self.is_derived(text))
+
+    def _looks_like_noun(self, sentence: str, word: regex.Match[str]) -> bool:
+        text, compound = word[0], sentence.rfind(" ", 0, word.start()) + 1
+        letters_a_subword = len(text) / len(self.language.tokens(text))
+        return bool(
+            follows_article(sentence, compound)
+            or _NOUN_ENDING.search(text)
+            or _PLURAL.search(text)
+            or (not self.language.has_word_list and text.endswith(("e", "en")))
+            or (letters_a_subword >= _FAMILIAR and len(text) >= _LONG_NOUN)
+            or self.is_derived(text)
+            or self._ends_in_known_word(text)
+        )
+
+    def _extends_name(self, sentence: str, word: regex.Match[str]) -> bool:
+        """Whether a word next to a name is part of it, though it would not pass for one alone."""
+        if self.lexicon(word[0]) is not None:
+            return False
+        return not (self.capital_nouns and follows_article(sentence, word.start()))
+
+    def is_derived(self, word: str) -> bool:
+        """Whether it is a known word with another ending."""
+        stems = [word.removesuffix(ending) for ending in _INFLECTIONS]
+        forms = [*stems, *(word + ending for ending in _INFLECTIONS[:4])]
+        return len(word) > _SHORTEST_STEM and any(
+            self.lexicon(form) for form in forms if len(form) > _SHORTEST_STEM
+        )
+
+    def _ends_in_known_word(self, word: str) -> bool:
+        """Whether it is a compound, both of whose parts are known or whose last is long."""
+        for cut in range(3, len(word) - _SHORTEST_STEM + 1):
+            head, tail = word[:cut], word[cut:]
+            if self.lexicon(tail) and (
+                len(tail) > _SHORTEST_STEM + 1 or self.lexicon(head) or self.lexicon(head[:-1])
+            ):
+                return True
+        return False

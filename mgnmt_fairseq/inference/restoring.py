@@ -1,0 +1,150 @@
+"""From a model's output to the sentence that the user gets: checked, mended, and unmasked."""
+
+from collections import Counter
+from collections.abc import Callable
+from enum import Enum
+from functools import cache
+
+import numpy as np
+import regex
+
+from mgnmt_fairseq.inference.casing import Style, in_capitals, in_style
+from mgnmt_fairseq.inference.markup import Mark, with_marks
+from mgnmt_fairseq.inference.masking import EMPHASIS, Kind, Masked
+from mgnmt_fairseq.text.cleaning import single_spaced
+from mgnmt_fairseq.text.loops import loops, text_without_loops
+from mgnmt_fairseq.text.numerals import NUMBER, numbers_in
+from mgnmt_fairseq.text.spans import PROTECTED, SPACED_LETTER, UNSPACED, protected_spans
+from mgnmt_fairseq.text.subwords import SLOT, SLOTS
+
+_FIRST_MARK = 0x100000  # characters for private use hold the marks' places while case is changed
+_HELD = regex.compile(rf"[{SLOTS}\U00100000-\U0010ffff]")
+_NO_SPACE = rf"{UNSPACED}\u3000-\u303f\uff00-\uffef"
+# A model that has left a slot out, and may not end without it, goes on after its full stop.
+_AFTER_END = regex.compile(
+    rf"(?<=\w{{4}}|[{SLOTS}]|\p{{Lo}}) ?\p{{Sentence_Terminal}}(?=.*[{SLOTS}])"
+)
+_SPACE_AROUND_SLOT = regex.compile(rf"(?<=(\S)) (?=([{SLOTS}]))|(?<=([{SLOTS}])) (?=(\S))")
+_GLUES_TO_NEXT = regex.compile(
+    rf"(?<=[\p{{Ps}}{_NO_SPACE}]|(?:^| )[\"'\u201c]|\b(?:\p{{L}}|\w*qu)['\u2019]|\w-)"
+)
+_GLUED_LETTERS = regex.compile(rf"([{SLOTS}])(?=[{SPACED_LETTER}\d])", regex.V1)
+_ENDS_OPEN = regex.compile(rf"[\p{{Cased_Letter}}\d{SLOTS}]$")
+
+
+class Fault(Enum):
+    """Each with what the user is told if no search avoids it, and it has to be mended."""
+
+    LOOP = "the translation repeated itself, and was cut short"
+    EMPTY = "the model gave no translation, so the source is kept"
+    NUMBERS = "the model made up a number, which was removed"
+    INVENTED = "the model made up a link, tag or placeholder, which was removed"
+    MISSING = "the model left out a name, number or placeholder, which may be misplaced"
+    LATE = "a name, number or placeholder may be misplaced"
+
+
+def faults(output: str, masked: Masked) -> list[Fault]:
+    """What `output`, which still has its slots, would break of what is promised."""
+    slots, wanted = Counter(SLOT.findall(output)), Counter(SLOTS[: len(masked.fills)])
+    found = {
+        Fault.LOOP: loops(output, masked.text),
+        Fault.EMPTY: not any(map(str.isalnum, output)) and not slots,
+        Fault.NUMBERS: masked.has_numbers
+        and sorted(numbers_in(output)) != sorted(numbers_in(masked.text)),
+        Fault.INVENTED: slots - wanted or protected_spans(output),
+        Fault.MISSING: wanted - slots,
+        Fault.LATE: slots and _AFTER_END.search(output) and not _AFTER_END.search(masked.text),
+    }
+    return [fault for fault, is_found in found.items() if is_found]
+
+
+def mended(output: str, masked: Masked) -> str:
+    """Without loops and inventions. If no word is left, the source itself."""
+    wanted = set(SLOTS[: len(masked.fills)])
+
+    def once(slot: str) -> str:
+        kept = slot if slot in wanted else ""
+        wanted.discard(slot)
+        return kept
+
+    if masked.has_numbers and not NUMBER.search(masked.text):
+        output = NUMBER.sub("", output)
+    output, before = SLOT.sub(lambda slot: once(slot[0]), output), None
+    while output != before:  # a cut may bring together what makes a new span or loop
+        before = output
+        output = single_spaced(text_without_loops(PROTECTED.sub(_slots_of, output), masked.text))
+    if Fault.LATE in faults(output, masked):
+        stop = _AFTER_END.findall(output)[-1] if output[-1] in SLOTS else ""
+        output = _AFTER_END.sub("", output) + stop
+    return masked.text if Fault.EMPTY in faults(output, masked) else output
+
+
+def _slots_of(span: regex.Match[str]) -> str:
+    return " ".join(SLOT.findall(span[0]))
+
+
+def restored(output: str, masked: Masked, language: str, align: Callable[[str], np.ndarray]) -> str:
+    """`align` aligns the words of the masked source with those of a text."""
+    output = _with_source_ending(_respaced(output, masked) if masked.fills else output, masked)
+    marks = sorted([*masked.marks, *_missing_slots(output, masked)], key=lambda mark: mark.offset)
+    held: dict[str, Mark] = {}
+
+    def hold(mark: Mark) -> str:
+        held[char := chr(_FIRST_MARK + len(held))] = mark
+        return char
+
+    if marks:
+        plain = output
+        output = with_marks(masked.text, plain, marks, cache(lambda: align(plain)), hold)
+    emphases = "".join(char for char, mark in held.items() if mark.pair == EMPHASIS)
+    if emphases:
+        within = regex.compile(f"[{emphases}](.*?)[{emphases}]")
+        output = within.sub(lambda words: in_capitals(words[1], language), output)
+    texts = {char: mark.text for char, mark in held.items()}
+    for slot, fill in zip(SLOTS, masked.fills, strict=False):
+        is_raised = masked.style is Style.CAPITALS and fill.kind is Kind.NAME
+        texts[slot] = in_capitals(fill.text, language) if is_raised else fill.text
+    output = in_style(output, masked.style, language)
+    return _HELD.sub(lambda char: texts.get(char[0], ""), output)
+
+
+def _missing_slots(output: str, masked: Masked) -> list[Mark]:
+    """They are put in as marks are, by alignment."""
+    places = [slot.start() for slot in SLOT.finditer(masked.text)]
+    return [
+        Mark(fill.text, place, place > 0, place + 1 < len(masked.text))
+        for number, (fill, place) in enumerate(zip(masked.fills, places, strict=True))
+        if number >= len(SLOTS) or SLOTS[number] not in output
+    ]
+
+
+def _respaced(output: str, masked: Masked) -> str:
+    """A slot's token says nothing of the space before it: the source and the neighbour do."""
+
+    def space(found: regex.Match[str]) -> str:
+        left, right = filter(None, found.groups())
+        is_as_in_source = left + right in masked.text and not (left + right).isalnum()
+        if is_as_in_source and not (left.isalnum() or right.isalnum()):
+            return ""
+        if right in SLOTS:
+            return "" if _GLUES_TO_NEXT.match(output, found.start()) else " "
+        return " "
+
+    def parted(slot: regex.Match[str]) -> str:
+        """Letters that follow a link or a placeholder would become part of it."""
+        place = SLOTS.index(slot[1])
+        follows = masked.text.partition(slot[1])[2][:1]
+        is_verbatim = masked.fills[place].kind is Kind.VERBATIM and not follows.isalpha()
+        next_char = slot.string[slot.end()]
+        is_cased = next_char.lower() != next_char.upper()
+        return slot[0] + " " * (next_char.isdecimal() or (is_verbatim and is_cased))
+
+    return _GLUED_LETTERS.sub(parted, _SPACE_AROUND_SLOT.sub(space, output))
+
+
+def _with_source_ending(output: str, masked: Masked) -> str:
+    """A heading or a label gets no full stop, though the model has seen only sentences."""
+    is_open = _ENDS_OPEN.search(masked.text) and not regex.search(r"\p{Lo}", masked.text)
+    if is_open and regex.search(r"(?<!\.\p{L}|\.)\.$", output):
+        return output[:-1].rstrip()
+    return output

@@ -1,0 +1,65 @@
+# ruff: noqa: RUF001
+import pytest
+from babel.numbers import format_decimal, parse_decimal
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mgnmt_fairseq.text.fidelity import fidelity
+from mgnmt_fairseq.text.loops import loops, text_without_loops
+from mgnmt_fairseq.text.numerals import localise, numbers_in
+from mgnmt_fairseq.text.spans import protected_spans
+
+LANGUAGES = st.sampled_from(["de", "en", "fr", "hi", "de_CH"])
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "See |https://a.org/x?b=(c)&d=1|, (|www.a.de/b|) or |example.com|.",
+        "请访问|https://a.cn/b|了解，写信给|a.b+c@d.org|吧",
+        "|%s|, |%1$s|, |%(name)d|, |%.2f|, |%1|, 50%ig, 5 % de, |${a}|, |{{b}}|, |{n, one {c}}|",
+        '|<a href="http://a.b/>">|a|</a>| < b > c|<br/>| |&amp;| R&D |&#39;| |`ls -l`|',
+        "|👨\u200d👩\u200d👧||🇩🇪| |1\ufe0f\u20e3| |👍🏽| 1 #",
+    ],
+)
+def test_protected_spans_end_where_a_reader_sees_them_end(marked):
+    assert protected_spans(marked.replace("|", "")) == marked.split("|")[1::2]
+
+
+@given(st.decimals(0, 10**9, places=2), LANGUAGES, LANGUAGES)
+def test_a_number_keeps_its_value_in_the_other_language(value, source, target):
+    written = format_decimal(value, locale=source)
+    localised = localise(written, source, target)
+    assert parse_decimal(localised, locale=target) == value
+    assert numbers_in(localised) == numbers_in(written)
+
+
+@pytest.mark.parametrize("text", ["3.10.2020", "3.15", "1984", "007"])
+def test_what_is_no_german_quantity_is_left_alone(text):
+    assert localise(text, "de", "en") == text
+
+
+@pytest.mark.parametrize(
+    ("output", "source", "mended"),
+    [
+        ("a dog dog dog runs", "ein Hund rennt", "a dog runs"),
+        ("dog dog", "Hund", "dog"),
+        ("no, no, no, no, no!", "nein, nein, nein!", "no, no, no!"),
+        ("a man in red and a man in red and a man in red.", "ein Mann in Rot", "a man in red."),
+        ("Jajajajaja", "Ja", "Jaja"),
+        ("他说他说他说他说了", "he said it", "他说了"),
+        ("nous nous levons", "we get up", None),
+        ("very very very big", "sehr sehr sehr groß", None),
+        ("1 000 000 000 people", "eine Milliarde Menschen", None),
+    ],
+)
+def test_only_repeats_beyond_the_sources_are_loops(output, source, mended):
+    assert loops(output, source) == bool(mended)
+    assert text_without_loops(output, source) == (mended or output)
+
+
+def test_shares_count_each_number_and_span():
+    sources = ["1.500 und 7 und ٣", "%s <b>Hund</b> {x1}", "Ja"]
+    outputs = ["1,500 and 77 and 3", "%s dog</b> {x1}", "yes yes yes"]
+    assert list(fidelity(sources, outputs).values()) == [2 / 3, 3 / 4, 1 / 3]
+    assert list(fidelity(["Hund"], ["dog"]).values()) == [None, None, 0]
