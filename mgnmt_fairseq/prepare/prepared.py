@@ -14,8 +14,10 @@ from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.prepare.subword_text import (
     Size,
     Splitter,
+    copy_file,
     copy_subwords,
     learn_subwords,
+    write_lexicons,
 )
 from mgnmt_fairseq.store import model_folder
 from mgnmt_fairseq.store.folders import claim, read_record, require_same, write_record
@@ -83,6 +85,7 @@ def write_prepared(sources: Sources, out: Path) -> Prepared:
         else:
             logger.info("Learning subwords")
             symbols = learn_subwords(sources, out / TEXT, out / DATA_BIN)
+        write_lexicons(sources, out / TEXT, out / DATA_BIN)
         subwords = {}
         for language, known in symbols.items():
             write_lines([out / SUBWORD_TEXT / f"dict.{language}.txt"], ([f"{s} 1"] for s in known))
@@ -118,7 +121,9 @@ def write_prepared(sources: Sources, out: Path) -> Prepared:
 def copy_prepared(data: Path, out: Path) -> Prepared:
     with _all_or_nothing(out):
         for folder in (TEXT, DATA_BIN):
-            shutil.copytree(data / folder, out / folder)
+            (out / folder).mkdir()
+            for file in (data / folder).iterdir():
+                copy_file(file, out / folder / file.name)
         write_record(out / RECORD, Prepared.read(data))
     return Prepared.read(out)
 

@@ -3,16 +3,26 @@
 import math
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
+from mgnmt_fairseq.atomic import replacing
+from mgnmt_fairseq.inference.lexicon import lexicon_file, ordinary_words
 from mgnmt_fairseq.prepare.clean_text import read_lines, write_lines
+from mgnmt_fairseq.prepare.slot_pairs import LEAST_PAIRS, MOST_PAIRS, slot_pairs
 from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.store.model_folder import subword_model
 from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
-from mgnmt_fairseq.text.subwords import SCHEMES, Subwords, fitted_size, is_byte, smallest_size
+from mgnmt_fairseq.text.subwords import (
+    SCHEMES,
+    SLOT_SYMBOLS,
+    Subwords,
+    fitted_size,
+    is_byte,
+    smallest_size,
+)
 
 MAX_SUBWORDS = 500  # in a sentence that is trained or validated on
 
@@ -23,7 +33,7 @@ _SEPARATE_SHARE = 0.7  # of a joint vocabulary, for each of two
 
 @dataclass
 class Size:
-    """Of a binarised text. A pair counts as its longer side, as in a batch."""
+    """Of the user's own text, as binarised. A pair counts as its longer side, as in a batch."""
 
     lines: int = 0
     tokens: int = 0
@@ -31,27 +41,29 @@ class Size:
 
 
 def learn_subwords(sources: Sources, text: Path, models: Path) -> dict[str, list[str]]:
-    """Write each language's model, and return its symbols."""
+    """Write each language's model, and return its symbols, with slots if they can be taught."""
     scheme, languages = SCHEMES[sources.subwords], sources.languages
     fitted = fitted_size(sum((text / f"train.{name}").stat().st_size for name in languages))
     fitted = fitted if sources.joint else round(fitted * _SEPARATE_SHARE)
     pairs = sum(1 for _ in read_lines(text / f"train.{languages[0]}"))
     quota = min(max(pairs, _SAMPLE_LINES[0]), _SAMPLE_LINES[1])
+    slots = SLOT_SYMBOLS if pairs >= LEAST_PAIRS else ()
 
     symbols: dict[str, list[str]] = {}
     for group in [languages] if sources.joint else [[language] for language in languages]:
         paths = [text / f"{split}.{name}" for name in group for split in ("train", "mono")]
         lines = [line for path in paths if path.exists() for line in _spread(path, quota)]
-        least = smallest_size(scheme, lines)
+        least = smallest_size(scheme, lines) + len(slots)
         size = sources.vocab_size or max(fitted + max(least - _USUAL_ALPHABET, 0), least)
         if size < least:
             raise ValueError(
                 f"--vocab-size must be at least {least} for the characters of this text"
             )
         first, *others = (subword_model(models, sources.subwords, language) for language in group)
-        symbols |= dict.fromkeys(group, scheme.learn(lines, size, first))
+        learnt = scheme.learn(lines, size - len(slots), first)
+        symbols |= {language: [*learnt, *slots] for language in group}
         for other in others:
-            shutil.copyfile(first, other)
+            copy_file(first, other)
     return symbols
 
 
@@ -60,14 +72,36 @@ def copy_subwords(sources: Sources, known: Path, models: Path) -> dict[str, list
     symbols = {}
     for language in sources.languages:
         model = subword_model(known, sources.subwords, language)
-        shutil.copyfile(model, models / model.name)
+        copy_file(model, models / model.name)
         vocabulary = Vocabulary.load(known / f"dict.{language}.txt")
         symbols[language] = list(vocabulary.symbols[len(SPECIAL_SYMBOLS) :])
     return symbols
 
 
+def write_lexicons(sources: Sources, text: Path, data_bin: Path) -> None:
+    """An adapted model keeps its words. If it had none, a new domain's would be too few."""
+    sides = [list(_spread(text / f"train.{name}", _SAMPLE_LINES[1])) for name in sources.languages]
+    for side, language in enumerate(sources.languages):
+        known: Iterable[str] = ()
+        if sources.known_subwords:
+            if not lexicon_file(sources.known_subwords, language).is_file():
+                continue
+            known = read_lines(lexicon_file(sources.known_subwords, language))
+        mono = text / f"mono.{language}"
+        lines = _spread(mono, _SAMPLE_LINES[1]) if mono.exists() else ()
+        words = ordinary_words(zip(sides[side], sides[1 - side], strict=True), lines, language)
+        unique = {word.lower(): word for word in chain(known, words)}
+        write_lines([lexicon_file(data_bin, language)], ([word] for word in unique.values()))
+
+
+def copy_file(source: Path, destination: Path) -> None:
+    """Unlike `shutil.copyfile`, it names the file that cannot be written."""
+    with source.open("rb") as original, replacing(destination) as copy:
+        shutil.copyfileobj(original, copy)
+
+
 class Splitter:
-    """Splits the files of `text` into `out`, and keeps an account."""
+    """Splits the files of `text` into subwords in `out`, and keeps an account of them."""
 
     def __init__(
         self,
@@ -102,7 +136,9 @@ class Splitter:
                     counts["unknown"] += sum(piece not in self.known[name] for piece in pieces)
                 yield [" ".join(pieces) for pieces in sides]
 
-        size.lines = write_lines([self.out / f"{stem}.{name}" for name in languages], rows())
+        added = self._slot_pairs(languages) if stem == "train" else []
+        paths = [self.out / f"{stem}.{name}" for name in languages]
+        size.lines = write_lines(paths, chain(rows(), added)) - len(added)
         name = f"{stem} {'-'.join(languages)}"
         if not size.lines:
             raise ValueError(
@@ -114,8 +150,21 @@ class Splitter:
         )
         if counts["too long"]:
             line += f"; skipped {counts['too long']:,} of over {limit} subwords"
+        if added:
+            line += f"; added {len(added):,} variants that teach copying"
         self.account.append(line)
         return size
+
+    def _slot_pairs(self, languages: Sequence[str]) -> list[list[str]]:
+        """In subwords. There are none unless both dictionaries have the slots."""
+        if not all(self.known[name].issuperset(SLOT_SYMBOLS) for name in languages):
+            return []
+        first, second = (_spread(self.text / f"train.{name}", MOST_PAIRS) for name in languages)
+        subwords = [self.subwords[name] for name in languages]
+        total = sum(1 for _ in read_lines(self.text / f"train.{languages[0]}"))
+        variants = slot_pairs(list(zip(first, second, strict=True)), total, subwords)
+        rows = ([subwords[0].split(one), subwords[1].split(other)] for one, other in variants)
+        return [[*map(" ".join, row)] for row in rows if max(map(len, row)) <= MAX_SUBWORDS]
 
 
 def _spread(path: Path, quota: int) -> Iterator[str]:

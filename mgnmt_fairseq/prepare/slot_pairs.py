@@ -1,0 +1,187 @@
+"""Variants of training pairs that teach a model to carry slots over, and to translate fragments.
+
+A slot replaces an aligned word or phrase on both sides, as in OpusTrainer (Bogoychev et al. 2023).
+When translating, slots take the place of links, placeholders, names, numbers and glossary terms.
+"""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import regex
+
+from mgnmt_fairseq.text.numerals import NUMBER
+from mgnmt_fairseq.text.spans import PROTECTED, SPACED_LETTER, UNSPACED
+from mgnmt_fairseq.text.subwords import SLOTS, Subwords
+
+LEAST_PAIRS = 1000  # from fewer, words cannot be aligned
+MOST_PAIRS = 20_000  # that are aligned
+
+_SHARE = 0.15  # of the pairs, that get a variant with slots
+_FRAGMENT_CHANCE = 0.3  # that such a pair also gives an aligned phrase on its own
+_PHRASE_CHANCE = 0.5  # that a slot also takes the word before, such as an article
+_ALIGNED_WORDS = (1, 1, 1, 2, 2, 3, 5)  # in a variant, to draw from
+_LEAST_DICE, _LEAST_DICE_BEFORE = 0.45, 0.25
+_LONGEST = 80  # words in a sentence that is aligned
+_SHORTEST_WORD = 4  # letters: shorter words are mostly grammar
+
+_WORD = regex.compile(
+    rf"{PROTECTED.pattern}|(?P<number>{NUMBER.pattern})|(?P<unspaced>[{UNSPACED}]+)"
+    rf"|{SPACED_LETTER}+",
+    regex.V1,
+)
+
+
+class _Word(NamedTuple):
+    text: str
+    start: int
+    end: int
+    kind: str | None  # a group of `_WORD`, or None for an ordinary word
+
+
+_Link = tuple[range, range]  # words of either side that translate each other
+
+
+def slot_pairs(
+    sample: Sequence[tuple[str, str]], total: int, subwords: Sequence[Subwords]
+) -> Iterator[tuple[str, str]]:
+    """Variants of some of `sample`, which is drawn from `total` pairs."""
+    chance = random.Random(0)
+    split = [[list(_words(pair[side], subwords[side])) for side in (0, 1)] for pair in sample]
+    aligner = _Aligner(split)
+    order = [place for place, sides in enumerate(split) if max(map(len, sides)) <= _LONGEST]
+    # Pairs with numbers or placeholders of their own are the likest to what will be translated.
+    order.sort(key=lambda place: chance.random() * (0.3 if _has_literal(split[place][0]) else 1))
+    for place in order[: round(_SHARE * total)]:
+        pair, sides = sample[place], split[place]
+        copies, translations = aligner.links(*sides)
+        count = min(chance.choice(_ALIGNED_WORDS) - bool(copies), len(translations))
+        phrases = [
+            aligner.extended(link, *sides) if chance.random() < _PHRASE_CHANCE else link
+            for link in chance.sample(translations, count)
+        ]
+        if links := _disjoint([*copies, *phrases])[: len(SLOTS)]:
+            slots = chance.sample(SLOTS, len(links))
+            first, second = (
+                _replaced(pair[side], sides[side], [link[side] for link in links], slots)
+                for side in (0, 1)
+            )
+            yield first, second
+        if phrases and chance.random() < _FRAGMENT_CHANCE:
+            yield _fragment(pair, sides, phrases[0], capital=chance.random() < 0.5)
+
+
+class _Aligner:
+    """Links words by Dice's coefficient: how much the sets of pairs that hold them overlap."""
+
+    def __init__(self, pairs: Sequence[Sequence[Sequence[_Word]]]) -> None:
+        # For each side, a word's pairs as the bits of an integer.
+        self.bits: list[dict[str, int]] = [defaultdict(int), defaultdict(int)]
+        self.counts = [Counter[str](), Counter[str]()]
+        for side in (0, 1):
+            distinct = [{word.text.lower() for word in sides[side]} for sides in pairs]
+            self.counts[side].update(word for words in distinct for word in words)
+            for place, words in enumerate(distinct):
+                for word in words:
+                    if self.counts[side][word] > 1:
+                        self.bits[side][word] |= 1 << place
+
+    def dice(self, first: _Word, second: _Word) -> float:
+        one, other = first.text.lower(), second.text.lower()
+        fewer, more = sorted((self.counts[0][one], self.counts[1][other]))
+        if 2 * fewer < _LEAST_DICE_BEFORE * (fewer + more):
+            return 0.0
+        return 2 * (self.bits[0][one] & self.bits[1][other]).bit_count() / (fewer + more)
+
+    def links(
+        self, first: Sequence[_Word], second: Sequence[_Word]
+    ) -> tuple[list[_Link], list[_Link]]:
+        """The words that are copied, and those that are each other's best translation."""
+        ones, others = _content_words(first), _content_words(second)
+        same = {(i, j) for i in ones for j in others if _is_copy(first[i], second[j])}
+        dice = {(i, j): self.dice(first[i], second[j]) for i in ones for j in others}
+        strong = {link: value for link, value in dice.items() if value >= _LEAST_DICE}
+        best = [
+            (i, j)
+            for (i, j), value in strong.items()
+            if sum(rival >= value for (k, m), rival in strong.items() if k == i or m == j) == 1
+        ]
+        copies, translations = (
+            [(range(i, i + 1), range(j, j + 1)) for i, j in links] for links in (sorted(same), best)
+        )
+        return copies, translations
+
+    def extended(self, link: _Link, first: Sequence[_Word], second: Sequence[_Word]) -> _Link:
+        """With the word before on each side, if those translate each other as well."""
+        i, j = link[0].start, link[1].start
+        if not (_follows_directly(first, i) and _follows_directly(second, j)):
+            return link
+        if self.dice(first[i - 1], second[j - 1]) < _LEAST_DICE_BEFORE:
+            return link
+        return range(i - 1, i + 1), range(j - 1, j + 1)
+
+
+def _words(line: str, subwords: Subwords) -> Iterator[_Word]:
+    """In a script without spaces, subwords serve as words."""
+    for match in _WORD.finditer(line):
+        if match.lastgroup != "unspaced":
+            yield _Word(match[0], match.start(), match.end(), match.lastgroup)
+            continue
+        end = match.start()
+        for text in filter(None, (subwords.join([piece]) for piece in subwords.split(match[0]))):
+            if (start := line.find(text, end, match.end())) >= 0:
+                end = start + len(text)
+                yield _Word(text, start, end, "unspaced")
+
+
+def _has_literal(words: Sequence[_Word]) -> bool:
+    return any(word.kind not in (None, "unspaced") for word in words)
+
+
+def _content_words(words: Sequence[_Word]) -> list[int]:
+    """The places of those that stand only once, so that their links are not in doubt."""
+    counts = Counter(word.text.lower() for word in words)
+    return [
+        place
+        for place, word in enumerate(words)
+        if counts[word.text.lower()] == 1 and (word.kind or len(word.text) >= _SHORTEST_WORD)
+    ]
+
+
+def _is_copy(first: _Word, second: _Word) -> bool:
+    is_literal = first.kind not in (None, "unspaced") or first.text[0].isupper()
+    return is_literal and first.text == second.text
+
+
+def _follows_directly(words: Sequence[_Word], place: int) -> bool:
+    return place > 0 and words[place].start - words[place - 1].end <= 1
+
+
+def _disjoint(links: Sequence[_Link]) -> list[_Link]:
+    kept: list[_Link] = []
+    for link in links:
+        if all(set(link[side]).isdisjoint(other[side]) for other in kept for side in (0, 1)):
+            kept.append(link)
+    return kept
+
+
+def _replaced(
+    line: str, words: Sequence[_Word], phrases: Sequence[range], slots: Sequence[str]
+) -> str:
+    for phrase, slot in sorted(zip(phrases, slots, strict=True), key=lambda each: -each[0].start):
+        line = line[: words[phrase[0]].start] + slot + line[words[phrase[-1]].end :]
+    return line
+
+
+def _fragment(
+    pair: tuple[str, str], sides: Sequence[Sequence[_Word]], link: _Link, capital: bool
+) -> tuple[str, str]:
+    """As in a heading or a label, which a model of whole sentences would make a sentence of."""
+    first, second = (
+        line[words[phrase[0]].start : words[phrase[-1]].end]
+        for line, words, phrase in zip(pair, sides, link, strict=True)
+    )
+    if capital:
+        return first[0].upper() + first[1:], second[0].upper() + second[1:]
+    return first, second
