@@ -33,9 +33,19 @@ _mono = click.option(
     multiple=True,
     metavar="LANG=FILE",
     callback=_split_mono,
-    help="Monolingual text, a sentence a line. May be repeated.",
+    help="Monolingual text, as sentences or paragraphs. May be repeated.",
 )
 _test = _corpus("--test", "Parallel text to binarise, and to keep out of training.")
+_checks = together(
+    click.option(
+        "--insist",
+        is_flag=True,
+        help="Go on with text that seems misaligned or in the wrong language.",
+    ),
+    click.option(
+        "--keep-all-pairs", is_flag=True, help="Leave out no pair for its content or for repeating."
+    ),
+)
 
 text = together(
     click.option("--langs", metavar="A,B", help="The two languages, as de,en."),
@@ -44,6 +54,7 @@ text = together(
     _test,
     _mono,
     encoding,
+    _checks,
     click.option(
         "--subwords",
         type=click.Choice(["sentencepiece", "subword-nmt"]),
@@ -64,6 +75,7 @@ new_domain = together(
     _corpus("--train", "Parallel text to mix in.  [default: that of MODEL]"),
     _test,
     encoding,
+    _checks,
 )
 
 

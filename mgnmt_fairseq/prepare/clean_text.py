@@ -1,113 +1,191 @@
-"""Writing the clean text of every split, with none of valid or test in what is trained on."""
+"""Writing the checked text of every split, with none of valid or test in what is trained on."""
 
-import random
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from mgnmt_fairseq.prepare.cached_corpus import CachedCorpus, Reservoir
+from mgnmt_fairseq.prepare.checks.repeats import Repeats
+from mgnmt_fairseq.prepare.checks.review import garbling, is_markup
 from mgnmt_fairseq.prepare.sources import Sources
-from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus, Tally, monolingual_lines
+from mgnmt_fairseq.text.corpora import MonolingualCorpus, Pair, Tally
+from mgnmt_fairseq.text.files import line_writer, read_lines, write_lines
 
-_MOST_HELD_OUT = 1000
-_HELD_OUT_SHARE = 0.05
+__all__ = ["read_lines", "write_clean_text", "write_lines"]
+
+logger = logging.getLogger(__name__)
+
+LEFT_OUT = "left-out.jsonl"
+
+_REPEATED = "repeated too often"
 
 
 def write_clean_text(sources: Sources, folder: Path) -> list[str]:
-    """Write SPLIT.LANG and mono.LANG, and return an account of what was read."""
+    """Write SPLIT.LANG, mono.LANG and the pairs left out, and return an account of them."""
     folder.mkdir()
-    sieve = _Sieve(sources)
-
-    def paths(split: str) -> list[Path]:
-        return [folder / f"{split}.{language}" for language in sources.languages]
-
-    for split, pairs in sieve.held.items():
-        write_lines(paths(split), pairs)
-    if not write_lines(paths("train"), sieve.training_pairs()):
-        raise ValueError(
-            f"{sources.parallel['train'][0]} has nothing left to train on: "
-            f"every pair has a sentence that is {sieve.overlap}"
-        )
-    for language, files in sources.monolingual.items():
-        lines = ([line] for line in sieve.training_lines(language))
-        if not write_lines([folder / f"mono.{language}"], lines):
-            raise ValueError(f"every line of {files[0]} is {sieve.overlap}")
-    return sieve.account()
+    with TemporaryDirectory(dir=folder) as scratch:
+        return _Preparation(sources, folder, Path(scratch)).run()
 
 
-class _Sieve:
-    """Holds valid and test, and lets through the text that shares no sentence with them."""
+class _Preparation:
+    def __init__(self, sources: Sources, folder: Path, scratch: Path) -> None:
+        self.sources, self.folder = sources, folder
+        self.splits = {
+            split: [CachedCorpus(each, scratch / f"{split}{n}") for n, each in enumerate(corpora)]
+            for split, corpora in sources.parallel.items()
+        }
+        self.train = self.splits["train"]
+        # Other text is held against the languages of the largest corpus.
+        self.reference = max(self.train, key=lambda cached: cached.tally.kept)
+        self.monolingual_account: list[str] = []
+        self.notes: list[str] = []
 
-    def __init__(self, sources: Sources) -> None:
-        self.sources = sources
-        self.tallies: dict[str, Tally] = {}
-        splits = [split for split in sources.parallel if split != "train"]
-        self.held = {split: [pair for _, pair in self._read(split)] for split in splits}
-        reasons = {split: f"also in {split}" for split in splits}
-        if "valid" not in splits:
-            self.held["valid"] = _hold_out(sources.parallel["train"])
+    def run(self) -> list[str]:
+        for split, corpora in self.splits.items():
+            for cached in corpora:
+                self._check(cached, may_thin=split == "train")
+        held = {
+            split: [pair for cached in corpora for _, pair in cached]
+            for split, corpora in self.splits.items()
+            if split != "train"
+        }
+        reasons = {split: f"also in {split}" for split in held}
+        repeats = self._count_repeats()
+        if "valid" not in held:
+            held["valid"] = self._sound_pairs_at(repeats.held_out())
             reasons["valid"] = "held out as valid, or repeating it"
-        self.overlap = f"also in {' or '.join(self.held)}"
+            self.notes.append(f"valid: {len(held['valid']):,} pairs held out")
+        self._limit_repeats(repeats)
         # For each language, why a sentence cannot be trained on.
-        self.barred = [
-            {pair[side]: reasons[split] for split in self.held for pair in self.held[split]}
-            for side in (0, 1)
+        barred = [
+            {pair[n]: reasons[split] for split in held for pair in held[split]} for n in (0, 1)
         ]
+        overlap = f"also in {' or '.join(held)}"
 
-    def training_pairs(self) -> Iterator[Pair]:
-        for tally, pair in self._read("train"):
-            if reason := self.barred[0].get(pair[0]) or self.barred[1].get(pair[1]):
-                tally.skipped[reason] += 1
+        for split, pairs in held.items():
+            write_lines(self._paths(split), pairs)
+        self._write_training_pairs(barred, overlap)
+        for language, texts in self.sources.monolingual.items():
+            side = self.sources.languages.index(language)
+            lines = ([x] for each in texts for x in self._sentences(each, barred[side], overlap))
+            if not write_lines([self.folder / f"mono.{language}"], lines):
+                raise ValueError(f"every line of {texts[0]} is {overlap}")
+        parallel_account = [
+            f"{split} pairs in {cached.corpus}: {cached.tally}"
+            for split, corpora in self.splits.items()
+            for cached in corpora
+        ]
+        return [*parallel_account, *self.monolingual_account, *self.notes]
+
+    def _paths(self, split: str) -> list[Path]:
+        return [self.folder / f"{split}.{language}" for language in self.sources.languages]
+
+    def _check(self, cached: CachedCorpus, may_thin: bool) -> None:
+        if cached.corpus.is_prepared:
+            return
+        review = cached.reviewer.review(cached)
+        for side, name in enumerate(cached.corpus.side_names):
+            sample = cached.sample.side(side)
+            review.problems += garbling(name, sample)
+            if cached is not self.reference:
+                review.problems += self.reference.reviewer.language_problems(name, sample, side)
+        self._refuse(review.problems)
+        for remark in review.remarks:
+            logger.warning(remark)
+        if may_thin and not self.sources.keep_all_pairs:
+            cached.faults = {place: fault.value for place, fault in review.faults.items()}
+
+    def _refuse(self, problems: Sequence[str]) -> None:
+        if problems and not self.sources.insist:
+            raise ValueError(
+                f"{'; '.join(problems)}. Mend the text, or give --insist to use it as it is"
+            )
+        for problem in problems:
+            logger.warning(problem)
+
+    def _sound_pairs(self) -> Iterator[tuple[CachedCorpus, int, Pair]]:
+        """The training pairs with no fault so far, each with its corpus and its place in it."""
+        for cached in self.train:
+            for place, (_, pair) in enumerate(cached):
+                if place not in cached.faults:
+                    yield cached, place, pair
+
+    def _sound_pairs_at(self, places: Iterable[int]) -> list[Pair]:
+        chosen: dict[int, Pair | None] = dict.fromkeys(places)
+        for place, (*_, pair) in enumerate(self._sound_pairs()):
+            if place in chosen:
+                chosen[place] = pair
+        return list(filter(None, chosen.values()))
+
+    def _count_repeats(self) -> Repeats:
+        repeats = Repeats(pair for *_, pair in self._sound_pairs())
+        note = f"train: {repeats.distinct:,} of {repeats.total:,} pairs are distinct"
+        if repeats.distinct < repeats.total:
+            self.notes.append(note)
+        if 2 * repeats.distinct <= repeats.total:
+            logger.warning(f"{note}; the others are duplicates, from which nothing new is learnt")
+        return repeats
+
+    def _limit_repeats(self, repeats: Repeats) -> None:
+        excess = repeats.excess()
+        if excess.any() and not self.sources.keep_all_pairs:
+            for (cached, place, _), is_excess in zip(self._sound_pairs(), excess, strict=True):
+                if is_excess and not cached.corpus.is_prepared:
+                    cached.faults[place] = _REPEATED
+
+    def _write_training_pairs(self, barred: Sequence[Mapping[str, str]], overlap: str) -> None:
+        def kept(note: Callable[[str], None]) -> Iterator[Pair]:
+            for cached in self.train:
+                for place, (line, pair) in enumerate(cached):
+                    reason = (
+                        cached.faults.get(place) or barred[0].get(pair[0]) or barred[1].get(pair[1])
+                    )
+                    if not reason:
+                        yield pair
+                        continue
+                    cached.tally.skipped[reason] += 1
+                    if place in cached.faults:
+                        texts = dict(zip(self.sources.languages, pair, strict=True))
+                        record = {"corpus": str(cached.corpus), "line": line, "reason": reason}
+                        note(json.dumps({**record, "translation": texts}, ensure_ascii=False))
+
+        path = self.folder / LEFT_OUT
+        with line_writer(path) as note:
+            count = write_lines(self._paths("train"), kept(note))
+        if not count:
+            raise ValueError(
+                f"{self.train[0].corpus} has nothing left to train on: "
+                f"every pair has a sentence that is {overlap}"
+            )
+        if faults := sum(len(cached.faults) for cached in self.train):
+            self.notes.append(
+                f"left out for their content: {faults:,}, listed in {self.folder.name}/{LEFT_OUT}"
+            )
+        else:
+            path.unlink()
+
+    def _sentences(
+        self, corpus: MonolingualCorpus, barred: Mapping[str, str], overlap: str
+    ) -> Iterator[str]:
+        """The sentences to train on. Their language is checked once all have been seen."""
+        tally, sample = Tally(), Reservoir()
+        for sentence in corpus.sentences(tally):
+            if is_markup(sentence):
+                tally.skipped["markup alone"] += 1
+                continue
+            sample.add(sentence)
+            if sentence in barred:
+                tally.skipped[overlap] += 1
             else:
-                yield pair
-
-    def training_lines(self, language: str) -> Iterator[str]:
-        barred = self.barred[self.sources.languages.index(language)]
-        for file in self.sources.monolingual[language]:
-            tally = self.tallies.setdefault(f"{language} lines in {file}", Tally())
-            for line in monolingual_lines(file, tally):
-                if line in barred:
-                    tally.skipped[self.overlap] += 1
-                else:
-                    yield line
-
-    def account(self) -> list[str]:
-        lines = [f"{name}: {tally}" for name, tally in self.tallies.items()]
-        if "valid" not in self.sources.parallel:
-            lines.append(f"valid: {len(self.held['valid']):,} pairs held out")
-        return lines
-
-    def _read(self, split: str) -> Iterator[tuple[Tally, Pair]]:
-        for corpus in self.sources.parallel[split]:
-            tally = self.tallies.setdefault(f"{split} pairs in {corpus}", Tally())
-            yield from ((tally, pair) for pair in corpus.pairs(tally))
-
-
-def write_lines(paths: Sequence[Path], rows: Iterable[Sequence[str]]) -> int:
-    """Write aligned files, and return the number of lines in each."""
-    count = 0
-    with ExitStack() as stack:
-        files = [stack.enter_context(p.open("w", encoding="utf-8", newline="\n")) for p in paths]
-        for row in rows:
-            count += 1
-            for file, line in zip(files, row, strict=True):
-                file.write(line + "\n")
-    return count
-
-
-def read_lines(path: Path) -> Iterator[str]:
-    with path.open(encoding="utf-8", newline="\n") as file:
-        yield from (line.removesuffix("\n") for line in file)
-
-
-def _hold_out(corpora: Sequence[ParallelCorpus]) -> list[Pair]:
-    """A sample that depends on the text alone, drawn in one pass."""
-    chance, count = random.Random(0), 0
-    reservoir: list[Pair] = []
-    for corpus in corpora:
-        for pair in corpus.pairs(Tally()):
-            place, count = chance.randrange(count + 1), count + 1
-            if len(reservoir) < _MOST_HELD_OUT:
-                reservoir.insert(place, pair)
-            elif place < _MOST_HELD_OUT:
-                reservoir[place] = pair
-    return reservoir[: max(round(count * _HELD_OUT_SHARE), 1)]
+                yield sentence
+        name, texts, side = (
+            str(corpus),
+            sample.side(0),
+            self.sources.languages.index(corpus.language),
+        )
+        self._refuse(
+            [*garbling(name, texts), *self.reference.reviewer.language_problems(name, texts, side)]
+        )
+        self.monolingual_account.append(f"{corpus.language} lines in {corpus}: {tally}")

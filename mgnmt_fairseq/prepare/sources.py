@@ -2,12 +2,11 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from mgnmt_fairseq.text.corpora import ParallelCorpus
+from mgnmt_fairseq.text.corpora import MonolingualCorpus, ParallelCorpus
 from mgnmt_fairseq.text.files import TextFile
 from mgnmt_fairseq.text.languages import check_languages, find_language
 
@@ -16,11 +15,14 @@ from mgnmt_fairseq.text.languages import check_languages, find_language
 class Sources:
     languages: Sequence[str]
     parallel: Mapping[str, Sequence[ParallelCorpus]]  # by split: train, and perhaps valid and test
-    monolingual: Mapping[str, Sequence[TextFile]]  # by language
+    monolingual: Mapping[str, Sequence[MonolingualCorpus]]  # by language
     subwords: str
     joint: bool
     vocab_size: int | None
     known_subwords: Path | None = None  # a data-bin whose subwords are used instead of new ones
+    encoding: str | None = None
+    insist: bool = False  # go on with text that fails the checks
+    keep_all_pairs: bool = False  # and not only those that pass them
 
     @classmethod
     def find(
@@ -34,24 +36,37 @@ class Sources:
         subwords: str = "sentencepiece",
         vocabulary: str = "joint",
         vocab_size: int | None = None,
+        insist: bool = False,
+        keep_all_pairs: bool = False,
     ) -> "Sources":
         languages = [language.strip() for language in langs.split(",")]
         check_languages(languages)
         parallel = {
-            split: [ParallelCorpus.find(path, languages, encoding) for path in paths]
+            split: [_find_corpus(path, languages, encoding) for path in paths]
             for split, paths in (("train", train), ("valid", valid), ("test", test))
             if paths
         }
-        monolingual: dict[str, list[TextFile]] = {}
+        monolingual: dict[str, list[MonolingualCorpus]] = {}
         for label, path in mono:
             place = find_language(label, languages)
             if place is None:
                 raise ValueError(
                     f"--mono {label}={path}: --langs has only {' and '.join(languages)}"
                 )
-            monolingual.setdefault(languages[place], []).append(TextFile(path, encoding))
-            TextFile(path, encoding).head()  # a missing file should not wait for its turn
-        return cls(languages, parallel, monolingual, subwords, vocabulary == "joint", vocab_size)
+            corpus = MonolingualCorpus.find(path, languages[place], encoding)
+            monolingual.setdefault(corpus.language, []).append(corpus)
+        joint = vocabulary == "joint"
+        return cls(
+            languages,
+            parallel,
+            monolingual,
+            subwords,
+            joint,
+            vocab_size,
+            encoding=encoding,
+            insist=insist,
+            keep_all_pairs=keep_all_pairs,
+        )
 
     def files(self) -> dict[str, list[TextFile]]:
         """By the option that names them."""
@@ -60,20 +75,46 @@ class Sources:
                 f"--{split}": [file for corpus in corpora for file in corpus.files]
                 for split, corpora in self.parallel.items()
             },
-            **{f"--mono {language}": list(text) for language, text in self.monolingual.items()},
+            **{
+                f"--mono {language}": [corpus.file for corpus in corpora]
+                for language, corpora in self.monolingual.items()
+            },
         }
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, object]:
         """By option, all that the result depends on. Files count by content, so they may move."""
         files = self.files()
+        unless_unset = {
+            "--insist": self.insist,
+            "--keep-all-pairs": self.keep_all_pairs,
+            "columns or encodings after #": self._file_settings(),
+        }
         return {
             "--langs": self.languages,
-            "--encoding": files["--train"][0].encoding,
+            "--encoding": self.encoding,
             "--subwords": self.subwords,
             "--vocabulary": "joint" if self.joint else "separate",
             "--vocab-size": self.vocab_size,
             **{option: [digest(file.path) for file in files[option]] for option in files},
+            **{option: value for option, value in unless_unset.items() if value},
         }
+
+    def _file_settings(self) -> dict[str, object]:
+        parallel = (corpus for corpora in self.parallel.values() for corpus in corpora)
+        monolingual = (corpus for corpora in self.monolingual.values() for corpus in corpora)
+        found = [(corpus.columns, corpus.files[0].encoding) for corpus in parallel]
+        found += [(corpus.columns, corpus.file.encoding) for corpus in monolingual]
+        return {str(place): each for place, each in enumerate(found) if each != ({}, self.encoding)}
+
+
+def _find_corpus(path: Path, languages: Sequence[str], encoding: str | None) -> ParallelCorpus:
+    """`mgnmt adapt` reads a model's own text again, which is UTF-8 whatever --encoding says."""
+    corpus = ParallelCorpus.find(path, languages, encoding)
+    in_prepared_folder = (
+        path.parent.name == "text" and (path.parents[1] / "prepared.json").is_file()
+    )
+    is_split = len(corpus.files) == 2 and path.name in ("train", "valid", "test")
+    return replace(corpus, is_prepared=in_prepared_folder and is_split)
 
 
 def digest(path: Path) -> str:

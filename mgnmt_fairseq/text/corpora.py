@@ -1,26 +1,25 @@
-"""Finding a corpus from what the user typed, and reading it as clean text."""
+"""Parallel and monolingual corpora, read as clean text."""
 
-import glob
-import re
+import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from itertools import zip_longest
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from mgnmt_fairseq.text.cleaning import clean
-from mgnmt_fairseq.text.files import TextFile
-from mgnmt_fairseq.text.jsonl import read_jsonl
-from mgnmt_fairseq.text.languages import find_language
-from mgnmt_fairseq.text.tables import read_table
-from mgnmt_fairseq.text.tmx import read_tmx
+from mgnmt_fairseq.text.files import TextFile, read_lines
+from mgnmt_fairseq.text.formats.columns import TOO_WIDE
+from mgnmt_fairseq.text.formats.reading import read_rows
+from mgnmt_fairseq.text.formats.units import Row, Selection
+from mgnmt_fairseq.text.locating import locate
+from mgnmt_fairseq.text.restoring import SAMPLE_LINES, as_sentences, restorer
+
+logger = logging.getLogger(__name__)
 
 Pair = tuple[str, str]
 
-_XML = re.compile(r"\s*<(\?xml|!DOCTYPE|!--|tmx\b)")
-_JSON = re.compile(r'[\s[]*\{\s*"')
-_ENDINGS = re.compile(r"(\.txt)?(\.gz|\.bz2|\.xz)?$")
+_SAMPLE_CHARACTERS = 2_000_000
 
 
 @dataclass
@@ -45,105 +44,127 @@ class ParallelCorpus:
 
     files: Sequence[TextFile]
     languages: Sequence[str]
+    columns: Mapping[str, str] = field(default_factory=dict)  # by language, if the user named them
+    is_prepared: bool = False  # written by `mgnmt prepare`, and so to be taken as it is
 
     @classmethod
     def find(cls, path: Path, languages: Sequence[str], encoding: str | None) -> "ParallelCorpus":
-        paths = [path] if path.is_file() else [_with_suffix(path, name) for name in languages]
-        if len(set(paths)) < len(paths):
-            raise ValueError(f"{paths[0]} cannot be both {' and '.join(languages)}")
-        return cls([TextFile(each, encoding) for each in paths], languages)
+        files, selection = locate(path, languages, encoding)
+        return cls(files, languages, selection.columns)
 
     def __str__(self) -> str:
         return " + ".join(map(str, self.files))
 
     def pairs(self, tally: Tally) -> Iterator[Pair]:
-        for first, second in self._raw_pairs():
-            tally.read += 1
-            if (first := clean(first)) and (second := clean(second)):
-                yield first, second
-            else:
-                tally.skipped["with an empty side"] += 1
-        if not tally.kept and tally.read == tally.skipped["with an empty side"]:
-            raise ValueError(f"{self} is empty: no line has text in both languages")
+        return (pair for _, pair in self.numbered_pairs(tally))
 
-    def _raw_pairs(self) -> Iterable[Pair]:
-        if len(self.files) == 2:
-            return _aligned(*self.files)
-        (file,) = self.files
-        start = replace(file, encoding=file.encoding or "latin-1").head()
-        if _XML.match(start):
-            return _select(read_tmx(file), self.languages, file)
-        if _JSON.match(start):
-            return _select(read_jsonl(file), self.languages, file)
-        return read_table(file, self.languages) if start.strip() else []
-
-
-def monolingual_lines(file: TextFile, tally: Tally) -> Iterator[str]:
-    if _XML.match(file.head()) or _JSON.match(file.head()):
-        raise ValueError(f"{file}, line 1: this is XML or JSON, not a sentence a line")
-    found = False
-    for line in map(clean, file.lines()):
-        tally.read += 1
-        if line:
-            found = True
-            yield line
-        else:
-            tally.skipped["empty"] += 1
-    if not found:
-        raise ValueError(f"{file} is empty")
-
-
-def _with_suffix(prefix: Path, language: str) -> Path:
-    """The file PREFIX.LANG, which may be compressed."""
-    stem = prefix.name.removesuffix(".") + "."
-    paths = sorted(path for path in prefix.parent.glob(glob.escape(stem) + "*") if path.is_file())
-    labels = [_ENDINGS.sub("", path.name.removeprefix(stem), count=1) for path in paths]
-    place = find_language(language, ["" if "." in label else label for label in labels])
-    if place is None:
-        others = f"; there is {', '.join(path.name for path in paths[:6])}" if paths else ""
-        raise FileNotFoundError(
-            f"{prefix} is not a file, and there is no {prefix.parent / stem}{language}{others}"
+    def numbered_pairs(self, tally: Tally) -> Iterator[tuple[int, Pair]]:
+        """Each pair with the line or row that it begins on."""
+        sample, rows = _peek(self._rows())
+        restore_first, restore_second = (
+            str if self.is_prepared else restorer([row.texts[side] for row in sample], name)
+            for side, name in enumerate(self.side_names)
         )
-    same = [path for path, label in zip(paths, labels, strict=True) if label == labels[place]]
-    return same[0]  # sorted, so the plain file before its compressed copy
+        found = False
+        for line, (first, second), flaw in rows:
+            tally.read += 1
+            pair = clean(restore_first(first)), clean(restore_second(second))
+            if flaw or not all(pair):
+                _skip(tally, flaw or "with an empty side", f"{self}, line {line}")
+            else:
+                found = True
+                yield line, pair
+        if not found:
+            raise ValueError(f"{self} is empty: no line has text in both languages ({tally})")
+
+    @property
+    def side_names(self) -> list[str]:
+        if len(self.files) == 2:
+            return [*map(str, self.files)]
+        return [f"the {language} side of {self}" for language in self.languages]
+
+    def _rows(self) -> Iterator[Row]:
+        if self.is_prepared:
+            sides = zip(*(read_lines(file.path) for file in self.files), strict=True)
+            return (Row(number, texts) for number, texts in enumerate(sides, 1))
+        if len(self.files) == 1:
+            return read_rows(self.files[0], Selection(self.languages, self.columns))
+        first, second = (
+            read_rows(file, Selection([language], self.columns))
+            for file, language in zip(self.files, self.languages, strict=True)
+        )
+        return _aligned(first, second, self.files)
 
 
-def _aligned(first: TextFile, second: TextFile) -> Iterator[Pair]:
+@dataclass(frozen=True)
+class MonolingualCorpus:
+    file: TextFile
+    language: str
+    columns: Mapping[str, str] = field(default_factory=dict)  # by language, if the user named one
+
+    @classmethod
+    def find(cls, path: Path, language: str, encoding: str | None) -> "MonolingualCorpus":
+        (file,), selection = locate(path, [language], encoding)
+        return cls(file, language, selection.columns)
+
+    def __str__(self) -> str:
+        return str(self.file)
+
+    def sentences(self, tally: Tally) -> Iterator[str]:
+        sample, rows = _peek(read_rows(self.file, Selection([self.language], self.columns)))
+        restore = restorer([row.texts[0] for row in sample], str(self))
+
+        def texts() -> Iterator[str]:
+            for line, (text,), flaw in rows:
+                if flaw:
+                    tally.read += 1
+                    _skip(tally, flaw, f"{self}, line {line}")
+                else:
+                    yield restore(text)
+
+        found, first_texts = False, [restore(row.texts[0]) for row in sample]
+        for sentence in map(clean, as_sentences(texts(), first_texts, self.language, str(self))):
+            tally.read += 1
+            if sentence:
+                found = True
+                yield sentence
+            else:
+                tally.skipped["empty"] += 1
+        if not found:
+            raise ValueError(f"{self} is empty")
+
+
+def _skip(tally: Tally, reason: str, where: str) -> None:
+    if reason == TOO_WIDE and not tally.skipped[reason]:
+        logger.warning(f"{where}: leaving out this row and any other {reason}")
+    tally.skipped[reason] += 1
+
+
+def _peek(rows: Iterator[Row]) -> tuple[list[Row], Iterator[Row]]:
+    """The first rows, and all rows."""
+    sample, size = [], 0
+    for row in islice(rows, SAMPLE_LINES):
+        sample.append(row)
+        size += sum(map(len, row.texts))
+        if size > _SAMPLE_CHARACTERS:
+            break
+    return sample, chain(sample, rows)
+
+
+def _aligned(
+    first: Iterator[Row], second: Iterator[Row], files: Sequence[TextFile]
+) -> Iterator[Row]:
     """Blank lines at the end of one file do not make the two unequal."""
-    rows = enumerate(zip_longest(first.lines(), second.lines()), 1)
+    rows = enumerate(zip_longest(first, second), 1)
     common = 0
     for number, (one, other) in rows:
-        if one is not None and other is not None:
+        if one and other:
             common = number
-            yield one, other
-        elif clean(one or other or ""):
+            yield Row(one.line, [*one.texts, *other.texts], one.flaw or other.flaw)
+        elif (extra := one or other) and clean(extra.texts[0]):
             longest = number + sum(1 for _ in rows)
-            longer, shorter = (second, first) if one is None else (first, second)
+            longer, shorter = files if one else reversed(files)
             raise ValueError(
-                f"{longer}, line {number}: nothing to pair it with. "
+                f"{longer}, line {extra.line}: nothing to pair it with. "
                 f"It has {longest:,} lines, but {shorter} has {common:,}"
             )
-
-
-def _select(
-    records: Iterable[Mapping[str, str]], languages: Sequence[str], file: TextFile
-) -> Iterator[Pair]:
-    @lru_cache(maxsize=256)
-    def keys_among(labels: tuple[str, ...]) -> list[str | None]:
-        places = [find_language(language, labels) for language in languages]
-        if places[0] == places[1]:
-            return [None, None]
-        return [None if place is None else labels[place] for place in places]
-
-    missing: list[str] | None = None
-    seen: set[str] = set()
-    for record in records:
-        keys = keys_among(tuple(record))
-        absent = [name for name, key in zip(languages, keys, strict=True) if key is None]
-        missing = absent if missing is None else [name for name in missing if name in absent]
-        if len(seen) < 20:
-            seen.update(record)
-        first, second = ("" if key is None else record[key] for key in keys)
-        yield first, second
-    if missing:
-        raise ValueError(f"{file} has no {missing[0]} text; it has {', '.join(sorted(seen)[:20])}")

@@ -1,56 +1,78 @@
-"""From bytes to lines, whatever the compression, the encoding and the line ends."""
+"""From files to lines and back, whatever the compression, the encoding and the line ends."""
 
-import bz2
 import codecs
-import gzip
-import json
-import lzma
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, TextIO
 
 MAX_LINE_LENGTH = 1_000_000  # characters
 
 _CHUNK_BYTES = 1 << 18
-_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
-_ADVICE = "give its encoding with --encoding, such as cp1252"
+_BYTE_ORDER_MARKS = {  # UTF-32 first, because its mark begins with that of UTF-16
+    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
+    (codecs.BOM_UTF8,): "utf-8-sig",
+}
+_ADVICE = "give its encoding with --encoding, such as cp1252 or utf-16-le"
 
 
 @dataclass(frozen=True)
 class TextFile:
-    """`encoding` is for a file that is not plainly Unicode, so that files may differ in it."""
+    """A file, perhaps compressed. A byte order mark overrides `encoding`."""
 
     path: Path
     encoding: str | None = None
+    member: str | None = None  # the file's name inside `path`, if that is a zip archive
 
     def __str__(self) -> str:
-        return str(self.path)
+        return f"{self.path}/{self.member}" if self.member else str(self.path)
 
     def chunks(self) -> Iterator[str]:
-        return decode(self._bytes(), str(self), self.encoding)
+        return decode(self.byte_chunks(), str(self), self.encoding)
 
     def lines(self) -> Iterator[str]:
         return chain.from_iterable(split_lines(self.chunks(), str(self)))
 
     def head(self) -> str:
-        return next(self.chunks(), "")
+        """The start of the file, to tell its format by: bad bytes are replaced, not refused."""
+        start = next(self.byte_chunks(), b"")
+        return start.decode(_encoding_of(start, self.encoding), "replace")
 
-    def _bytes(self) -> Iterator[bytes]:
+    def byte_chunks(self) -> Iterator[bytes]:
+        with self.open() as file, reporting_damage(self):
+            yield from iter(partial(file.read, _CHUNK_BYTES), b"")
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        from zipfile import ZipFile
+
+        from xopen import xopen
+
         if not self.path.is_file():
             reason = "is not a regular file" if self.path.exists() else "does not exist"
             raise FileNotFoundError(f"{self} {reason}")
-        with self.path.open("rb") as file:
-            start = file.read(5)
-        opener = next((_OPENERS[magic] for magic in _OPENERS if start.startswith(magic)), open)
-        try:
-            with opener(self.path, "rb") as file:
-                yield from iter(partial(file.read, _CHUNK_BYTES), b"")
-        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-            raise ValueError(f"{self} is damaged or cut short: {error}") from None
+        with ExitStack() as stack:
+            named = stack.enter_context(self.path.open("rb"))
+            # Given no name, xopen goes by the content: browsers unpack a download but keep ".gz".
+            file: IO[bytes] = stack.enter_context(open(named.fileno(), "rb", closefd=False))
+            with reporting_damage(self):
+                file = stack.enter_context(xopen(file, "rb", threads=0))
+                if self.member:
+                    file = stack.enter_context(ZipFile(file).open(self.member))
+            yield file
+
+
+@contextmanager
+def reporting_damage(file: TextFile) -> Iterator[None]:
+    """Name the file in whatever a decompressor or a parser raises: each has its own classes."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"{file} is damaged or cut short: {error}") from None
 
 
 def arriving_lines(
@@ -62,14 +84,18 @@ def arriving_lines(
 
 def decode(chunks: Iterator[bytes], name: str, encoding: str | None) -> Iterator[str]:
     head = next(chunks, b"")
-    encoding = _choose_encoding(head, encoding)
+    encoding = _encoding_of(head, encoding)
     decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+    unconfirmed = not codecs.lookup(encoding).name.startswith("utf")
     for chunk in chain([head], chunks, [b""]):
+        if unconfirmed and not chunk.isascii():
+            _refuse_utf8(chunk, name, encoding)
+            unconfirmed = False
         try:
             text = decoder.decode(chunk, final=not chunk)
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
-                good = error.object[: error.start].decode(error.encoding, "replace")
+                good = error.object[: error.start].decode(encoding, "replace")
                 line += good.count("\n") or good.count("\r")
             shown = encoding.removesuffix("-sig").upper()
             raise ValueError(f"{name}, line {line}: this is not {shown}; {_ADVICE}") from None
@@ -78,6 +104,24 @@ def decode(chunks: Iterator[bytes], name: str, encoding: str | None) -> Iterator
         line += text.count("\n") or text.count("\r")
         if text:
             yield text
+
+
+def _encoding_of(start: bytes, given: str | None) -> str:
+    marked = (name for marks, name in _BYTE_ORDER_MARKS.items() if start.startswith(marks))
+    return next(marked, given or "utf-8")
+
+
+def _refuse_utf8(chunk: bytes, name: str, encoding: str) -> None:
+    """Most legacy encodings accept any bytes, and would turn "für" into "fÃ¼r" unnoticed."""
+    try:
+        text = codecs.getincrementaldecoder("utf-8")().decode(chunk)
+    except UnicodeDecodeError:
+        return
+    if not text.isascii():
+        raise ValueError(
+            f"{name} is UTF-8, not {encoding}: give --encoding utf-8. Where files differ, "
+            f"name the encoding of each other one as FILE#encoding={encoding}"
+        )
 
 
 def split_lines(chunks: Iterator[str], name: str) -> Iterator[list[str]]:
@@ -106,12 +150,42 @@ def _line_end(start: str) -> str | None:
     return "\n" if "\n" in start else None
 
 
-def _choose_encoding(head: bytes, given: str | None) -> str:
-    found = json.detect_encoding(head)  # by a byte order mark, or the zero bytes of UTF-16
-    if given is None or found != "utf-8":
-        return found
+def read_lines(path: Path) -> Iterator[str]:
+    """The lines of a file that `write_lines` wrote."""
+    with path.open(encoding="utf-8", newline="\n") as file:
+        yield from (line.removesuffix("\n") for line in file)
+
+
+def write_lines(paths: Sequence[Path], rows: Iterable[Sequence[str]]) -> int:
+    """Write aligned files, and return the number of lines in each."""
+    count = 0
+    with ExitStack() as stack:
+        writers = [stack.enter_context(line_writer(path)) for path in paths]
+        for row in rows:
+            count += 1
+            for write, line in zip(writers, row, strict=True):
+                write(line)
+    return count
+
+
+@contextmanager
+def line_writer(path: Path) -> Iterator[Callable[[str], None]]:
+    """A function that adds a line to a new file. Its errors name the file, as Python's do not."""
+
+    def failure(error: OSError) -> OSError:
+        return OSError(f"cannot write {path}: {error.strerror}")
+
+    def write(line: str) -> None:
+        try:
+            file.write(line + "\n")
+        except OSError as error:
+            raise failure(error) from None
+
+    file: TextIO = path.open("w", encoding="utf-8", newline="\n")
     try:
-        plainly_utf8 = not codecs.getincrementaldecoder(found)().decode(head).isascii()
-    except UnicodeDecodeError:
-        plainly_utf8 = False
-    return found if plainly_utf8 else given
+        yield write
+    finally:
+        try:
+            file.close()
+        except OSError as error:
+            raise failure(error) from None

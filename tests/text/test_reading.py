@@ -1,63 +1,43 @@
 """Untidy files give the pairs of a clean one, and broken ones a message with file and line."""
 
 import bz2
-import csv
 import gzip
 import io
 import json
 import lzma
 import unicodedata
-from xml.sax.saxutils import escape
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from lxml import etree
+from xopen import xopen
 
 from mgnmt_fairseq.text.cleaning import clean
-from mgnmt_fairseq.text.corpora import ParallelCorpus, Tally, monolingual_lines
-from mgnmt_fairseq.text.files import MAX_LINE_LENGTH, TextFile, arriving_lines
+from mgnmt_fairseq.text.corpora import ParallelCorpus, Tally
+from mgnmt_fairseq.text.files import MAX_LINE_LENGTH, arriving_lines, write_lines
 from mgnmt_fairseq.text.languages import find_language
-
-PAIRS = [
-    ("Grüße, Welt!", "Hello, world!"),
-    ('"Nein", sagte er; dann ging er.', '"No," he said; then he left.'),
-    ('"Ein offenes Zitat', '"An open quotation'),
-    ("Das ist </s> & <pad> @@ ▁.", "This is </s> & <pad> @@ ▁."),
-    ("Ein Café.", "A café."),
-]
-
-
-def read(path, encoding=None, tally=None):
-    return list(ParallelCorpus.find(path, ["de", "en"], encoding).pairs(tally or Tally()))
-
-
-def table(rows, **dialect):
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n", **dialect).writerows(rows)
-    return text.getvalue()
+from tests.support.corpus_files import (
+    PAIRS,
+    escaped,
+    jsonl,
+    plain_tsv,
+    po,
+    read,
+    table,
+    tmx,
+    wmt_xml,
+    xliff1,
+    xliff2,
+)
 
 
-def plain_tsv(rows):
-    return "".join("\t".join(row) + "\n" for row in rows)
-
-
-def tmx(pairs, first="de", second="en", prologue='<?xml version="1.0" encoding="UTF-8"?>'):
-    units = "".join(
-        f'<tu><tuv xml:lang="{second}"><seg>{y}</seg></tuv>\n'
-        f'<tuv xml:lang="{first}"><seg>{x}</seg></tuv></tu>\n'
-        for x, y in pairs
-    )
-    return f'{prologue}\n<tmx version="1.4"><header/><body>\n{units}</body></tmx>\n'
-
-
-def escaped(pairs):
-    return [(escape(x), escape(y)) for x, y in pairs]
-
-
-def jsonl(pairs, **options):
-    return "".join(
-        json.dumps({"translation": {"en": y, "de": x}}, **options) + "\n" for x, y in pairs
-    )
+def zstd(content):
+    compressed = io.BytesIO()
+    with xopen(compressed, "wb", format="zst", threads=0) as file:
+        file.write(content)
+    return compressed.getvalue()
 
 
 FORMATS = {
@@ -81,6 +61,10 @@ FORMATS = {
     ),
     "semicolons": lambda pairs: table(pairs, delimiter=";"),
     "tmx": lambda pairs: tmx(escaped(pairs), "de-DE", "EN"),
+    "xliff 1.2": lambda pairs: xliff1(escaped(pairs)),
+    "xliff 2": lambda pairs: xliff2(escaped(pairs)),
+    "po": po,
+    "wmt": lambda pairs: wmt_xml(escaped(pairs)),
     "jsonl": lambda pairs: jsonl(pairs, ensure_ascii=False),
     "flat jsonl": lambda pairs: "".join(
         json.dumps({"id": 1, "de": x, "en": y}) + "\n" for x, y in pairs
@@ -90,7 +74,7 @@ SAVINGS = {
     "clean": str.encode,
     "BOM": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
-    "UTF-16 without a BOM": lambda text: text.encode("utf-16-be"),
+    "UTF-32": lambda text: text.encode("utf-32"),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "stray line ends": lambda text: (
@@ -100,6 +84,7 @@ SAVINGS = {
     "decomposed": lambda text: unicodedata.normalize("NFD", text).encode(),
     "gz": lambda text: gzip.compress(text.encode()),
     "bz2": lambda text: bz2.compress(text.encode()),
+    "zstd": lambda text: zstd(text.encode()),
     "xz": lambda text: lzma.compress(text.encode("utf-16")),
 }
 
@@ -131,7 +116,23 @@ def test_any_text_survives_any_format_that_can_hold_it(tmp_path_factory, pairs):
         assert read(path) == pairs
 
 
-@given(st.sampled_from([b"", b"<tmx>", b'{"', b"de\ten\n", b"de,en\n", b"\x1f\x8b"]), st.binary())
+@given(
+    st.sampled_from(
+        [
+            b"",
+            b"<tmx>",
+            b'{"',
+            b"de\ten\n",
+            b"de,en\n",
+            b"\x1f\x8b",
+            b"<xliff>",
+            b'msgid "',
+            b"PK\3\4",
+            b"PAR1\x15",
+        ]
+    ),
+    st.binary(),
+)
 def test_any_bytes_are_read_or_refused_by_name(tmp_path_factory, start, rest):
     path = tmp_path_factory.getbasetemp() / "any bytes"
     path.write_bytes(start + rest)
@@ -189,12 +190,26 @@ def test_tmx_markup_goes_and_its_text_stays(tmp_path):
     assert read(tmp_path / "x") == [("Ein fettes Wört.", "A bold word.")]
 
 
-def test_an_encoding_is_applied_to_those_files_that_are_not_unicode(tmp_path):
+def test_an_encoding_is_applied_unless_there_is_a_byte_order_mark(tmp_path):
     (tmp_path / "x.de").write_bytes("eins\nGrüße\n".encode("cp1252"))
-    (tmp_path / "x.en").write_bytes("one\ncafé\n".encode())
+    (tmp_path / "x.en").write_bytes("one\ncafé\n".encode("utf-8-sig"))
     assert read(tmp_path / "x", "cp1252") == [("eins", "one"), ("Grüße", "café")]
+    assert read(tmp_path / "x#encoding=cp1252", "utf-8") == read(tmp_path / "x", "cp1252")
     with pytest.raises(ValueError, match=r"x\.de, line 2: this is not UTF-8.*--encoding"):
         read(tmp_path / "x")
+
+
+def test_utf16_without_a_byte_order_mark_needs_its_name(tmp_path):
+    (tmp_path / "x").write_bytes(plain_tsv(PAIRS).encode("utf-16-be"))
+    assert read(tmp_path / "x", "utf-16-be") == PAIRS
+    with pytest.raises(ValueError, match="--encoding"):
+        read(tmp_path / "x")
+
+
+def test_utf8_is_never_read_as_a_legacy_encoding(tmp_path):
+    (tmp_path / "x").write_text(("a" * 999 + "\tb\n") * 300 + "für\tfor\n", encoding="utf-8")
+    with pytest.raises(ValueError, match="is UTF-8, not cp1252"):
+        read(tmp_path / "x", "cp1252")
 
 
 LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(10))
@@ -212,6 +227,11 @@ BROKEN = {
     "a long line": ("a\tb\n" + "a" * (MAX_LINE_LENGTH + 1), "line 2: longer than"),
     "deep JSON": ('{"de": ' + "[" * 100_000, "line 1: nested deeper than 100"),
     "deep XML": (tmx([("<hi>" * 300 + "</hi>" * 300, "b")]), r"line \d: unreadable XML.*depth"),
+    "deep XLIFF": (xliff1([("<g>" * 300 + "</g>" * 300, "b")]), "unreadable XML.*depth"),
+    "a huge PO entry": ('msgid ""\n' + f'"{"a" * 10_000}"\n' * 500, "line 1: no entry ends in"),
+    "cut PO": (po(PAIRS) + 'msgid "a"\n', "line 26: this entry is cut short"),
+    "invalid PO": (po(PAIRS) + "nonsense", "line 22: this entry is not valid PO"),
+    "PO of other languages": (po(PAIRS, "fr"), "has no de text; it has en, fr"),
     "a huge unit": (tmx([("<ph/>" * 1_000_000, "b")]), "no <tu> ends in"),
     "entities that multiply": (
         tmx([("&e10;", "b")], prologue=f'<!DOCTYPE tmx [<!ENTITY e0 "ha">{LAUGHS}]>'),
@@ -237,16 +257,24 @@ def test_an_external_entity_is_never_opened(tmp_path):
             read(tmp_path / "x")
 
 
+def test_nor_by_an_lxml_that_cannot_tell_external_entities_from_internal(tmp_path, monkeypatch):
+    """Version 4 takes "internal" for True."""
+    parser = etree.XMLPullParser
+    monkeypatch.setattr(
+        etree, "XMLPullParser", lambda **options: parser(**{**options, "resolve_entities": True})
+    )
+    (tmp_path / "secret").write_text("<unreadable")
+    entity = f'SYSTEM "{tmp_path}/secret">'
+    for declared, text in ((f"<!ENTITY s {entity}", "&s;"), (f"<!ENTITY % s {entity}%s;", "a")):
+        (tmp_path / "x").write_text(tmx([(text, "b")], prologue=f"<!DOCTYPE tmx [{declared}]>"))
+        with pytest.raises(ValueError, match="needs the external entity"):
+            read(tmp_path / "x")
+
+
 def test_a_column_of_ids_is_not_indonesian(tmp_path):
     (tmp_path / "x").write_text("id,English,Indonesian\n1,dog,anjing\n")
     corpus = ParallelCorpus.find(tmp_path / "x", ["id", "en"], None)
     assert list(corpus.pairs(Tally())) == [("anjing", "dog")]
-
-
-def test_monolingual_text_must_be_plain(tmp_path):
-    (tmp_path / "x").write_text(jsonl(PAIRS))
-    with pytest.raises(ValueError, match="line 1: this is XML or JSON"):
-        list(monolingual_lines(TextFile(tmp_path / "x"), Tally()))
 
 
 def test_unequal_and_missing_sides_are_refused(tmp_path):
@@ -268,7 +296,36 @@ def test_unequal_and_missing_sides_are_refused(tmp_path):
         ("pt-BR", ["pt-PT"], None),
         ("zh", ["zh-Hans-CN"], 0),
         ("src", ["tgt", "src"], 1),
+        ("sr-Latn", ["sr-Cyrl-RS", "sr-Latn-RS"], 1),
+        ("sr-Latn", ["sr", "sr@latin"], 1),
+        ("zh-TW", ["Chinese (Simplified)", "Chinese (Traditional)"], 1),
+        ("zh-Hans", ["zh-TW", "zh-CN"], 1),
+        ("zh", ["English", "简体中文"], 1),
+        ("pt-BR", ["Portuguese (Portugal)", "Brazilian Portuguese"], 1),
+        ("en-US", ["English (United Kingdom)", "English (United States)"], 1),
+        ("sv-SE", ["Swedish (sv)"], 0),
+        ("ar", ["es-AR", "arb_Arab"], 1),
+        ("no", ["nn", "nb-NO"], 1),
+        ("yo", ["english", "yoruba"], 1),
+        ("nyn", ["English", "Nyankole"], 1),
+        ("de", ["Sentence in English", "germanText"], 1),
+        ("German", ["en", "de"], 1),
+        ("x1", ["x2", "X1"], 1),
+        ("x1", ["x2"], None),
     ],
 )
 def test_the_label_of_a_language(wanted, labels, place):
     assert find_language(wanted, labels) == place
+
+
+def test_a_language_that_two_labels_fit_equally_is_refused():
+    with pytest.raises(ValueError, match="zh could be zh-CN or zh-TW"):
+        find_language("zh", ["en", "zh-CN", "zh-TW"])
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("length", [1, 100_000])
+def test_a_failed_write_names_its_file(tmp_path, length):
+    (tmp_path / "x.en").symlink_to("/dev/full")
+    with pytest.raises(OSError, match=r"cannot write \S+x\.en: No space left"):
+        write_lines([tmp_path / "x.de", tmp_path / "x.en"], [["a", "b" * length]])

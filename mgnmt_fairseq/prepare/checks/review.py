@@ -1,0 +1,180 @@
+"""What is wrong with a corpus as a whole, and which of its pairs should not be trained on."""
+
+import re
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+
+from mgnmt_fairseq.prepare.checks.alignment import AlignmentMonitor, Stretch
+from mgnmt_fairseq.prepare.checks.language import (
+    Markers,
+    Profile,
+    Words,
+    has_swapped_scripts,
+    is_sentence,
+    words,
+)
+from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus
+from mgnmt_fairseq.text.languages import primary_code
+
+FEWEST_PAIRS = 50  # a smaller corpus cannot be judged by itself
+
+_WILD_RATIO = 2.5  # of the sides' lengths, relative to the corpus's usual ratio
+_LENGTH_SLACK = 10  # characters added to both, since a short phrase may well triple
+_FEWEST_MARKED = 0.004  # share of the words; with fewer, both sides are one language
+_TAG_ALONE = re.compile(r"</\w+>|<\w+ [\w:]+=[^<>]*>")
+_MOJIBAKE = re.compile("[ÃÐÑ][\xa1-\xbf]|â€")  # UTF-8 that was once read as cp1252
+
+
+class Fault(Enum):
+    """Why a pair is left out. Each value completes "12 pairs are ..."."""
+
+    MISALIGNED = "in a misaligned stretch"
+    COPY = "untranslated"
+    LANGUAGE = "partly or wholly in the wrong language"
+    LENGTH = "far longer on one side"
+    MARKUP = "markup alone"
+
+
+# With a larger share of its pairs at fault, the corpus is refused and not thinned out.
+_TOLERATED = {Fault.MISALIGNED: 0.2, Fault.COPY: 0.5, Fault.LANGUAGE: 0.1}
+_WORTH_A_REMARK = 0.1
+_TOLERATED_AT_END = 0.02  # one lost line spoils all after it, and is easy to put back
+
+
+def is_markup(text: str) -> bool:
+    """Whether a line is a tag between documents, as in Europarl or a dump of Wikipedia."""
+    return bool(_TAG_ALONE.fullmatch(text))
+
+
+@dataclass
+class Review:
+    problems: list[str] = field(default_factory=list)  # reasons to refuse the corpus
+    remarks: list[str] = field(default_factory=list)
+    faults: dict[int, Fault] = field(default_factory=dict)  # by pair, counted from 0
+
+
+@dataclass(frozen=True)
+class Reviewer:
+    """Judges by a sample of one corpus: that corpus itself, and the language of any other text."""
+
+    corpus: ParallelCorpus
+    sample: Sequence[Pair]
+
+    def review(self, pairs: Iterable[tuple[int, Pair]]) -> Review:
+        """`pairs` are all of the corpus, each with its line."""
+        review = Review(problems=[*self._problems_in_sample()])
+        if len(self.sample) < FEWEST_PAIRS:
+            return review
+        monitor, first_lines, count = AlignmentMonitor(), dict[Fault, int](), 0
+        for place, (line, pair) in enumerate(pairs):
+            count, sides = place + 1, (words(pair[0]), words(pair[1]))
+            if fault := self._fault_of(pair, sides):
+                review.faults[place] = fault
+                first_lines.setdefault(fault, line)
+            if fault is not Fault.LANGUAGE:
+                monitor.add(place, line, pair, sides)
+        self._judge_alignment(review, monitor.stretches(), count)
+        numbers = Counter(review.faults.values())
+        for fault, line in first_lines.items():
+            text = (
+                f"{self.corpus}: {numbers[fault]:,} of {count:,} pairs are {fault.value}, "
+                f"the first on line {line}"
+            )
+            if numbers[fault] > _TOLERATED.get(fault, 1) * count:
+                review.problems.append(text)
+                review.faults = {k: v for k, v in review.faults.items() if v is not fault}
+            elif numbers[fault] > _WORTH_A_REMARK * count:
+                review.remarks.append(text)
+        return review
+
+    def language_problems(self, name: str, sample: Sequence[str], side: int) -> Iterator[str]:
+        """Why the text called `name` is not in the language of this corpus's `side`."""
+        if len(self.sample) < FEWEST_PAIRS:
+            return
+        own, other = self.corpus.languages[side], self.corpus.languages[1 - side]
+        profile = Profile(sample)
+        is_foreign = [profile.differs_from(each) for each in self._profiles]
+        astray = [text for text in sample if self._markers.side_of(words(text)) == 1 - side]
+        if len(astray) >= 5 and 4 * len(astray) > len(sample) and not all(is_foreign):
+            yield (
+                f"{name} should be {own}, but much of it is what {self.corpus} has as {other}, "
+                f"such as {astray[0][:60]!r}"
+            )
+        elif is_foreign[side]:
+            nor = f", nor as {other}" if all(is_foreign) else ""
+            yield f"{name} is not in the language that {self.corpus} has as {own}{nor}"
+
+    def _problems_in_sample(self) -> Iterator[str]:
+        first, second = self.corpus.languages
+        if len(self.sample) >= 3 and has_swapped_scripts(self.sample, self.corpus.languages):
+            yield f"{self.corpus} has {first} and {second} swapped, to judge by their scripts"
+        if primary_code(first) == primary_code(second):
+            return
+        sentences = [pair for pair in self.sample if is_sentence(pair[0])]
+        copies = sum(x == y for x, y in sentences)
+        if len(sentences) >= FEWEST_PAIRS and copies > _TOLERATED[Fault.COPY] * len(sentences):
+            yield f"{self.corpus} has the same text as {first} and as {second}"
+        elif len(sentences) >= 10 * FEWEST_PAIRS and self._markers.share < _FEWEST_MARKED:
+            yield f"{self.corpus} has the same language as {first} and as {second}"
+
+    def _fault_of(self, pair: Pair, sides: tuple[Words, Words]) -> Fault | None:
+        if is_markup(pair[0]) and is_markup(pair[1]):
+            return Fault.MARKUP
+        if sides[0] == sides[1]:  # close languages share whole sentences, but those lack markers
+            is_marked = self._markers.side_of(sides[0], fewest=1) is not None
+            return Fault.COPY if is_marked and is_sentence(pair[0]) else None
+        # What a side takes over from the other, such as a command's name, says nothing about it.
+        first, second = sides[0] - sides[1], sides[1] - sides[0]
+        side_of = self._markers.side_of
+        if side_of(first) == 1 or side_of(second) == 0:
+            return Fault.LANGUAGE
+        if side_of(first, fewest=1) == 1 and side_of(second, fewest=1) == 0:
+            return Fault.LANGUAGE
+        lengths = [len(text) * scale for text, scale in zip(pair, self._scales, strict=True)]
+        is_wild = max(lengths) + _LENGTH_SLACK > _WILD_RATIO * (min(lengths) + _LENGTH_SLACK)
+        return Fault.LENGTH if is_wild else None
+
+    def _judge_alignment(self, review: Review, stretches: Sequence[Stretch], count: int) -> None:
+        if not stretches:
+            return
+        first, last = stretches[0], stretches[-1]
+        is_to_end = last.pairs.stop > count - FEWEST_PAIRS
+        end = "on" if is_to_end else f"to line {last.last_line}"
+        text = (
+            f"{self.corpus}: the sides do not correspond from about line {first.first_line} {end}"
+        )
+        if len(stretches) > 1:
+            longest = max(stretches, key=lambda stretch: len(stretch.pairs))
+            text += f", in {len(stretches)} stretches, the longest from line {longest.first_line}"
+        if sum(len(stretch.pairs) for stretch in stretches) > _TOLERATED[
+            Fault.MISALIGNED
+        ] * count or (is_to_end and len(last.pairs) > _TOLERATED_AT_END * count):
+            review.problems.append(text)
+        else:
+            review.remarks.append(text)
+            review.faults |= {place: Fault.MISALIGNED for each in stretches for place in each.pairs}
+
+    @cached_property
+    def _markers(self) -> Markers:
+        return Markers(self.sample)
+
+    @cached_property
+    def _profiles(self) -> list[Profile]:
+        return [Profile([pair[side] for pair in self.sample]) for side in (0, 1)]
+
+    @cached_property
+    def _scales(self) -> tuple[float, float]:
+        """What makes the shorter language as long as the other."""
+        ratio = statistics.median(len(first) / len(second) for first, second in self.sample)
+        return max(1 / ratio, 1), max(ratio, 1)
+
+
+def garbling(name: str, sample: Sequence[str]) -> Iterator[str]:
+    """Why a text seems to have been saved in the wrong encoding at some earlier time."""
+    garbled = [found[0] for text in sample if (found := _MOJIBAKE.search(text))]
+    if len(garbled) >= 3 and 10 * len(garbled) > len(sample):
+        yield f"{name} is garbled, with {garbled[0]!r} and the like: it was once read as cp1252"

@@ -1,0 +1,129 @@
+"""Splitting TSV and CSV files into cells."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from mgnmt_fairseq.text.files import MAX_LINE_LENGTH, TextFile
+from mgnmt_fairseq.text.formats.columns import (
+    NOT_TEXT,
+    SAMPLE_ROWS,
+    NumberedCells,
+    is_heading,
+    read_table,
+)
+from mgnmt_fairseq.text.formats.units import Row, Selection
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_CELL = re.compile(rf"(?:^|\t)({_QUOTED.pattern}(?=\t|\Z)|[^\t]*)")
+_FAST_ALIGN = " ||| "
+
+
+def read_delimited(file: TextFile, selection: Selection) -> Iterator[Row]:
+    """A table; or plain lines, if one language is wanted and nothing shows the file to be one."""
+    lines = list(islice(filter(str.strip, file.lines()), SAMPLE_ROWS))
+    delimiter = _find_delimiter(lines)
+    if len(selection.languages) == 1 and not _is_table(file, lines, delimiter, selection):
+        yield from (Row(number, [line]) for number, line in enumerate(file.lines(), 1))
+        return
+    if lines and not delimiter and len(selection.languages) == 2:
+        raise ValueError(
+            f"{file}, line 1: this is not TSV, CSV or another format with two languages. "
+            "For a file in each language, give the part that their names share"
+        )
+    delimiter = delimiter or ","
+    is_csv = delimiter not in ("\t", _FAST_ALIGN)
+    quoted = is_csv or (delimiter == "\t" and _follows_csv_quoting(file.lines()))
+    advice = f"text with a '{delimiter}' in it needs quotation marks around it" if is_csv else None
+    yield from read_table(_rows(file, delimiter, quoted), selection, str(file), if_too_wide=advice)
+
+
+def _is_table(
+    file: TextFile, lines: Sequence[str], delimiter: str | None, selection: Selection
+) -> bool:
+    """Sentences have commas too, so those need the word of a header or of the file's name."""
+    if selection.columns or ".csv" in file.path.suffixes:
+        return True
+    if delimiter == "\t":
+        return 2 * sum("\t" in line.strip() for line in lines) > len(lines)
+    if delimiter in (None, _FAST_ALIGN):
+        return delimiter is not None
+    cells = lines[0].split(delimiter)
+    is_terse = len(cells) > 1 and not any(cell.startswith(" ") for cell in cells)
+    return is_terse and any(is_heading(cell, selection.languages[0]) for cell in cells)
+
+
+def _rows(file: TextFile, delimiter: str, quoted: bool) -> Iterator[NumberedCells]:
+    """Each row with the line that it begins on."""
+    if not quoted:
+        yield from enumerate((line.split(delimiter) for line in file.lines()), 1)
+        return
+    reader, line = _csv_reader(file.lines(), delimiter, strict=True), 1
+    try:
+        for row in reader:
+            yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f"{file}, line {line}: unbalanced quotation marks ({error})") from None
+
+
+def _csv_reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> "Reader":
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
+    whole_lines = (line.replace("\r", " ") + "\n" for line in lines)
+    return csv.reader(whole_lines, delimiter=delimiter, strict=strict, skipinitialspace=True)
+
+
+def _find_delimiter(lines: Sequence[str]) -> str | None:
+    """A tab if most lines have one; otherwise whichever gives rows of the most even width."""
+    for delimiter in ("\t", _FAST_ALIGN):
+        if 2 * sum(delimiter in line for line in lines) > len(lines):
+            return delimiter
+
+    def evenness(delimiter: str) -> float:
+        try:
+            rows = list(_csv_reader(lines, delimiter))
+        except csv.Error:
+            return 0
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        return max(widths.values(), default=0) / max(len(rows), 1)
+
+    best = max(";,|", key=evenness)
+    return best if evenness(best) > 0.5 else None
+
+
+def _follows_csv_quoting(lines: Iterable[str]) -> bool:
+    """Whether a TSV is a spreadsheet's, whose cells may be wrapped in quotation marks.
+
+    That takes no mark out of place, and some sign that plain text would hardly give.
+    """
+    signs: Counter[str] = Counter()
+    pending, marks = "", 0
+    for line in lines:
+        pending += line
+        marks += line.count('"')
+        if marks % 2:  # a cell that goes on in the next line, or a lone mark
+            if len(pending) > MAX_LINE_LENGTH:
+                return False
+            pending += "\n"
+            continue
+        cells = _CELL.findall(pending)
+        if any("\t" in cell and ("\n" in cell or len(cells) == 1) for cell in cells):
+            return False  # a quotation that opens in one cell and closes in another
+        for cell in filter(None, cells):
+            if '"' not in cell:
+                signs["bare"] += not NOT_TEXT.fullmatch(cell)
+                signs["bare comma"] += "," in cell
+            elif not _QUOTED.fullmatch(cell):
+                return False
+            else:
+                signs["escaped"] += any(mark in cell[1:-1] for mark in '"\n\t')
+                signs["comma" if "," in cell else "needless"] += 1
+        pending = ""
+    for_commas = signs["comma"] >= 5 and not (signs["bare comma"] or signs["needless"])
+    return not pending and bool(signs["escaped"] or not signs["bare"] or for_commas)

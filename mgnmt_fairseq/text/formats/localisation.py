@@ -1,0 +1,149 @@
+"""The files of translation tools: TMX, XLIFF 1.2 and 2, and gettext PO."""
+
+import re
+from collections.abc import Iterator
+
+import polib
+import regex
+from lxml import etree
+
+from mgnmt_fairseq.text.files import TextFile
+from mgnmt_fairseq.text.formats.units import UNSTATED, Unit
+from mgnmt_fairseq.text.formats.xml_stream import (
+    MAX_UNIT_LENGTH,
+    Element,
+    elements,
+    with_declared_encoding,
+)
+from mgnmt_fairseq.text.languages import misfit
+
+_UNFINISHED = "not marked as translated"
+_XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+
+# Inline elements whose content is the original document's markup, not text.
+_PAIRED_CODES = {"bpt", "ept", "it", "bx", "ex", "sc", "ec", "sm", "em"}
+_PLACEHOLDERS = {"ph", "x", "ut", "cp"}
+_BREAK = re.compile(r"</?(br|p|div|li|t[dhr]|h\d)\b|\\[nrt]|\A\s+\Z|\b(lb|pb|tab)\b", re.IGNORECASE)
+_WITHIN_WORD = {"&", "_", "&shy;", "\xad"}  # the marks of shortcut keys, and soft hyphens
+_OMEGAT_PAIRED = re.compile(r"</?[a-z]{1,2}\d+>")
+_OMEGAT_PLACEHOLDER = re.compile(r"<[a-z]{1,2}\d+/>")
+_GAP = "\ufdd0"  # a noncharacter that stands for a placeholder until its neighbours are known
+_GAP_BETWEEN_WORDS = regex.compile(
+    rf"(?<=[\w.,;:!?)]){_GAP}+(?=\w)(?![\p{{Han}}\p{{Hiragana}}\p{{Katakana}}\p{{Thai}}])"
+)
+
+_PO_CHARSET = re.compile(r'(?s).*?"Content-Type:[^"]*charset=(?!CHARSET)([\w.-]+)')
+_PO_ENTRY_START = re.compile(r"#|msgctxt\b|msgid\b")
+
+
+def tmx_units(file: TextFile) -> Iterator[Unit]:
+    for unit in elements(file, ["tu"]):
+        texts: dict[str, str] = {}
+        for variant in unit.iterfind("{*}tuv"):
+            label = variant.get(_XML_LANG) or variant.get("lang", UNSTATED)
+            texts.setdefault(label, _plain_text(variant.find("{*}seg")))
+        yield Unit(unit.sourceline, texts)
+
+
+def xliff_units(file: TextFile) -> Iterator[Unit]:
+    for unit in elements(file, ["trans-unit", "unit"]):
+        segments = unit.findall("{*}segment") or [unit]  # version 2 has segments
+        for segment in segments:
+            source, target = segment.find("{*}source"), segment.find("{*}target")
+            labels = (
+                _inherited(unit, "source-language", "srcLang") or _language_of(source),
+                _language_of(target) or _inherited(unit, "target-language", "trgLang"),
+            )
+            state = "" if target is None else target.get("state")
+            is_unfinished = state in ("new", "needs-translation")
+            flaw = _UNFINISHED if is_unfinished or _inherited(unit, "translate") == "no" else None
+            for sides in _marked_sentences(unit) or [(source, target)]:
+                texts = dict(zip(labels, map(_plain_text, sides), strict=True))
+                yield Unit(segment.sourceline, texts, flaw)
+
+
+def _inherited(element: Element, *attributes: str) -> str:
+    values = (each.get(name) for each in (element, *element.iterancestors()) for name in attributes)
+    return next(filter(None, values), UNSTATED)
+
+
+def _language_of(element: Element | None) -> str:
+    return UNSTATED if element is None else element.get(_XML_LANG, UNSTATED)
+
+
+def _marked_sentences(unit: Element) -> list[tuple[Element, Element | None]]:
+    """The sentences that XLIFF 1.2 marks within a paragraph, as Trados does."""
+    sources, targets = (
+        {mark.get("mid"): mark for mark in unit.iterfind(f"{{*}}{side}//{{*}}mrk[@mtype='seg']")}
+        for side in ("seg-source", "target")
+    )
+    return [(mark, targets.get(key)) for key, mark in sources.items()] if targets else []
+
+
+def _plain_text(segment: Element | None) -> str:
+    """The text without its formatting codes, and with a space where one of them parts words."""
+    text = "" if segment is None else "".join(_text_parts(segment))
+    text = _OMEGAT_PAIRED.sub("", _OMEGAT_PLACEHOLDER.sub(_GAP, text))
+    return _GAP_BETWEEN_WORDS.sub(" ", text).replace(_GAP, "") if _GAP in text else text
+
+
+def _text_parts(element: Element) -> Iterator[str]:
+    yield element.text or ""
+    for child in element:
+        name = etree.QName(child).localname
+        if name in _PAIRED_CODES or name in _PLACEHOLDERS:
+            code = child.text or ""
+            kinds = (child.get(key, "") for key in ("type", "ctype", "subType", "equiv-text"))
+            if any(map(_BREAK.search, (code, *kinds))):
+                yield " "
+            elif name in _PLACEHOLDERS and code not in _WITHIN_WORD:
+                yield _GAP
+        elif child.get("mtype") != "x-sdl-deleted":  # a tracked change
+            yield from _text_parts(child)
+        yield child.tail or ""
+
+
+def po_units(file: TextFile) -> Iterator[Unit]:
+    """The msgid is English, as gettext has it, unless the header says otherwise."""
+    source, target = "en", UNSTATED
+    for offset, block in _po_blocks(with_declared_encoding(file, _PO_CHARSET)):
+        try:
+            catalogue = polib.pofile(block, encoding="utf-8")
+        except (OSError, ValueError, IndexError):
+            raise ValueError(f"{file}, line {offset}: this entry is not valid PO") from None
+        if header := catalogue.metadata:
+            target = header.get("Language", UNSTATED)
+            source = header.get("X-Source-Language") or (UNSTATED if misfit("en", target) else "en")
+        for entry in catalogue:
+            flaw = _UNFINISHED if entry.fuzzy else None
+            forms = [entry.msgstr_plural[key] for key in sorted(entry.msgstr_plural)]
+            originals = [entry.msgid, entry.msgid_plural][-len(forms) :] if forms else [entry.msgid]
+            if len(forms) > 3:  # of so many plural forms, no fixed one matches English's
+                originals, forms = [entry.msgid], forms[len(forms) == 6 :]
+            for original, translation in zip(originals, forms or [entry.msgstr], strict=False):
+                yield Unit(offset, {source: original, target: translation}, flaw)
+
+
+def _po_blocks(file: TextFile) -> Iterator[tuple[int, str]]:
+    """Each entry and its line, since polib would hold a whole catalogue in memory."""
+    block: list[str] = []
+    start, size, is_complete = 1, 0, False
+    for number, line in enumerate(file.lines(), 1):
+        line = " ".join(line.strip().splitlines())  # polib would end a line at U+2028 too
+        if is_complete and _PO_ENTRY_START.match(line):
+            yield start, "\n".join(block) + "\n"
+            block, start, size, is_complete = [], number, 0, False
+        size += len(line) + 1
+        if size > MAX_UNIT_LENGTH:
+            raise ValueError(
+                f"{file}, line {start}: no entry ends in {MAX_UNIT_LENGTH:,} characters"
+            )
+        if line.startswith("#~"):  # obsolete, and so are the flags above it
+            block, start, size = [], number + 1, 0
+        elif line.startswith("#,") or not line.startswith("#"):
+            block.append(line)
+        is_complete = is_complete or line.startswith("msgstr")
+    if is_complete:
+        yield start, "\n".join(block) + "\n"
+    elif any(line.startswith("msg") for line in block):
+        raise ValueError(f"{file}, line {start}: this entry is cut short")

@@ -1,0 +1,207 @@
+"""Spoilt corpora are refused or thinned out, and sound ones are left alone."""
+
+import json
+import logging
+import random
+
+import pytest
+
+from mgnmt_fairseq.prepare.clean_text import write_clean_text
+from mgnmt_fairseq.prepare.sources import Sources
+from mgnmt_fairseq.text.files import read_lines
+
+ALPHABETS = {"de": "bdfgkaeu", "en": "hlmnpeio", "fr": "rstvwyai", "ru": "бвгджиуя"}
+VOCABULARY = 300
+
+
+def lexicon(language):
+    draw = random.Random(language)
+    return [
+        "".join(draw.choices(ALPHABETS[language], k=draw.randint(3, 7))) for _ in range(VOCABULARY)
+    ]
+
+
+def corpus(count=400, languages=("de", "en"), seed=0):
+    """Word-for-word translations between made-up languages, with Zipf's frequencies."""
+    draw, lexicons = random.Random(seed), [lexicon(language) for language in languages]
+    weights = [1 / rank for rank in range(1, VOCABULARY + 1)]
+    meanings = (
+        draw.choices(range(VOCABULARY), weights, k=draw.randint(5, 20)) for _ in range(count)
+    )
+    return [
+        tuple(" ".join(words[n] for n in each) + "." for words in lexicons) for each in meanings
+    ]
+
+
+def shifted(pairs, start, stop=None):
+    stop = stop or len(pairs)
+    return [(x, pairs[n - 1][1] if start <= n < stop else y) for n, (x, y) in enumerate(pairs)]
+
+
+def swapped(pairs):
+    return [pair[::-1] for pair in pairs]
+
+
+@pytest.fixture
+def prepare(tmp_path_factory):
+    def run(*train, valid=None, mono=None, langs="de,en", **options):
+        folder = tmp_path_factory.mktemp("checks")
+
+        def write(name, rows):
+            (folder / name).write_text("".join("\t".join(row) + "\n" for row in rows), "utf-8")
+            return folder / name
+
+        sources = Sources.find(
+            langs,
+            [write(f"corpus{n}", pairs) for n, pairs in enumerate(train)],
+            valid=[write("dev", valid)] if valid else [],
+            mono=[("de", write("news", zip(mono)))] if mono else [],
+            **options,
+        )
+        run.account = "\n".join(write_clean_text(sources, folder / "text"))
+        run.folder = folder / "text"
+        return [
+            list(
+                zip(
+                    *(read_lines(run.folder / f"{split}.{n}") for n in langs.split(",")),
+                    strict=True,
+                )
+            )
+            for split in ("train", "valid")
+        ]
+
+    return run
+
+
+PAIRS, OTHERS, VALID = corpus(), corpus(100, seed=1), corpus(10, seed=2)
+FRENCH = corpus(100, ("fr", "en"), seed=3)
+
+
+def test_sound_text_is_kept_whole_and_in_silence(prepare, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("mgnmt_fairseq"), "level", logging.WARNING)
+    by_length = sorted(OTHERS, key=lambda pair: len(pair[0]))
+    mono = [x for x, _ in corpus(100, seed=4)]
+    assert prepare(PAIRS, by_length, valid=VALID, mono=mono) == [PAIRS + by_length, VALID]
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+    assert sorted(path.stem for path in prepare.folder.iterdir()) == [
+        "mono",
+        "train",
+        "train",
+        "valid",
+        "valid",
+    ]
+
+
+def test_close_languages_may_share_whole_sentences(prepare):
+    differing = dict(zip(lexicon("de")[10::10], lexicon("en")[10::10], strict=True))
+    pairs = [(x, " ".join(differing.get(w, w) for w in x[:-1].split()) + ".") for x, _ in PAIRS]
+    assert sum(x == y for x, y in pairs) > 100
+    assert prepare(pairs, valid=[("a", "b")])[0] == pairs
+
+
+@pytest.mark.parametrize("start", [0, 150, 330])
+def test_a_shift_is_refused_with_its_line(prepare, start):
+    with pytest.raises(
+        ValueError, match=r"do not correspond from about line \d+ on.*--insist"
+    ) as error:
+        prepare(shifted(PAIRS, start))
+    assert abs(int(str(error.value).split("line ")[1].split()[0]) - start) <= 5
+
+
+def test_a_stretch_that_recovers_is_left_out(prepare):
+    train, _ = prepare(shifted(PAIRS, 100, 160), valid=VALID)
+    assert len(set(train) - set(PAIRS)) <= 5
+    assert len(train) >= 330
+
+
+SPOILT = {
+    "corpus1 should be de, but much of it is what .*corpus0 has as en": (
+        [PAIRS, swapped(OTHERS)],
+        {},
+    ),
+    "de side of .*corpus1 is not in the language .* as de, nor as en": ([PAIRS, FRENCH], {}),
+    "dev should be de": ([PAIRS], {"valid": swapped(VALID)}),
+    "dev: the sides do not correspond": ([PAIRS], {"valid": shifted(OTHERS, 0)}),
+    "news should be de": ([PAIRS], {"mono": [y for _, y in OTHERS]}),
+    "news is not in the language": ([PAIRS], {"mono": [x for x, _ in FRENCH]}),
+    "news is garbled": ([PAIRS], {"mono": [f"fÃ¼r {x}" for x, _ in OTHERS]}),
+    "has the same text as de and as en": ([[(y, y) for _, y in PAIRS]], {}),
+    "has the same language as de and as en": (
+        [[(y, y.partition(" ")[2]) for _, y in corpus(600)]],
+        {"keep_all_pairs": True},
+    ),
+    "100 of 500 pairs are partly or wholly in the wrong language, the first on line 401": (
+        [PAIRS + swapped(OTHERS)],
+        {},
+    ),
+    "has ru and en swapped": ([corpus(10, ("en", "ru"))], {"langs": "ru,en"}),
+}
+
+
+@pytest.mark.parametrize("message", SPOILT)
+def test_spoilt_text_is_refused_unless_the_user_insists(prepare, message):
+    train, options = SPOILT[message]
+    with pytest.raises(ValueError, match=message):
+        prepare(*train, **options)
+    kept, valid = prepare(*train, **options, insist=True)
+    assert set(kept + valid) >= {pair for pairs in train for pair in pairs}
+
+
+def test_single_bad_pairs_are_left_out_and_listed(prepare):
+    bad = {
+        "untranslated": (OTHERS[0][1], OTHERS[0][1]),
+        "partly or wholly in the wrong language": OTHERS[1][::-1],
+        "far longer on one side": (" ".join(x for x, _ in OTHERS[2:9]), OTHERS[2][1]),
+        "markup alone": ("<CHAPTER ID=2>", "<CHAPTER ID=2>"),
+    }
+    pairs = [*PAIRS[:10], *bad.values(), *PAIRS[10:]]
+    assert prepare(pairs, valid=VALID)[0] == PAIRS
+    listed = [json.loads(line) for line in read_lines(prepare.folder / "left-out.jsonl")]
+    assert [(r["line"], r["reason"], tuple(r["translation"].values())) for r in listed] == [
+        (line, *each) for line, each in enumerate(bad.items(), 11)
+    ]
+    assert all(f"skipped 1 {reason}" in prepare.account for reason in bad)
+    assert prepare(pairs, valid=VALID, keep_all_pairs=True)[0] == pairs
+
+
+def test_repeats_neither_fill_valid_nor_take_other_pairs_out_of_training(prepare):
+    pairs = PAIRS + [("Hier klicken", "Click here")] * 3000 + PAIRS[:100] * 2
+    pairs += [(f"Ja {n}", "Yes") for n in range(100)]
+    train, valid = prepare(pairs)
+    assert len(set(valid)) == len(valid) == 36
+    assert set(valid) <= set(PAIRS[100:])
+    assert set(train) == set(pairs) - set(valid)
+    assert train.count(("Hier klicken", "Click here")) == 20
+    assert "501 of 3,700 pairs are distinct" in prepare.account
+
+
+def test_a_corpus_given_many_times_over_loses_a_twentieth(prepare):
+    train, valid = prepare(PAIRS * 8)
+    assert (len(set(train)), len(set(valid))) == (380, 20)
+
+
+def test_prepared_text_is_taken_as_it_is_whatever_the_encoding(prepare):
+    pairs = [(f"ä &amp; {x}", y) for x, y in shifted(PAIRS, 0)]
+    prepare(PAIRS)
+    for side, language in enumerate(("de", "en")):
+        text = "".join(pair[side] + "\n" for pair in pairs)
+        (prepare.folder / f"train.{language}").write_text(text, "utf-8")
+    (prepare.folder.parent / "prepared.json").touch()
+    own = [[prepare.folder / split] for split in ("train", "valid")]
+    write_clean_text(Sources.find("de,en", *own, encoding="cp1252"), prepare.folder / "again")
+    assert next(read_lines(prepare.folder / "again/train.de")) == pairs[0][0]
+
+
+def test_only_the_options_that_are_given_enter_a_folders_identity(tmp_path):
+    (tmp_path / "x").write_text("a\tb\n")
+    plain = Sources.find("de,en", [tmp_path / "x"]).identity()
+    assert set(plain) == {
+        "--langs",
+        "--encoding",
+        "--subwords",
+        "--vocabulary",
+        "--vocab-size",
+        "--train",
+    }
+    assert Sources.find("de,en", [tmp_path / "x#de=2,en=1"]).identity() != plain
+    assert Sources.find("de,en", [tmp_path / "x"], keep_all_pairs=True).identity() != plain
