@@ -3,12 +3,12 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from mgnmt_fairseq.text.cleaning import clean
-from mgnmt_fairseq.text.files import TextFile, read_lines
+from mgnmt_fairseq.text.files import TextFile
 from mgnmt_fairseq.text.formats.columns import TOO_WIDE
 from mgnmt_fairseq.text.formats.reading import read_rows
 from mgnmt_fairseq.text.formats.units import Row, Selection
@@ -84,16 +84,16 @@ class ParallelCorpus:
         return [f"the {language} side of {self}" for language in self.languages]
 
     def _rows(self) -> Iterator[Row]:
-        if self.is_prepared:
-            sides = zip(*(read_lines(file.path) for file in self.files), strict=True)
-            return (Row(number, texts) for number, texts in enumerate(sides, 1))
         if len(self.files) == 1:
             return read_rows(self.files[0], Selection(self.languages, self.columns))
-        first, second = (
-            read_rows(file, Selection([language], self.columns))
-            for file, language in zip(self.files, self.languages, strict=True)
-        )
+        first, second = map(self._side, self.files, self.languages)
         return _aligned(first, second, self.files)
+
+    def _side(self, file: TextFile, language: str) -> Iterator[Row]:
+        if self.is_prepared:
+            lines = replace(file, encoding="utf-8").lines()
+            return (Row(number, [line]) for number, line in enumerate(lines, 1))
+        return read_rows(file, Selection([language], self.columns))
 
 
 @dataclass(frozen=True)
