@@ -121,11 +121,13 @@ class _Preparation:
 
     def _count_repeats(self) -> Repeats:
         repeats = Repeats(pair for *_, pair in self._sound_pairs())
-        note = f"train: {repeats.distinct:,} of {repeats.total:,} pairs are distinct"
+        duplicates = (
+            f"{repeats.total - repeats.distinct:,} of {repeats.total:,} pairs are duplicates"
+        )
         if repeats.distinct < repeats.total:
-            self.notes.append(note)
-        if 2 * repeats.distinct <= repeats.total:
-            logger.warning(f"{note}; the others are duplicates, from which nothing new is learnt")
+            self.notes.append(f"train: {duplicates}")
+        if repeats.are_heavy:
+            logger.warning(f"--train has only {repeats.distinct:,} distinct pairs: {duplicates}")
         return repeats
 
     def _limit_repeats(self, repeats: Repeats) -> None:

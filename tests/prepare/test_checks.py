@@ -172,7 +172,12 @@ def test_repeats_neither_fill_valid_nor_take_other_pairs_out_of_training(prepare
     assert set(valid) <= set(PAIRS[100:])
     assert set(train) == set(pairs) - set(valid)
     assert train.count(("Hier klicken", "Click here")) == 20
-    assert "501 of 3,700 pairs are distinct" in prepare.account
+    assert "3,199 of 3,700 pairs are duplicates" in prepare.account
+
+
+def test_the_repeats_of_interface_strings_stay(prepare):
+    pairs = PAIRS + OTHERS[:4] * 40
+    assert prepare(pairs, valid=VALID)[0] == pairs
 
 
 def test_a_corpus_given_many_times_over_loses_a_twentieth(prepare):

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from mgnmt_fairseq.text.corpora import Pair
 
-MOST_COPIES = 20  # of a pair that are trained on, relative to the copies of the median pair
+_MOST_COPIES = 20  # of a pair, for each that the median pair has
+# Interface strings repeat a good deal by nature, so copies go only above one of these shares.
+_TOLERATED_EXCESS, _TOLERATED_FOR_ONE_PAIR = 0.4, 0.1
 
 _MOST_HELD_OUT = 1000
 _HELD_OUT_SHARE = 0.05
@@ -30,9 +32,18 @@ class Repeats:
         self.total, self.distinct = len(self._copies), int(self._is_first.sum())
         self._usual = int(np.median(self._copies[self._is_first])) if self.total else 1
 
+    @property
+    def are_heavy(self) -> bool:
+        return self._usual > 1 or bool(self.excess().any())
+
     def excess(self) -> NDArray[np.bool_]:
-        """For each pair, whether too many copies of it have gone before."""
-        return self._earlier_copies >= MOST_COPIES * self._usual
+        """For each pair, whether it is one copy too many of those that swamp the corpus."""
+        excess = self._earlier_copies >= _MOST_COPIES * self._usual
+        is_swamped = (
+            excess.sum() > _TOLERATED_EXCESS * self.total
+            or self._copies.max(initial=0) > _TOLERATED_FOR_ONE_PAIR * self.total
+        )
+        return excess & is_swamped
 
     def held_out(self) -> list[int]:
         """The places of a sample of distinct pairs, which depends on the text alone."""
