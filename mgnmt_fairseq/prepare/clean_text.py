@@ -13,7 +13,7 @@ from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.text.corpora import MonolingualCorpus, Pair, Tally
 from mgnmt_fairseq.text.files import line_writer, read_lines, write_lines
 
-__all__ = ["read_lines", "write_clean_text", "write_lines"]
+__all__ = ["read_lines", "write_clean_text", "write_lines"]  # with the means to read it back
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +30,8 @@ def write_clean_text(sources: Sources, folder: Path) -> list[str]:
 
 
 class _Preparation:
+    """Reads every corpus, checks it, holds out valid, and writes what is left."""
+
     def __init__(self, sources: Sources, folder: Path, scratch: Path) -> None:
         self.sources, self.folder = sources, folder
         self.splits = {
@@ -46,17 +48,8 @@ class _Preparation:
         for split, corpora in self.splits.items():
             for cached in corpora:
                 self._check(cached, may_thin=split == "train")
-        held = {
-            split: [pair for cached in corpora for _, pair in cached]
-            for split, corpora in self.splits.items()
-            if split != "train"
-        }
-        reasons = {split: f"also in {split}" for split in held}
         repeats = self._count_repeats()
-        if "valid" not in held:
-            held["valid"] = self._sound_pairs_at(repeats.held_out())
-            reasons["valid"] = "held out as valid, or repeating it"
-            self.notes.append(f"valid: {len(held['valid']):,} pairs held out")
+        held, reasons = self._held_splits(repeats)
         self._limit_repeats(repeats)
         # For each language, why a sentence cannot be trained on.
         barred = [
@@ -78,6 +71,20 @@ class _Preparation:
             for cached in corpora
         ]
         return [*parallel_account, *self.monolingual_account, *self.notes]
+
+    def _held_splits(self, repeats: Repeats) -> tuple[dict[str, list[Pair]], dict[str, str]]:
+        """The pairs of valid and test, and what to call a training pair that overlaps each."""
+        held = {
+            split: [pair for cached in corpora for _, pair in cached]
+            for split, corpora in self.splits.items()
+            if split != "train"
+        }
+        reasons = {split: f"also in {split}" for split in held}
+        if "valid" not in held:
+            held["valid"] = self._sound_pairs_at(repeats.held_out())
+            reasons["valid"] = "held out as valid, or repeating it"
+            self.notes.append(f"valid: {len(held['valid']):,} pairs held out")
+        return held, reasons
 
     def _paths(self, split: str) -> list[Path]:
         return [self.folder / f"{split}.{language}" for language in self.sources.languages]

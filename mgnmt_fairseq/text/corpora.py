@@ -9,8 +9,8 @@ from pathlib import Path
 
 from mgnmt_fairseq.text.cleaning import clean
 from mgnmt_fairseq.text.files import TextFile
-from mgnmt_fairseq.text.formats.columns import TOO_WIDE
 from mgnmt_fairseq.text.formats.reading import read_rows
+from mgnmt_fairseq.text.formats.tables import TOO_WIDE
 from mgnmt_fairseq.text.formats.units import Row, Selection
 from mgnmt_fairseq.text.locating import locate
 from mgnmt_fairseq.text.restoring import SAMPLE_LINES, as_sentences, restorer

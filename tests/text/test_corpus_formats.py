@@ -60,6 +60,7 @@ TABLES = [
     ("Key,Description,English (US),Deutsch (Deutschland)", "k_N,note N,Y,X", "de,en"),
     ("German comment,English,German", "note N,Y,X", "de,en"),
     ("EN master copy,Deutscher Satz", "Y,X", "de,en"),
+    ("en,mine", "Y,X", "de,en"),
     ("English,Translation", "Y,X", "de,en"),
     ("English,Ourtongue", "Y,X", "xx,en"),
     ("de_id,de-DE,en_id,en-US", "N,X,1N,Y", "de,en"),

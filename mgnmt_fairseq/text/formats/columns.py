@@ -2,39 +2,27 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import chain, islice
 
 from mgnmt_fairseq.text.formats.units import (
-    UNSTATED,
-    Row,
     Selection,
-    Unit,
-    announce,
-    select_languages,
 )
 from mgnmt_fairseq.text.languages import misfit, parse_label
 
-SAMPLE_ROWS = 200
-TOO_WIDE = "with too many columns"
 # Numbers, dates, identifiers and addresses.
 NOT_TEXT = re.compile(r"[\W\d_]*|(?=[!-~]*\Z).*?(?:[\d/_]|\w[.:]\w).*", re.DOTALL)
 
 _MOST_TITLE_ROWS = 10  # above a header
 _MOST_STRAY_WORDS = 3  # in a heading, besides its language
 _TEXT = "(?:text|sentence|sent|segment|string|phrase|term|content|body|satz)s?"
-_SOURCE = "(?:source|src|original|input|quell|ausgangs)"
-_TARGET = "(?:target|tgt|trg|translation|translated|output|reference|ref|ziel|übersetzung)"
-_LANGUAGE = "(?:lang|language|locale|lng)(?:code|id)?"
+SOURCE = "(?:source|src|original|input|quell|ausgangs)"
+TARGET = "(?:target|tgt|trg|translation|translated|output|reference|ref|ziel|übersetzung)"
 # Patterns of headings without their spaces and punctuation, the surest first.
-_SOURCE_HEADINGS = (f"{_SOURCE}{_TEXT}|{_TEXT}{_SOURCE}|msgid", f"{_SOURCE}|{_TEXT}[1a]?")
-_TARGET_HEADINGS = (f"{_TARGET}{_TEXT}|{_TEXT}{_TARGET}|msgstr", f"{_TARGET}|{_TEXT}[2b]")
-_LONE_HEADINGS = (_TEXT, f"{_SOURCE}?{_TEXT}|article|paragraph|document|caption")
-_SOURCE_LANGUAGE = f"(?:{_SOURCE}|from)(?:{_LANGUAGE})?|{_LANGUAGE}(?:{_SOURCE}|from|[1a])|sl"
-_TARGET_LANGUAGE = f"(?:{_TARGET}|to)(?:{_LANGUAGE})?|{_LANGUAGE}(?:{_TARGET}|to|[2b])|tl"
-_DIRECTION = f"(?:{_LANGUAGE})?(?:pair|direction)|lp|langs|languages|{_LANGUAGE}"
+_SOURCE_HEADINGS = (f"{SOURCE}{_TEXT}|{_TEXT}{SOURCE}|msgid", f"{SOURCE}|{_TEXT}[1a]?")
+_TARGET_HEADINGS = (f"{TARGET}{_TEXT}|{_TEXT}{TARGET}|msgstr", f"{TARGET}|{_TEXT}[2b]")
+_LONE_HEADINGS = (_TEXT, f"{SOURCE}?{_TEXT}|article|paragraph|document|caption")
 _PLACEHOLDER_HEADING = r"(?:col|column|field|unnamed|spalte)\d+"
 
 NumberedCells = tuple[int, Sequence[str]]
@@ -84,68 +72,24 @@ class Column:
         return self.content <= worst
 
 
-def read_table(
-    rows: Iterable[NumberedCells],
-    selection: Selection,
-    name: str,
-    needs_header: bool = False,
-    if_too_wide: str | None = None,
-) -> Iterator[Row]:
-    """A row with too many cells is skipped, or refused with the advice `if_too_wide`.
-
-    `name` is that of the file, for messages.
-    """
-    rows = iter(rows)
-    sample = list(islice(rows, SAMPLE_ROWS))
-    if not any(cell.strip() for _, cells in sample for cell in cells):
-        return iter(())
-    start, columns, chosen = _find_columns(sample, selection, name, needs_header)
-    if len(chosen) == 2 and chosen[0] == chosen[1]:
-        raise ValueError(f"{name}: {chosen[0]} cannot be both {' and '.join(selection.languages)}")
-    header = sample[start - 1][1] if start else None
-
-    def flaw_of(line: int, cells: Sequence[str]) -> str | None:
-        is_too_wide = any(map(str.strip, cells[len(columns) :]))
-        if is_too_wide and if_too_wide:
-            raise ValueError(
-                f"{name}, line {line}: {len(cells)} columns instead of {len(columns)}; "
-                f"{if_too_wide}"
-            )
-        return TOO_WIDE if is_too_wide else None
-
-    # Tables that were joined repeat their header.
-    body = ((line, cells) for line, cells in chain(sample[start:], rows) if cells != header)
-    found = ((line, cells, flaw_of(line, cells)) for line, cells in body)
-    stated = _language_columns(columns, chosen, selection, name)
-    if any(stated):
-        units = (
-            Unit(line, _labelled_texts(cells, chosen, stated), flaw) for line, cells, flaw in found
-        )
-        return select_languages(units, selection, f"{name}, {chosen[0]} and {chosen[1]}")
-    examples = ([column.cell(cells) for column in chosen] for _, cells in sample[start:])
-    example = next((texts for texts in examples if all(texts)), [""] * len(chosen))
-    announce(name, [*map(str, chosen)], selection, example)
-    return (Row(line, [c.cell(cells) for c in chosen], flaw) for line, cells, flaw in found)
-
-
 def is_heading(cell: str, language: str) -> bool:
     """Whether a cell could head a column of text in this language."""
     fit = misfit(language, cell)
     return bool(fit and not fit[0]) or Column(0, cell, ()).is_headed("|".join(_LONE_HEADINGS))
 
 
-def usual_width(rows: Iterable[Sequence[str]]) -> int:
+def _usual_width(rows: Iterable[Sequence[str]]) -> int:
     widths = Counter(len(row) for row in rows if len(row) > 1)
     return max(widths, key=widths.__getitem__, default=1)
 
 
-def _find_columns(
+def find_columns(
     sample: Sequence[NumberedCells], selection: Selection, name: str, needs_header: bool
 ) -> tuple[int, list[Column], list[Column]]:
     """How many rows come before the text, all columns, and the column of each language."""
     rows = [[cell.strip() for cell in cells] for _, cells in sample]
-    width = usual_width(rows)
-    filled = usual_width([cell for cell in row if cell] for row in rows)
+    width = _usual_width(rows)
+    filled = _usual_width([cell for cell in row if cell] for row in rows)
     for place, row in enumerate(rows[: _MOST_TITLE_ROWS + 1]):
         columns = _columns(row, rows[place + 1 :])
         where = f"{name}, line {sample[place][0]}"
@@ -191,12 +135,21 @@ def _by_headings(
 
 def _named_after(language: str, columns: Sequence[Column]) -> list[Column]:
     """The columns that fit a language best: `No` is not Norwegian if it holds row numbers."""
-    fits = {column.place: _heading_misfit(language, column.heading) for column in columns}
-    ranks = [((c.content, fits[c.place]), c) for c in columns if fits[c.place] and c.may_hold_text]
-    return [column for rank, column in ranks if rank == min(rank for rank, _ in ranks)]
+    return _best(
+        ((fit[0] > 0, column.content, *fit), column)
+        for column in columns
+        if (fit := heading_misfit(language, column.heading)) and column.may_hold_text
+    )
 
 
-def _heading_misfit(language: str, heading: str) -> tuple[int, int] | None:
+def _best(ranked: Iterable[tuple[tuple[int, ...], Column]]) -> list[Column]:
+    """The columns that share the lowest rank."""
+    ranked = list(ranked)
+    lowest = min((rank for rank, _ in ranked), default=None)
+    return [column for rank, column in ranked if rank == lowest]
+
+
+def heading_misfit(language: str, heading: str) -> tuple[int, int] | None:
     """As `misfit`, but the German sentence "Es regnet" does not head a column of Spanish."""
     fit = misfit(language, heading)
     if not fit or not fit[0] or " " not in heading:
@@ -207,13 +160,12 @@ def _heading_misfit(language: str, heading: str) -> tuple[int, int] | None:
 
 
 def _headed(patterns: Sequence[str], columns: Sequence[Column]) -> list[Column]:
-    ranks = [
+    return _best(
         ((column.content, rank), column)
         for rank, pattern in enumerate(patterns)
         for column in columns
         if column.is_headed(pattern) and column.may_hold_text
-    ]
-    return [column for rank, column in ranks if rank == min(rank for rank, _ in ranks)]
+    )
 
 
 def _completed(
@@ -224,8 +176,11 @@ def _completed(
     label = parse_label(found[0].heading)
     others = [c for c in columns if c not in found and c.content == Content.SENTENCES]
     unnamed = [column for column in others if not parse_label(column.heading)]
-    is_spelt_out = len(found[0].heading) > 3 and label and not label.stray_words
-    rest = [c for c in unnamed if c in generic] or (unnamed if is_spelt_out else [])
+    # A bare code could be the first term of a list, as the Dutch "en" is.
+    is_prose = 2 * sum(" " in cell for cell in found[0].cells) > len(found[0].cells)
+    is_code = is_prose and found[0].heading.isalpha() and not found[0].heading.istitle()
+    is_sure = (len(found[0].heading) > 3 or is_code) and label and not label.stray_words
+    rest = [c for c in unnamed if c in generic] or (unnamed if is_sure else [])
     if len(found) > 1 or (others != unnamed and not any(c in generic for c in rest)):
         rest = []
     return [each or rest for each in named]
@@ -259,7 +214,7 @@ def _refuse_other_languages(
 def _looks_like_header(columns: Sequence[Column], selection: Selection) -> bool:
     """Whether a row whose headings have chosen no columns is a header, as `id,foo,bar` is."""
     for language in selection.columns:  # given by number
-        if any(is_heading(c.heading, language) or c.is_headed(_SOURCE) for c in columns):
+        if any(is_heading(c.heading, language) or c.is_headed(SOURCE) for c in columns):
             return True
     over_numbers = any(
         column.content == Content.NUMBERS and len(column.cells) > 1 and column.heading.isalpha()
@@ -296,49 +251,3 @@ def _by_content(
 def _headings(columns: Sequence[Column]) -> str:
     examples = (c.heading or f"{c.place + 1} ({''.join(c.cells[:1])[:20]!r})" for c in columns[:20])
     return ", ".join(examples)
-
-
-def _language_columns(
-    columns: Sequence[Column], chosen: Sequence[Column], selection: Selection, name: str
-) -> list[Column | None]:
-    """The columns that state the source's language and the target's, row by row."""
-    if len(chosen) == 1 or selection.columns:
-        return []
-    if any(
-        _heading_misfit(lang, c.heading)
-        for lang, c in zip(selection.languages, chosen, strict=True)
-    ):
-        return []
-
-    def is_language(cell: str) -> bool:
-        label = parse_label(cell)
-        return bool(label and not label.stray_words) or cell in selection.languages
-
-    def find(pattern: str) -> Column | None:
-        headed = (c for c in columns if c.is_headed(pattern) and c not in chosen)
-        return next((c for c in headed if any(is_language(_split(x)[0]) for x in c.cells)), None)
-
-    stated = [find(_SOURCE_LANGUAGE), find(_TARGET_LANGUAGE)]
-    if any(stated) or not (direction := find(_DIRECTION)):
-        return stated
-    halves = _split(direction.cells[0])
-    if len(halves) != 2 or not halves[1].islower():
-        raise ValueError(
-            f"{name}: {direction} does not say which side it is about; "
-            f"name the columns as {selection.how_to_name}"
-        )
-    return [direction, direction]
-
-
-def _labelled_texts(
-    cells: Sequence[str], chosen: Sequence[Column], stated: Sequence[Column | None]
-) -> dict[str, str]:
-    labels = [column.cell(cells).strip() if column else UNSTATED for column in stated]
-    if stated[0] is stated[1]:
-        labels = _split(labels[0])
-    return {label: column.cell(cells) for label, column in zip(labels, chosen, strict=False)}
-
-
-def _split(direction: str) -> list[str]:
-    """The two halves of `en-de`, `en2de` or `en-US>de-DE`."""
-    return re.split(r"\s*(?:-?>|→|2|\|)\s*|[-_ ](?=[a-z]{2,3}(?![a-z]))", direction, maxsplit=1)

@@ -8,13 +8,8 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from mgnmt_fairseq.text.files import MAX_LINE_LENGTH, TextFile
-from mgnmt_fairseq.text.formats.columns import (
-    NOT_TEXT,
-    SAMPLE_ROWS,
-    NumberedCells,
-    is_heading,
-    read_table,
-)
+from mgnmt_fairseq.text.formats.columns import NOT_TEXT, NumberedCells, is_heading
+from mgnmt_fairseq.text.formats.tables import SAMPLE_ROWS, read_table
 from mgnmt_fairseq.text.formats.units import Row, Selection
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, chain, islice
 
 from mgnmt_fairseq.text.files import MAX_LINE_LENGTH, TextFile, reporting_damage
-from mgnmt_fairseq.text.formats.columns import SAMPLE_ROWS, read_table
+from mgnmt_fairseq.text.formats.tables import SAMPLE_ROWS, read_table
 from mgnmt_fairseq.text.formats.units import Row, Selection, Unit, select_languages
 
 MAX_DEPTH = 100

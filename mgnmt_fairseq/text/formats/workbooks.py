@@ -9,7 +9,8 @@ from typing import IO, TYPE_CHECKING
 from zipfile import ZipFile
 
 from mgnmt_fairseq.text.files import MAX_LINE_LENGTH, TextFile, reporting_damage
-from mgnmt_fairseq.text.formats.columns import NoColumnsError, NumberedCells, read_table
+from mgnmt_fairseq.text.formats.columns import NoColumnsError, NumberedCells
+from mgnmt_fairseq.text.formats.tables import read_table
 from mgnmt_fairseq.text.formats.units import Row, Selection
 
 if TYPE_CHECKING:
