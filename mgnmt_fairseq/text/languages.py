@@ -76,8 +76,8 @@ def misfit(wanted: str, label: str) -> tuple[int, int] | None:
 
 
 def primary_code(language: str) -> str:
-    """`zh` for zh-CN, ZHO or cmn."""
-    return parse_wanted(language).language
+    """`zh` for zh-CN, zh-formal, ZHO or cmn."""
+    return parse_wanted(re.split("[-_]", language)[0]).language
 
 
 @lru_cache(maxsize=256)

@@ -99,6 +99,17 @@ def test_close_languages_may_share_whole_sentences(prepare):
     assert prepare(pairs, valid=[("a", "b")])[0] == pairs
 
 
+@pytest.mark.parametrize("langs", ["ru,en", "src,tgt", "uz,en"])
+def test_a_script_that_the_code_does_not_suggest_is_no_swap(prepare, langs):
+    pairs = corpus(60, ("ru", "en"))
+    assert prepare(pairs, valid=[("a", "b")], langs=langs)[0] == pairs
+
+
+def test_varieties_of_one_language_may_be_alike(prepare):
+    pairs = [(x, x) for x, _ in PAIRS]
+    assert prepare(pairs, valid=[("a", "b")], langs="de,de-simple")[0] == pairs
+
+
 @pytest.mark.parametrize("start", [0, 150, 330])
 def test_a_shift_is_refused_with_its_line(prepare, start):
     with pytest.raises(

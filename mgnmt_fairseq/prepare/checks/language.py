@@ -127,5 +127,6 @@ def has_swapped_scripts(sample: Sequence[Pair], languages: Sequence[str]) -> boo
     except regex.error:  # a script that Unicode does not have
         return False
     has = [[sum(bool(s.search(p[side])) for p in sample) for s in letters] for side in (0, 1)]
-    # Latin letters turn up in any language, so one side without the script decides.
-    return any(4 * has[side][side] < len(sample) < 2 * has[1 - side][side] for side in (0, 1))
+    are_crossed = 2 * min(has[0][1], has[1][0]) > len(sample)
+    # Latin letters turn up in any language, so it is enough that one side lacks its own script.
+    return are_crossed and 4 * min(has[0][0], has[1][1]) < len(sample)
