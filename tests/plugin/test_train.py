@@ -7,6 +7,7 @@ import subprocess
 import pytest
 import torch
 
+from mgnmt_fairseq.plugin.data.dictionary import dictionary_of
 from mgnmt_fairseq.plugin.monitoring import CollapseAlarm
 from tests.support import tiny, toy_language
 from tests.support.checkpoints import load_model, weights
@@ -54,7 +55,7 @@ def test_words_seen_only_in_monolingual_text_are_learnt(data, mgnmt, tmp_path):
     assert logs(printed, "train_inner")[0]["kl_weight"] == 1  # annealing has not begun again
 
     before, after = load_model(mgnmt), load_model(tmp_path / "checkpoint_last.pt")
-    encode = before.version.vocabularies["en"].dictionary.encode_line
+    encode = dictionary_of(before.vocabularies["en"]).encode_line
     source = encode("de3 de4 de5", add_if_not_exist=False).long()[None]
     target = encode(f"en4 en3 en5 {toy_language.NOVEL}", add_if_not_exist=False).long()[None]
     for given in ("de", None):
