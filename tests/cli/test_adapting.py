@@ -10,6 +10,7 @@ import pytest
 import mgnmt_fairseq
 from mgnmt_fairseq.recipe.systems import BASE, SYSTEMS
 from mgnmt_fairseq.recipe.tuning import Tuner
+from mgnmt_fairseq.store.model_folder import Manifest
 from tests.support import cli, toy_text
 from tests.support.checkpoints import weights
 from tests.support.cli import error_of, lines_of, mgnmt
@@ -36,25 +37,35 @@ def test_a_copy_learns_the_new_domain_from_monolingual_text(model, new_domain, t
     assert before < -1 < after
 
 
-@pytest.mark.parametrize("harm", ["training", "tuning"])
-def test_an_adaptation_that_does_harm_hands_back_the_model_that_it_had(
-    model, text, tmp_path, monkeypatch, harm
-):
-    def cut_short(self, pairs, *_):
-        return replace(self.decoding, settings={"max_len_b": 1}), len(pairs)
-
-    if harm == "tuning":
-        monkeypatch.setattr(Tuner, "tune", cut_short)
-    rate = {"training": 3, "tuning": 1e-9}[harm]
+def adapt_in_domain(model, text, out, rate):
+    """The checkpoint of each direction, and how many of them are said to have gained nothing."""
     flags = f"--mono en={text}/mono.en --valid {text}/valid --max-updates 3 --lr {rate} --out"
-    printed = mgnmt("adapt", model, flags, tmp_path).stderr
-    for told in (printed, (tmp_path / "report.html").read_text()):
-        assert told.count("adapting gained nothing, so this direction keeps the starting") == 2
-    for decoding in json.loads((tmp_path / "model.json").read_text())["decoding"].values():
+    printed = mgnmt("adapt", model, flags, out).stderr
+    told = "adapting gained nothing, so this direction keeps the starting weights"
+    assert (out / "report.html").read_text().count(told) == printed.count(told)
+    decodings = json.loads((out / "model.json").read_text())["decoding"].values()
+    for decoding in decodings:
         assert decoding["valid"]["BLEU"] >= decoding["valid_before"]["BLEU"] > 50
     lines = lines_of(text / "valid.de"), lines_of(text / "valid.en")
-    old, new = (mgnmt_fairseq.load(each).score(*lines, "de", "en") for each in (model, tmp_path))
+    old, new = (mgnmt_fairseq.load(each).score(*lines, "de", "en") for each in (model, out))
     assert old == new
+    return [decoding["checkpoint"] for decoding in decodings], printed.count(told)
+
+
+def test_an_adaptation_that_does_harm_hands_back_the_model_that_it_had(model, text, tmp_path):
+    assert adapt_in_domain(model, text, tmp_path, rate=3) == (["model.pt", "model.pt"], 2)
+
+
+def test_a_direction_that_is_worse_once_tuned_keeps_its_old_weights(
+    model, text, tmp_path, monkeypatch
+):
+    def cut_english_short(self, pairs, *_):
+        if self.translator.direction.target != "en":
+            return Manifest.read(model).decoding["en"], len(pairs)
+        return replace(self.decoding, settings={"max_len_b": 1}), len(pairs)
+
+    monkeypatch.setattr(Tuner, "tune", cut_english_short)
+    assert adapt_in_domain(model, text, tmp_path, rate=1e-9) == (["de-en.pt", "model.pt"], 1)
 
 
 def test_existing_weights_can_go_through_two_mixed_stages_and_fine_tuning(
