@@ -26,5 +26,5 @@ def adapt(model: Path, **text: Any) -> None:
     from mgnmt_fairseq.recipe.adaptation import BaseModel
 
     base = BaseModel.read(model, has_new_valid=bool(text["valid"]))
-    sources = base.sources(**{name: value for name, value in text.items() if value})
+    sources = base.sources(**text)
     run_training(began, text=sources, system=base.manifest.system, base=base, **run)

@@ -59,6 +59,8 @@ class BaseModel:
         valid: Sequence[Path] = (),
         test: Sequence[Path] = (),
         encoding: str | None = None,
+        insist: bool = False,
+        keep_all_pairs: bool = False,
     ) -> Sources:
         """The user's text, with the model's subwords, and its own pairs where none are given."""
         data_bin, languages = self.folder / DATA_BIN, self.manifest.languages
@@ -72,6 +74,8 @@ class BaseModel:
             encoding,
             subwords=self.manifest.subwords,
             vocabulary="joint" if first == second else "separate",
+            insist=insist,
+            keep_all_pairs=keep_all_pairs,
         )
         return replace(found, known_subwords=data_bin)
 
