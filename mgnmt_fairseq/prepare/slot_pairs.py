@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import regex
 
+from mgnmt_fairseq.text.corpora import Pair
 from mgnmt_fairseq.text.numerals import NUMBER
 from mgnmt_fairseq.text.spans import PROTECTED, SPACED_LETTER, UNSPACED
 from mgnmt_fairseq.text.subwords import SLOTS, Subwords
@@ -18,11 +19,13 @@ from mgnmt_fairseq.text.subwords import SLOTS, Subwords
 LEAST_PAIRS = 1000  # from fewer, words cannot be aligned
 MOST_PAIRS = 20_000  # that are aligned
 
-_SHARE = 0.15  # of the pairs, that get a variant with slots
-_FRAGMENT_CHANCE = 0.3  # that such a pair also gives an aligned phrase on its own
+# Of the pairs, that give way to a variant. Added variants would take updates from the other pairs.
+_SHARE = 0.08
+_FRAGMENT_CHANCE = 0.25  # that such a pair also gives an aligned phrase on its own
 _PHRASE_CHANCE = 0.5  # that a slot also takes the word before, such as an article
 _ALIGNED_WORDS = (1, 1, 1, 2, 2, 3, 5)  # in a variant, to draw from
 _LEAST_DICE, _LEAST_DICE_BEFORE = 0.45, 0.25
+_LEAST_PAIRS_OF_WORD = 10  # for it to give way to a slot: a rarer word needs all its examples
 _LONGEST = 80  # words in a sentence that is aligned
 _SHORTEST_WORD = 4  # letters: shorter words are mostly grammar
 
@@ -43,11 +46,14 @@ class _Word(NamedTuple):
 _Link = tuple[range, range]  # words of either side that translate each other
 
 
-def slot_pairs(
-    sample: Sequence[tuple[str, str]], total: int, subwords: Sequence[Subwords]
-) -> Iterator[tuple[str, str]]:
-    """Variants of some of `sample`, which is drawn from `total` pairs."""
-    chance = random.Random(0)
+class SlotPairs(NamedTuple):
+    variants: dict[tuple[str, ...], Pair]  # with slots, by the pair whose place each is to take
+    fragments: list[Pair]
+
+
+def slot_pairs(sample: Sequence[Pair], total: int, subwords: Sequence[Subwords]) -> SlotPairs:
+    """From some of `sample`, which is drawn from `total` pairs."""
+    chance, made = random.Random(0), SlotPairs({}, [])
     split = [[list(_words(pair[side], subwords[side])) for side in (0, 1)] for pair in sample]
     aligner = _Aligner(split)
     order = [place for place, sides in enumerate(split) if max(map(len, sides)) <= _LONGEST]
@@ -67,9 +73,10 @@ def slot_pairs(
                 _replaced(pair[side], sides[side], [link[side] for link in links], slots)
                 for side in (0, 1)
             )
-            yield first, second
+            made.variants[pair] = first, second
         if phrases and chance.random() < _FRAGMENT_CHANCE:
-            yield _fragment(pair, sides, phrases[0], capital=chance.random() < 0.5)
+            made.fragments.append(_fragment(pair, sides, phrases[0], chance.random() < 0.5))
+    return made
 
 
 class _Aligner:
@@ -105,6 +112,7 @@ class _Aligner:
         best = [
             (i, j)
             for (i, j), value in strong.items()
+            if self.counts[0][first[i].text.lower()] >= _LEAST_PAIRS_OF_WORD
             if sum(rival >= value for (k, m), rival in strong.items() if k == i or m == j) == 1
         ]
         copies, translations = (
@@ -174,9 +182,7 @@ def _replaced(
     return line
 
 
-def _fragment(
-    pair: tuple[str, str], sides: Sequence[Sequence[_Word]], link: _Link, capital: bool
-) -> tuple[str, str]:
+def _fragment(pair: Pair, sides: Sequence[Sequence[_Word]], link: _Link, capital: bool) -> Pair:
     """As in a heading or a label, which a model of whole sentences would make a sentence of."""
     first, second = (
         line[words[phrase[0]].start : words[phrase[-1]].end]

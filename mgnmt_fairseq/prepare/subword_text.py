@@ -11,7 +11,7 @@ from pathlib import Path
 from mgnmt_fairseq.atomic import replacing
 from mgnmt_fairseq.inference.lexicon import lexicon_file, ordinary_words
 from mgnmt_fairseq.prepare.clean_text import read_lines, write_lines
-from mgnmt_fairseq.prepare.slot_pairs import LEAST_PAIRS, MOST_PAIRS, slot_pairs
+from mgnmt_fairseq.prepare.slot_pairs import LEAST_PAIRS, MOST_PAIRS, SlotPairs, slot_pairs
 from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.store.model_folder import subword_model
 from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
@@ -118,14 +118,13 @@ class Splitter:
     def split(self, stem: str, languages: Sequence[str]) -> Size:
         size, counts = Size(), Counter[str]()
         limit = math.inf if stem == "test" else MAX_SUBWORDS
+        variants, fragments = self._slot_pairs(languages) if stem == "train" else ({}, [])
+        taught = f"; {len(variants):,} teach copying, and {len(fragments):,} phrases were added"
 
         def rows() -> Iterator[list[str]]:
             files = [read_lines(self.text / f"{stem}.{language}") for language in languages]
             for row in zip(*files, strict=True):
-                sides = [
-                    self.subwords[name].split(line)
-                    for name, line in zip(languages, row, strict=True)
-                ]
+                sides = self._pieces(variants.pop(row, row), languages)
                 length = max(map(len, sides))
                 if length > limit:
                     counts["too long"] += 1
@@ -136,7 +135,7 @@ class Splitter:
                     counts["unknown"] += sum(piece not in self.known[name] for piece in pieces)
                 yield [" ".join(pieces) for pieces in sides]
 
-        added = self._slot_pairs(languages) if stem == "train" else []
+        added = [[*map(" ".join, self._pieces(pair, languages))] for pair in fragments]
         paths = [self.out / f"{stem}.{name}" for name in languages]
         size.lines = write_lines(paths, chain(rows(), added)) - len(added)
         name = f"{stem} {'-'.join(languages)}"
@@ -151,20 +150,21 @@ class Splitter:
         if counts["too long"]:
             line += f"; skipped {counts['too long']:,} of over {limit} subwords"
         if added:
-            line += f"; added {len(added):,} variants that teach copying"
+            line += taught
         self.account.append(line)
         return size
 
-    def _slot_pairs(self, languages: Sequence[str]) -> list[list[str]]:
-        """In subwords. There are none unless both dictionaries have the slots."""
+    def _slot_pairs(self, languages: Sequence[str]) -> SlotPairs:
+        """There are none unless both dictionaries have the slots."""
         if not all(self.known[name].issuperset(SLOT_SYMBOLS) for name in languages):
-            return []
+            return SlotPairs({}, [])
         first, second = (_spread(self.text / f"train.{name}", MOST_PAIRS) for name in languages)
-        subwords = [self.subwords[name] for name in languages]
         total = sum(1 for _ in read_lines(self.text / f"train.{languages[0]}"))
-        variants = slot_pairs(list(zip(first, second, strict=True)), total, subwords)
-        rows = ([subwords[0].split(one), subwords[1].split(other)] for one, other in variants)
-        return [[*map(" ".join, row)] for row in rows if max(map(len, row)) <= MAX_SUBWORDS]
+        subwords = [self.subwords[name] for name in languages]
+        return slot_pairs(list(zip(first, second, strict=True)), total, subwords)
+
+    def _pieces(self, row: Sequence[str], languages: Sequence[str]) -> list[list[str]]:
+        return [self.subwords[name].split(line) for name, line in zip(languages, row, strict=True)]
 
 
 def _spread(path: Path, quota: int) -> Iterator[str]:

@@ -34,18 +34,18 @@ def corpus(words, space, count):
 def test_a_slot_stands_for_the_same_words_on_both_sides(tmp_path, words, space):
     pairs, scheme = corpus(words, space, 400), SCHEMES["sentencepiece"]
     scheme.learn([*LATIN, *words], 330, tmp_path / "model")
-    variants = list(slot_pairs(pairs, len(pairs), [scheme(tmp_path / "model", [])] * 2))
-    with_slots = [pair for pair in variants if SLOT.search(pair[0])]
-    assert len(with_slots) == 60 < len(variants)
+    variants, fragments = slot_pairs(pairs, len(pairs), [scheme(tmp_path / "model", [])] * 2)
+    with_slots = list(variants.values())
+    assert len(with_slots) == 32 and set(variants) <= set(pairs) and fragments
     assert len({slot for first, _ in with_slots for slot in SLOT.findall(first)}) == 8
     assert max(len(SLOT.findall(first)) for first, _ in with_slots) > 2
     translations = dict(zip(LATIN, words, strict=True))
-    for first, second in variants:
+    for first, second in with_slots + fragments:
         expected = [translations.get(word, word) for word in reversed(first.lower().split())]
         assert second.lower() == space.join(expected)
 
 
-def test_only_train_gets_variants_and_they_count_for_nothing_in_its_size(tmp_path):
+def test_only_train_gets_slots_and_keeps_its_size(tmp_path):
     pairs = corpus([f"{word}s" for word in LATIN], " ", LEAST_PAIRS + 20)
     for split, rows in (("train", pairs[20:]), ("valid", pairs[:20])):
         for side, language in enumerate(("de", "en")):
@@ -60,9 +60,10 @@ def test_only_train_gets_variants_and_they_count_for_nothing_in_its_size(tmp_pat
         out,
     )
     train = lines_of(out / "subwords/train.de")
-    assert Prepared.read(out).sizes["train"].lines == LEAST_PAIRS < len(train) < 1.25 * LEAST_PAIRS
-    assert "<slot" in train[LEAST_PAIRS]
-    assert "<slot" not in "".join([*train[:LEAST_PAIRS], *lines_of(out / "subwords/valid.de")])
+    assert Prepared.read(out).sizes["train"].lines == LEAST_PAIRS < len(train) < 1.03 * LEAST_PAIRS
+    assert sum("<slot" in line for line in train) == 80
+    assert "<slot" not in (out / "subwords/valid.de").read_text()
+    assert lines_of(out / "text/train.de") == [first for first, _ in pairs[20:]]
     assert f"{SLOT_SYMBOLS[-1]} 1" in lines_of(out / "data-bin/dict.en.txt")
     assert set(lines_of(out / "data-bin/words.de.txt")) == set(LATIN)
 
