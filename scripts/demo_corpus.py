@@ -43,8 +43,9 @@ def join_by_key(german: Any, english: Any) -> Iterator[Pair]:
         yield " ".join(german.split()), " ".join(english.split())
 
 
-def is_plain_text(line: str) -> bool:
-    return 0 < len(line.split()) <= MAX_WORDS and "{" not in line and "[%" not in line
+def is_usable(line: str) -> bool:
+    """[%key:...%] refers to another string, and is no text."""
+    return 0 < len(line.split()) <= MAX_WORDS and "[%" not in line
 
 
 def read_components(wheel: Path) -> list[list[Pair]]:
@@ -59,7 +60,7 @@ def read_components(wheel: Path) -> list[list[Pair]]:
             trees = (json.loads(archive.read(f"{folder}{name}.json")) for name in LANGUAGES)
             pairs = []
             for pair in join_by_key(*trees):
-                if all(map(is_plain_text, pair)) and seen.isdisjoint(pair):
+                if all(map(is_usable, pair)) and seen.isdisjoint(pair):
                     seen.update(pair)
                     pairs.append(pair)
             components.append(pairs)

@@ -6,14 +6,15 @@ import pytest
 from scripts import demo_corpus
 
 
-def test_strings_are_joined_by_key_without_placeholders_or_repeats(tmp_path):
+def test_strings_are_joined_by_key_without_references_or_repeats(tmp_path):
     english = {"a": {"b": "Light  on", "c": "Hello {name}"}, "d": "Only English", "e": "Off"}
-    german = {"a": {"b": "Licht an", "c": "Hallo {name}"}, "e": "Aus"}
+    english["f"] = "[%key:common::state::off%]"
+    german = {"a": {"b": "Licht an", "c": "Hallo {name}"}, "e": "Aus", "f": "Ausgeschaltet"}
     with zipfile.ZipFile(tmp_path / "wheel", "w") as wheel:
         for component in ("lamp", "twin"):
             wheel.writestr(f"components/{component}/translations/en.json", json.dumps(english))
             wheel.writestr(f"components/{component}/translations/de.json", json.dumps(german))
-    expected = [[("Licht an", "Light on"), ("Aus", "Off")], []]
+    expected = [[("Licht an", "Light on"), ("Hallo {name}", "Hello {name}"), ("Aus", "Off")], []]
     assert demo_corpus.read_components(tmp_path / "wheel") == expected
 
 
