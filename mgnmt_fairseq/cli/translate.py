@@ -1,8 +1,10 @@
 """`mgnmt translate`."""
 
+import gc
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -37,10 +39,11 @@ def translate(
     if nbest and not as_json:
         raise click.UsageError("--nbest needs --json, so that each line of input has one of output")
 
-    from mgnmt_fairseq.inference.glossary import read_glossary
-    from mgnmt_fairseq.text.files import arriving_lines
+    with _without_garbage_collection():
+        from mgnmt_fairseq.inference.glossary import read_glossary
+        from mgnmt_fairseq.text.files import arriving_lines
 
-    translator = load(model, device=device)
+        translator = load(model, device=device)
 
     def outputs(lines: Sequence[str], first_line: int) -> list[str]:
         if not as_json:
@@ -61,3 +64,14 @@ def translate(
         stdout.write("".join(f"{line}\n" for line in outputs(lines, done + 1)).encode())
         stdout.flush()
         done += len(lines)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """For imports, whose objects all stay: going over torch's takes a fifth of the start."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
