@@ -11,7 +11,9 @@ from torch import Tensor
 from mgnmt_fairseq.inference.markup import WORD
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.networks.tokens import stack
+from mgnmt_fairseq.text.subwords import SLOTS
 
+_SURE = 100.0
 _NOISE = 1.0  # nats: a word that loses no more than this in all owes little to the source
 
 
@@ -45,4 +47,7 @@ def align_words(
         first = min(bisect_left(word_ends, before + 1), last)
         losses[:, first : last + 1] += loss[:, None]
     losses = losses.clip(0) ** 2
+    for column, word in enumerate(WORD.findall(output)):
+        if word in SLOTS:  # whose source is known
+            losses[:, column] = [_SURE * (each == word) for each in WORD.findall(source)]
     return losses / (losses.sum(0) + _NOISE)

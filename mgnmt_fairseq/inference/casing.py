@@ -1,6 +1,5 @@
 """Capitals and Title Case: a model reads ordinary text, and its output gets the style back."""
 
-from collections.abc import Sequence
 from enum import Enum, auto
 
 import regex
@@ -10,6 +9,7 @@ from mgnmt_fairseq.inference.lexicon import CASED_WORD, Lexicon
 _LONG_WORD = 4  # letters: titles may leave shorter words small, and acronyms are seldom longer
 _WORD_START = regex.compile(r"(?<![\w'\u2019])\p{Ll}[\p{L}\p{M}]*")
 _AFTER_APOSTROPHE = regex.compile(r"(?<=\w['\u2019])\p{Ll}{1,2}\b")
+_INNER_CAPITAL = regex.compile(r"(?<=[\w,\p{Co}] )\p{Lu}\p{Ll}+\b")  # that no punctuation explains
 _UNCASED_LETTER = regex.compile(r"\p{Lo}")
 _DOTTED_I = ("tr", "az")  # languages in which the capital of i is İ
 
@@ -22,9 +22,9 @@ class Style(Enum):
 
 
 def style_of(sentence: str, lexicon: Lexicon) -> Style:
-    if _UNCASED_LETTER.search(sentence):
-        return Style.ORDINARY
     words = CASED_WORD.findall(_AFTER_APOSTROPHE.sub("", sentence))
+    if len(_UNCASED_LETTER.findall(sentence)) >= len(words):  # a few foreign words have no style
+        return Style.ORDINARY
     if words and all(map(is_in_capitals, words)):
         known = any(usual and not usual.isupper() for usual in map(lexicon, words))
         is_acronym = len(words) == 1 and len(words[0]) <= _LONG_WORD and not known
@@ -32,13 +32,12 @@ def style_of(sentence: str, lexicon: Lexicon) -> Style:
     small = [word for word in words if word.islower()]
     if len(words) < 2 or words[0].islower() or any(len(word) > _LONG_WORD for word in small):
         return Style.ORDINARY
-    raised = _raised_words(words[1:], lexicon)
+    raised = sum((lexicon(word) or "").islower() for word in _INNER_CAPITAL.findall(sentence))
     if not small:
         return Style.EVERY_WORD if raised else Style.ORDINARY
-    long_and_small = sum(len(word) >= _LONG_WORD for word in small)
-    return (
-        Style.TITLE if raised > 2 * long_and_small and 2 * raised >= len(small) else Style.ORDINARY
-    )
+    # One capital may be a name's, or a word of address in an ordinary sentence.
+    least = max(2 * sum(len(word) >= _LONG_WORD for word in small), len(small) / 2)
+    return Style.TITLE if raised >= max(least, 1 + sentence.endswith(".")) else Style.ORDINARY
 
 
 def is_in_capitals(word: str) -> bool:
@@ -68,8 +67,3 @@ def in_style(text: str, style: Style, language: str) -> str:
         return in_capitals(word[0][0], language) + word[0][1:]
 
     return _WORD_START.sub(raised, text)
-
-
-def _raised_words(words: Sequence[str], lexicon: Lexicon) -> int:
-    """How many begin with a capital that they usually lack."""
-    return sum(word.istitle() and (lexicon(word) or "").islower() for word in words)

@@ -104,7 +104,7 @@ def _stack_spec(spec_class: Any, stack: Stack) -> Any:
 
 
 def _input_table(stack: Stack) -> np.ndarray:
-    """CTranslate2 has no tags, so a stack's tag is added to each row."""
+    """CTranslate2 has no language tags, so a stack's tag is added to each embedding."""
     embedding, tag = stack.input.embedding, stack.input.tag
     if tag is None:
         return _array(embedding.weight)

@@ -76,18 +76,22 @@ def ordinary_words(
     counts, copied, first = Counter[str](), Counter[str](), Counter[str]()
     for line, translation in pairs:
         words = CASED_WORD.findall(without_protected(line))
-        first.update(words[:1])
-        counts.update(words[1:])
+        leading = int(bool(words) and line.find(words[0]) <= 1)
+        first.update(words[:leading])
+        counts.update(words[leading:])
         copied.update(word for word in words if word[0].isupper() and word in translation)
     for word, count in copied.items():
         if 2 * count > counts[word] + first[word] and count < _LEARNT_NAME:
             del counts[word], first[word]
-    counts.update(_surely_ordinary(monolingual, capitalises_nouns(language), counts))
+            if counts[word.lower()] < count:  # or NATO would pass for "nato" in capitals
+                del counts[word.lower()]
+    nouns = capitalises_nouns(language)
+    counts.update(_surely_ordinary(monolingual, nouns, counts))
     forms: dict[str, str] = {}
     for word, _ in counts.most_common(_MOST_WORDS):
         forms.setdefault(word.lower(), word)
     for word in first:  # whose usual case is unknown if they only ever began a sentence
-        forms.setdefault(word.lower(), word if capitalises_nouns(language) else word.lower())
+        forms.setdefault(word.lower(), word.lower() if word.istitle() and not nouns else word)
     return list(forms.values())
 
 

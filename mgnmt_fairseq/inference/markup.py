@@ -1,8 +1,8 @@
 """Tags, emoji and the like, which a model never sees: they are put back by word alignment."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate
+from dataclasses import dataclass
+from itertools import accumulate, takewhile
 
 import numpy as np
 import regex
@@ -13,6 +13,8 @@ from mgnmt_fairseq.text.spans import SPACED_LETTER
 WORD = regex.compile(rf"{NUMBER.pattern}|{SPACED_LETTER}+|\S\p{{M}}*", regex.V1)
 
 _TAG_NAME = regex.compile(r"<(/?)([\w:.-]+)(?:[^>]*[^/])?>")
+_PUNCTUATION = regex.compile(r"\p{P}")
+_DEEPEST = 50  # pairs within pairs that are placed one by one
 _OWN_SHARE = 0.4  # of what a target word owes to the source, from which it is within a pair
 
 
@@ -35,11 +37,10 @@ class _Element:
 
     opening: Mark
     closing: Mark | None = None
-    children: list["_Element"] = field(default_factory=list)
+    inner: Sequence[Mark] = ()
 
     def marks(self) -> list[Mark]:
-        inner = [mark for child in self.children for mark in child.marks()]
-        return [self.opening, *inner, *filter(None, [self.closing])]
+        return [self.opening, *self.inner, *filter(None, [self.closing])]
 
 
 def pairing_of(text: str) -> tuple[str | None, bool]:
@@ -64,43 +65,37 @@ def with_marks(
     It is called only if some mark stands inside the sentence.
     """
     words = list(WORD.finditer(output))
-    placer = _Placer([word.span() for word in WORD.finditer(source)], len(words), align)
-    before: list[list[Mark]] = [[] for _ in range(len(words) + 1)]
+    placer = _Placer(source, [word[0] for word in words], align)
+    by_gap: list[list[Mark]] = [[] for _ in range(len(words) + 1)]
     for gap, mark in placer.place(_elements(marks), range(len(words))):
-        before[gap].append(mark)
+        by_gap[gap].append(mark)
     text, done = "", 0
-    for gap, here in enumerate(before):
-        start = words[gap].start() if gap < len(words) else len(output)
-        is_inside = 0 < gap < len(words)
-        between_words = is_inside and output[done - 1].isalnum() and output[start].isalnum()
-        text += _gap_text(here, output[done:start], is_inside, between_words, write)
-        if gap < len(words):
-            text, done = text + words[gap][0], words[gap].end()
-    return text
+    for word, here in zip([*words, None], by_gap, strict=True):
+        start, end = word.span() if word else (len(output), len(output))
+        if here:
+            first, *spaces = _spaces(
+                here, output[:done][-1:], output[done:start], output[start:][:1]
+            )
+            text += first + "".join(map(str.__add__, map(write, here), spaces))
+        text, done = text + output[start if here else done : end], end
+    return text.strip(" ")
 
 
-def _gap_text(
-    marks: Sequence[Mark],
-    space: str,
-    is_inside: bool,
-    between_words: bool,
-    write: Callable[[Mark], str],
-) -> str:
-    """Pairs hug their words, and other marks keep the spaces that they had."""
-    if not marks:
-        return space
+def _spaces(marks: Sequence[Mark], left: str, space: str, right: str) -> list[str]:
+    """Before, between and after the marks of a gap, which has `space` between two characters.
+
+    Pairs hug their words, and other marks keep the spaces that they had.
+    """
     wanted = [marks[0].space_before, *(mark.space_after for mark in marks)]
-    if is_inside:
-        closing = next((at for at, mark in enumerate(marks) if not mark.closes), len(marks))
+    if left and right:
+        after_closing = next((at for at, mark in enumerate(marks) if not mark.closes), len(marks))
         if all(mark.pair for mark in marks) and not (wanted[0] and wanted[-1]):
-            wanted = [bool(space) and at == closing for at in range(len(wanted))]
-        elif not space and not between_words:
+            wanted = [bool(space) and at == after_closing for at in range(len(wanted))]
+        elif not space and not (left + right).isalnum():
             wanted[-1] = False
         elif space and not any(wanted) and not any(mark.parts_words for mark in marks):
-            wanted[closing] = True
-    return " " * wanted[0] + "".join(
-        write(mark) + " " * after for mark, after in zip(marks, wanted[1:], strict=True)
-    )
+            wanted[after_closing] = True
+    return [" " * each for each in wanted]
 
 
 def _elements(marks: Iterable[Mark]) -> list[_Element]:
@@ -114,7 +109,9 @@ def _elements(marks: Iterable[Mark]) -> list[_Element]:
         ]
         if waiting:
             opened, *inner = elements[waiting[-1] :]
-            elements[waiting[-1] :] = [_Element(opened.opening, mark, inner)]
+            elements[waiting[-1] :] = [
+                _Element(opened.opening, mark, [m for e in inner for m in e.marks()])
+            ]
         else:
             elements.append(_Element(mark))
     return elements
@@ -123,17 +120,18 @@ def _elements(marks: Iterable[Mark]) -> list[_Element]:
 class _Placer:
     """Gives each mark a gap: the number of the output's words before it."""
 
-    def __init__(
-        self, source: Sequence[tuple[int, int]], length: int, align: Callable[[], np.ndarray]
-    ) -> None:
-        self.source, self.length, self.align = source, length, align
+    def __init__(self, source: str, words: Sequence[str], align: Callable[[], np.ndarray]) -> None:
+        self.text, self.source = source, [word.span() for word in WORD.finditer(source)]
+        self.words, self.length, self.align = words, len(words), align
 
-    def place(self, elements: Sequence[_Element], within: range) -> list[tuple[int, Mark]]:
+    def place(
+        self, elements: Sequence[_Element], within: range, depth: int = 0
+    ) -> list[tuple[int, Mark]]:
         """In the order of the output. Pairs may change places, as their words do."""
         free = set(within)  # words that no pair of this level holds yet
         taken: dict[int, range] = {}
         for place, element in enumerate(elements):
-            if words := self._words_within(element, free):
+            if depth < _DEEPEST and (words := self._words_within(element, free)):
                 taken[place] = words
                 free -= set(words)
         inner_gaps = {gap for words in taken.values() for gap in words[1:]}
@@ -142,7 +140,7 @@ class _Placer:
         for place, element in enumerate(elements):
             if place in taken and element.closing:
                 words = taken[place]
-                inner = self.place(element.children, words)
+                inner = self.place(_elements(element.inner), words, depth + 1)
                 marks = [(words.start, element.opening), *inner, (words.stop, element.closing)]
                 placed.append(((words.start, 1), marks))
             else:
@@ -163,15 +161,22 @@ class _Placer:
             return range(self.length)
         owed = self.align()
         gains = owed[inside].sum(0) - _OWN_SHARE * owed.sum(0)
-        totals = [0.0, *accumulate(gains.tolist())]
-        runs = []
-        for first in sorted(free):
-            stop = first
-            while stop in free:
-                stop += 1
-                runs.append((totals[stop] - totals[first], first - stop, first))
-        _, shortness, first = max(runs)
-        return range(first, first - shortness)
+        # A pair starts or ends in punctuation only if it held the same in the source.
+        is_word = np.array([not _PUNCTUATION.match(word) for word in self.words])
+        is_held = np.array([word in self.text[start:end] for word in self.words])
+        totals = [0.0, *accumulate(np.where(is_word, gains, 0.01 * is_held).tolist())]
+        edges = [at for at in sorted(free) if is_word[at] or is_held[at]]
+        runs = [
+            range(first, last + 1)
+            for first in edges
+            for last in takewhile(free.__contains__, range(first, self.length))
+            if is_word[last] or is_held[last]
+        ]
+        return max(
+            runs,
+            key=lambda run: (totals[run.stop] - totals[run.start], -len(run)),
+            default=range(0),
+        )
 
     def _best_gap(self, mark: Mark, gaps: Sequence[int]) -> int:
         """The one that fewest links of the alignment cross."""

@@ -23,7 +23,7 @@ _PLURAL = regex.compile(r"(?:.{6}(?:en|ern)(?<![sn]en)|eln|[äöü].*(?:e|en|ern
 _INFLECTIONS = ("s", "e", "n", "en", "er", "es", "ers", "ern", "ed", "ing", "in", "innen")
 # Letters a subword, from which a word is made of the language's usual syllables.
 _FAMILIAR = 2.6
-_LONG_NOUN = 9  # letters
+_LONG_WORD = 8  # letters
 _SHORTEST_STEM = 4  # letters of a known word, for another to count as made from it
 
 
@@ -75,18 +75,16 @@ class NameFinder:
             return True
         if self.capital_nouns:
             return not self._looks_like_noun(sentence, word)
-        return not (_SENTENCE_START.match(sentence, start) and self.is_derived(text))
+        return not (_SENTENCE_START.match(sentence, start) and self.looks_ordinary(text.lower()))
 
     def _looks_like_noun(self, sentence: str, word: regex.Match[str]) -> bool:
         text, compound = word[0], sentence.rfind(" ", 0, word.start()) + 1
-        letters_a_subword = len(text) / len(self.language.tokens(text))
         return bool(
             follows_article(sentence, compound)
             or _NOUN_ENDING.search(text)
             or _PLURAL.search(text)
             or (not self.language.has_word_list and text.endswith(("e", "en")))
-            or (letters_a_subword >= _FAMILIAR and len(text) >= _LONG_NOUN)
-            or self.is_derived(text)
+            or self.looks_ordinary(text)
             or self._ends_in_known_word(text)
         )
 
@@ -96,7 +94,12 @@ class NameFinder:
             return False
         return not (self.capital_nouns and follows_article(sentence, word.start()))
 
-    def is_derived(self, word: str) -> bool:
+    def looks_ordinary(self, word: str) -> bool:
+        """Whether an unknown word is made from a known one, or of the usual syllables."""
+        is_familiar = len(word) >= _FAMILIAR * len(self.language.tokens(word))
+        return (is_familiar and len(word) >= _LONG_WORD) or self._is_derived(word)
+
+    def _is_derived(self, word: str) -> bool:
         """Whether it is a known word with another ending."""
         stems = [word.removesuffix(ending) for ending in _INFLECTIONS]
         forms = [*stems, *(word + ending for ending in _INFLECTIONS[:4])]

@@ -9,27 +9,36 @@ import numpy as np
 import regex
 
 from mgnmt_fairseq.inference.casing import Style, in_capitals, in_style
+from mgnmt_fairseq.inference.draft import FIRST_HELD, HELD, Kind, Masked
 from mgnmt_fairseq.inference.markup import Mark, with_marks
-from mgnmt_fairseq.inference.masking import EMPHASIS, Kind, Masked
+from mgnmt_fairseq.inference.truecasing import EMPHASIS
 from mgnmt_fairseq.text.cleaning import single_spaced
 from mgnmt_fairseq.text.loops import loops, text_without_loops
 from mgnmt_fairseq.text.numerals import NUMBER, numbers_in
 from mgnmt_fairseq.text.spans import PROTECTED, SPACED_LETTER, UNSPACED, protected_spans
 from mgnmt_fairseq.text.subwords import SLOT, SLOTS
 
-_FIRST_MARK = 0x100000  # characters for private use hold the marks' places while case is changed
-_HELD = regex.compile(rf"[{SLOTS}\U00100000-\U0010ffff]")
+_SLOT_OR_MARK = regex.compile(rf"[{SLOTS}]|{HELD}")
 _NO_SPACE = rf"{UNSPACED}\u3000-\u303f\uff00-\uffef"
 # A model that has left a slot out, and may not end without it, goes on after its full stop.
 _AFTER_END = regex.compile(
     rf"(?<=\w{{4}}|[{SLOTS}]|\p{{Lo}}) ?\p{{Sentence_Terminal}}(?=.*[{SLOTS}])"
 )
-_SPACE_AROUND_SLOT = regex.compile(rf"(?<=(\S)) (?=([{SLOTS}]))|(?<=([{SLOTS}])) (?=(\S))")
-_GLUES_TO_NEXT = regex.compile(
+_AROUND_SLOT = regex.compile(rf"(?P<before> ?)(?P<slot>[{SLOTS}])(?P<after> (?![{SLOTS}])|)")
+# After an opening bracket or quotation mark, an elision, a hyphen, or a script without spaces.
+_WANTS_NO_SPACE = regex.compile(
     rf"(?<=[\p{{Ps}}{_NO_SPACE}]|(?:^| )[\"'\u201c]|\b(?:\p{{L}}|\w*qu)['\u2019]|\w-)"
 )
-_GLUED_LETTERS = regex.compile(rf"([{SLOTS}])(?=[{SPACED_LETTER}\d])", regex.V1)
-_ENDS_OPEN = regex.compile(rf"[\p{{Cased_Letter}}\d{SLOTS}]$")
+_WOULD_LENGTHEN = {
+    Kind.NAME: regex.compile(r"\d"),
+    Kind.VERBATIM: regex.compile(r"[\d\p{Cased_Letter}]"),
+    Kind.NUMBER: regex.compile(r"[.,]?\d"),
+    Kind.ADDRESS: regex.compile(rf"[^\s{_NO_SPACE}]*(?:{SPACED_LETTER}|\d|[-/+=&#])", regex.V1),
+}
+# The source's, where the model might put a full stop instead, in the scripts that share them.
+_ENDING = regex.compile(rf"(?<=[\p{{Cased_Letter}}\d{SLOTS}]) ?([?!]+|[,;:]|\.{{3}}|)$")
+_FULL_STOP = regex.compile(r"(?<!\.\p{L}|\.)\.$")
+_UNCASED_LETTER = regex.compile(r"\p{Lo}")
 
 
 class Fault(Enum):
@@ -87,10 +96,10 @@ def restored(output: str, masked: Masked, language: str, align: Callable[[str], 
     """`align` aligns the words of the masked source with those of a text."""
     output = _with_source_ending(_respaced(output, masked) if masked.fills else output, masked)
     marks = sorted([*masked.marks, *_missing_slots(output, masked)], key=lambda mark: mark.offset)
-    held: dict[str, Mark] = {}
+    held: dict[str, Mark] = {}  # by the character that keeps its place while case is changed
 
     def hold(mark: Mark) -> str:
-        held[char := chr(_FIRST_MARK + len(held))] = mark
+        held[char := chr(FIRST_HELD + len(held))] = mark
         return char
 
     if marks:
@@ -105,7 +114,7 @@ def restored(output: str, masked: Masked, language: str, align: Callable[[str], 
         is_raised = masked.style is Style.CAPITALS and fill.kind is Kind.NAME
         texts[slot] = in_capitals(fill.text, language) if is_raised else fill.text
     output = in_style(output, masked.style, language)
-    return _HELD.sub(lambda char: texts.get(char[0], ""), output)
+    return _SLOT_OR_MARK.sub(lambda char: texts.get(char[0], ""), output)
 
 
 def _missing_slots(output: str, masked: Masked) -> list[Mark]:
@@ -119,32 +128,36 @@ def _missing_slots(output: str, masked: Masked) -> list[Mark]:
 
 
 def _respaced(output: str, masked: Masked) -> str:
-    """A slot's token says nothing of the space before it: the source and the neighbour do."""
+    """A slot's token says nothing of the spaces around it: the source and the neighbours do."""
 
-    def space(found: regex.Match[str]) -> str:
-        left, right = filter(None, found.groups())
-        is_as_in_source = left + right in masked.text and not (left + right).isalnum()
-        if is_as_in_source and not (left.isalnum() or right.isalnum()):
-            return ""
-        if right in SLOTS:
-            return "" if _GLUES_TO_NEXT.match(output, found.start()) else " "
-        return " "
+    def respace(found: regex.Match[str]) -> str:
+        slot, before, after = found["slot"], found["before"], found["after"]
+        kind = masked.fills[SLOTS.index(slot)].kind
+        left, right = output[: found.start()][-1:], output[found.end() :][:1]
+        is_glued = _WANTS_NO_SPACE.match(output, found.start())
+        if (is_glued and (kind, left) != (Kind.ADDRESS, "-")) or _touches(left + slot, masked):
+            before = ""
+        if _touches(slot + right, masked):
+            after = ""
+        elif slot + right not in masked.text and _WOULD_LENGTHEN[kind].match(output, found.end()):
+            after = " "
+        return before + slot + after
 
-    def parted(slot: regex.Match[str]) -> str:
-        """Letters that follow a link or a placeholder would become part of it."""
-        place = SLOTS.index(slot[1])
-        follows = masked.text.partition(slot[1])[2][:1]
-        is_verbatim = masked.fills[place].kind is Kind.VERBATIM and not follows.isalpha()
-        next_char = slot.string[slot.end()]
-        is_cased = next_char.lower() != next_char.upper()
-        return slot[0] + " " * (next_char.isdecimal() or (is_verbatim and is_cased))
+    return _AROUND_SLOT.sub(respace, output)
 
-    return _GLUED_LETTERS.sub(parted, _SPACE_AROUND_SLOT.sub(space, output))
+
+def _touches(neighbours: str, masked: Masked) -> bool:
+    """Whether a slot and a sign stood together in the source, as in $5."""
+    return (
+        len(neighbours) == 2 and neighbours in masked.text and not any(map(str.isalnum, neighbours))
+    )
 
 
 def _with_source_ending(output: str, masked: Masked) -> str:
-    """A heading or a label gets no full stop, though the model has seen only sentences."""
-    is_open = _ENDS_OPEN.search(masked.text) and not regex.search(r"\p{Lo}", masked.text)
-    if is_open and regex.search(r"(?<!\.\p{L}|\.)\.$", output):
-        return output[:-1].rstrip()
-    return output
+    """A model that has seen only statements ends a heading or a question in a full stop too."""
+    ending = _ENDING.search(masked.text, max(len(masked.text) - 8, 0))
+    if not ending or _UNCASED_LETTER.search(masked.text + output):
+        return output
+    if _FULL_STOP.search(output):
+        return output[:-1] + ending[1] if ending[1] else output[:-1].rstrip()
+    return output + ending[1] if output[-1].isalnum() or output[-1] in SLOTS else output

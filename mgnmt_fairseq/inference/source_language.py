@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 import regex
 
-from mgnmt_fairseq.inference.lexicon import guessed_lexicon, lexicon_file, read_lexicon
+from mgnmt_fairseq.inference.lexicon import CASED_WORD, guessed_lexicon, lexicon_file, read_lexicon
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.store.model_folder import DATA_BIN
 from mgnmt_fairseq.text.languages import primary_code
@@ -34,8 +34,11 @@ _SCRIPTS = {
 _PUNCTUATION = {"Pc", "Pd", "Ps", "Pe", "Pi", "Pf", "Po", "Cf"}  # Unicode's categories
 _ONE_SCRIPT = 0.85  # of the subwords of both languages, if the two share it
 _NOT_LATIN = regex.compile(r"[\p{L}--[\p{Latin}\p{Common}]]", regex.V1)
-_HYPHEN = regex.compile(r"(?<=\w)-\w")
-_SPACED_WORD = regex.compile(rf"{SPACED_LETTER}+", regex.V1)
+_WORDLIKE = regex.compile(r"(?<=\w)-\w|[%\u2030\u00a7#&@/]")
+# A Korean particle is no part of the Latin name that it follows.
+_SPACED_WORD = regex.compile(
+    rf"{CASED_WORD.pattern}|[{SPACED_LETTER}--\p{{Cased_Letter}}]+", regex.V1
+)
 
 
 class SourceLanguage:
@@ -65,9 +68,9 @@ class SourceLanguage:
         return _APOSTROPHE.sub(self._apostrophe, text).translate(self._plain)
 
     def unseen_punctuation(self, text: str) -> list[int]:
-        """Its places, but for a hyphen within a word."""
+        """Its places, but for hyphens within words, and signs such as % that stand for one."""
         places = (at for at in self._unseen(text) if unicodedata.category(text[at]) in _PUNCTUATION)
-        return [at for at in places if not _HYPHEN.match(text, at)]
+        return [at for at in places if not _WORDLIKE.match(text, at)]
 
     def unknown_runs(self, text: str) -> list[tuple[int, int]]:
         """Unseen characters with the words that hold them, and words in a foreign script."""
@@ -80,8 +83,8 @@ class SourceLanguage:
             if not places.isdisjoint(span):
                 is_ordinary = word[0].lower() != word[0].upper() and self.usual_form(word[0])
                 (places.difference_update if is_ordinary else places.update)(span)
-        marked = "".join("x" if at in places else " -"[c != " "] for at, c in enumerate(text))
-        return [run.span() for run in regex.finditer("x+(?: x+)*", marked)]
+        marked = "".join("\0" if at in places else char for at, char in enumerate(text))
+        return [run.span() for run in regex.finditer(r"\x00+(?: \x00+)*", marked)]
 
     @cached_property
     def shares_script(self) -> bool:

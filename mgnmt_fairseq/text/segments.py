@@ -36,8 +36,8 @@ _SMALL_START = regex.compile(r"(?<=(?:\p{L}{6} ?\.|[?!]) )\p{Ll}")
 _ANY_SMALL_START = regex.compile(r"(?<=(?:[^\s\d.]{2} ?\.|[?!]) \W?)\p{Ll}")
 # What belongs to the next sentence, though it stands before the sentence's first word.
 _OPENERS = regex.compile(
-    r"(?:(?<=\s)(?:[\"'\p{Pi}\p{Pf}]+|\u00ab )|\p{Ps}"
-    r"|(?<=[\u3002\uff01\uff1f])\p{Pi}|<[^/<>][^<>]*(?<!/)>|(?<=\s)\*+)*$"
+    r"(?r)(?:(?<=\s)(?:[\"'\p{Pi}\p{Pf}]+|\u00ab )|\p{Ps}"
+    r"|(?<=[\u3002\uff01\uff1f])\p{Pi}|<[^/<>][^<>]*(?<!/)>|(?<=\s)\*+)*"
 )
 # Of the cuts in a long sentence, the best first: after a clause, between words, and at last
 # between characters. None follows a full stop, which here ends an abbreviation.
@@ -50,7 +50,7 @@ _CUTS = [
         r"(?s).",
     )
 ]
-_INNER_END = regex.compile(r"[\p{Sentence_Terminal};\u037e\u0f0d\u17d4\u2026]\W*\w")
+_INNER_END = regex.compile(r"[\p{Sentence_Terminal};\u037e\u0f0d\u17d4\u2026]\W{0,200}\w")
 _CJK = r"\p{Han}\p{Hiragana}\p{Katakana}\u3000-\u303f\uff00-\uffef"
 _BOTH_CJK = regex.compile(rf"[{_CJK}]{{2}}|[\u3001\u3002\uff01\uff0c\uff1f].")
 _BOTH_UNSPACED = regex.compile(rf"[{UNSPACED}]{{2}}")
@@ -139,7 +139,7 @@ def _sentence_starts(text: str, shadow: str, language: str) -> Iterator[int]:
     for sentence in sentencex.segment(language, bare):
         first = bare.find(sentence.strip(), end)
         if 0 < end <= first and not _NO_SENTENCE_START.match(bare, first):
-            openers = _OPENERS.search(text, end, first)
+            openers = _OPENERS.match(text, end, first)
             yield openers.start() if openers else first
         end = max(end, first + len(sentence.strip()))
 

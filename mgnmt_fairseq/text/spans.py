@@ -16,7 +16,7 @@ _URL_PATH = (
 )
 _URL = (
     rf"(?<![A-Za-z0-9])(?:[a-zA-Z][a-zA-Z0-9+]{{1,15}}://|(?i:www\.|mailto:)){_URL_PATH}"
-    r"|(?<![A-Za-z0-9.@-])(?:[A-Za-z0-9-]+\.)+(?:com|org|net|edu|gov|int|info|io|eu|dev|"
+    r"|(?<![A-Za-z0-9.@-])(?:[A-Za-z0-9-]++\.){1,8}(?:com|org|net|edu|gov|int|info|io|eu|dev|"
     rf"[a-z]{{2}}(?=/\w))(?![A-Za-z0-9@])(?:/(?:{_URL_PATH})?)?"
 )
 _IN_ADDRESS = rf"[[\w+%-]--[{UNSPACED}\p{{Hangul}}]]"
@@ -25,20 +25,22 @@ _PLACEHOLDER = (
     # printf. After a digit, % is a percentage: "50%ig".
     r"(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0]*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh?|ll?|z)?[diufFeEgGxXoscpr@]"
     r"|%[A-Z_]{2,}%|%%|%L?[1-9]\d?(?![\d$])"
-    r"|[$%#]?(?P<braces>\{(?:[^{}]++|(?&braces))*+\})"
+    r"|[$%#]?\{(?:[^{}]++|\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\})*+\}"  # four deep
     r"|\$[A-Za-z_][A-Za-z0-9_]+"
 )
 _CODE = r"`[^`\n]+`|<(?P<element>code|script|style)\b[^<>]*>.{0,2000}?</(?P=element)>"
 _ATTRIBUTE = r"[\w:.-]+(?:\s*=\s*(?:\"[^\"]*\"|'[^']*'|[^\s<>]+))?"
 # <script> is no inline tag: where it opens no element, it is a word of the sentence.
-_TAG = rf"(?!<script>[ .])</?[A-Za-z][\w:.-]*(?:\s+{_ATTRIBUTE})*\s*/?>"
-_NUMBERED_TAG = r"</?\d+/?>"
+_TAG = rf"(?!<script>[ .])</?[A-Za-z][\w:.-]*(?:\s++{_ATTRIBUTE}){{0,40}}\s*/?>"
+_OTHER_TAG = (
+    r"</?\d+/?>|<!--.{0,2000}?-->|\{\\[^{}]*\}"  # numbered ones, comments, and subtitles' {\an8}
+)
 _ENTITY = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}|#\d{1,7}|#[xX][0-9A-Fa-f]{1,6});"
 _EMOJI = r"(?=[\p{Extended_Pictographic}\p{Regional_Indicator}]|[0-9#*]\ufe0f?\u20e3)\X"
 
 # The name of the group that matched, `lastgroup`, is the span's kind.
 PROTECTED = regex.compile(
-    rf"(?P<code>{_CODE})|(?P<tag>{_TAG}|{_NUMBERED_TAG}|<!--.*?-->)|(?P<address>{_URL}|{_EMAIL})"
+    rf"(?P<code>{_CODE})|(?P<tag>{_TAG}|{_OTHER_TAG})|(?P<address>{_URL}|{_EMAIL})"
     rf"|(?P<placeholder>{_PLACEHOLDER})|(?P<entity>{_ENTITY})|(?P<emoji>{_EMOJI})",
     regex.V1,
 )

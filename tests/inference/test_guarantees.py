@@ -135,6 +135,13 @@ def test_numbers_keep_their_value(translate, chance):
         assert sorted(re.findall(r"\d(?:[\d.,]*\d)?", output)) == sorted(en for _, en in each)
 
 
+def test_versions_and_times_keep_their_form(stored):
+    lines = ["dog version 3.10 cat 2.5.", "dog 9.30 a.m. cat 1,000."]
+    outputs = stored.translate(lines, "en", "de")
+    found = [sorted(re.findall(r"\d[\d.,]*\d", output)) for output in outputs]
+    assert found == [["2,5", "3.10"], ["1.000", "9.30"]]
+
+
 def test_unseen_names_are_copied(translate, chance):
     def name():
         syllables = (chance.choice("kdfglmpv") + chance.choice("aiou") for _ in range(3))
