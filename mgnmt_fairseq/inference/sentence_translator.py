@@ -16,7 +16,8 @@ from mgnmt_fairseq.inference.restoring import Fault, faults, mended, restored
 from mgnmt_fairseq.inference.stand_ins import StandIns
 from mgnmt_fairseq.text.languages import primary_code
 
-_REWARDS = (3.0, 7.0)  # nats for placing a slot: in the first search, and in the second
+# Nats for placing a slot, in the first search and in the second, by whether slots were taught.
+_REWARDS = {True: (2.0, 6.0), False: (5.0, 9.0)}
 _NO_REPEAT = 4  # subwords that a second search may not repeat, if the first one looped
 # A first search gives up at this many times the source and so many more subwords. A batch would
 # otherwise spend most of its steps on a few hypotheses that loop.
@@ -45,10 +46,10 @@ class SentenceTranslator:
 
     def search(self, sentences: Sequence[tuple[str, Masked]]) -> list[Attempt]:
         """Takes each sentence with its masked form."""
-        full = self.decoder.search.rules
+        full, rewards = self.decoder.search.rules, _REWARDS[self.stand_ins.taught]
         slope, offset = map(min, _FIRST_LIMIT, (full.max_len_a, full.max_len_b))
         short = replace(full, max_len_a=slope, max_len_b=int(offset)) if slope else full
-        attempts = self._attempts([masked for _, masked in sentences], short, _REWARDS[0])
+        attempts = self._attempts([masked for _, masked in sentences], short, rewards[0])
 
         loopless = replace(full, no_repeat_ngram_size=_NO_REPEAT)
         again: dict[Rules, list[int]] = {full: [], loopless: []}
@@ -60,7 +61,7 @@ class SentenceTranslator:
         for rules, places in again.items():
             masked = [self.masker.mask(sentences[place][0], all_numbers=True) for place in places]
             for place, second in zip(
-                places, self._attempts(masked, rules, _REWARDS[1]), strict=True
+                places, self._attempts(masked, rules, rewards[1]), strict=True
             ):
                 attempts[place] = second
         return attempts
