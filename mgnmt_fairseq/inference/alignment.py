@@ -13,8 +13,8 @@ from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.networks.tokens import stack
 from mgnmt_fairseq.text.subwords import SLOTS
 
-_SURE = 100.0
-_NOISE = 1.0  # nats: a word that loses no more than this in all owes little to the source
+_SURE = 100.0  # a loss that leaves no doubt
+_NOISE = 1.0  # squared nats: a word that loses no more than this in all owes little to the source
 
 
 @torch.no_grad()
@@ -23,7 +23,7 @@ def align_words(
 ) -> np.ndarray:
     """[source words, output words], in shares of at most 1 for each output word.
 
-    This is the erasure of Li et al. 2019. `encode` takes a text and its side, 0 or 1.
+    `encode` takes a text and its side, 0 or 1.
     """
     if output == source:
         return np.eye(len(WORD.findall(source)))

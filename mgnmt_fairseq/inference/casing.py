@@ -35,9 +35,10 @@ def style_of(sentence: str, lexicon: Lexicon) -> Style:
     raised = sum((lexicon(word) or "").islower() for word in _INNER_CAPITAL.findall(sentence))
     if not small:
         return Style.EVERY_WORD if raised else Style.ORDINARY
-    # One capital may be a name's, or a word of address in an ordinary sentence.
     least = max(2 * sum(len(word) >= _LONG_WORD for word in small), len(small) / 2)
-    return Style.TITLE if raised >= max(least, 1 + sentence.endswith(".")) else Style.ORDINARY
+    if sentence.endswith("."):  # as few titles do, while a sentence may have a name or two
+        least = max(least, len(small) + 1)
+    return Style.TITLE if raised >= least else Style.ORDINARY
 
 
 def is_in_capitals(word: str) -> bool:

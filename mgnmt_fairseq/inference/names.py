@@ -1,6 +1,8 @@
 """Telling the names that a model has not learnt from the ordinary words that it has not."""
 
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 
 import regex
 
@@ -17,7 +19,9 @@ _TITLE = regex.compile(
     r"(?<=\b(?:(?:Mr|Mrs|Ms|Dr|Prof|Mme|Mlle|Sr|Sra)\.?|M\.|Herrn?|namens|named"
     r"|(?<!(?i:der|einer) |\we )Frau) )"
 )
+_OFFICE = regex.compile("Pr[eé]sid|Chair|Speaker|Comm?is|Minist|Secr|Mayor|Prime|Vice|Dire|Rapp")
 _JOINT = regex.compile(r"[ -]| (?:\p{Lu}\. )+| (?:von|van|van de[nr]?|da|di|bin|ibn|al-|el-) ?")
+# Of German, where a capital does not tell a name from a noun.
 _NOUN_ENDING = regex.compile(r"(?:(?:ung|heit|keit|schaft|tion|tät|ment)(?:en|s|e)?|chen)$")
 _PLURAL = regex.compile(r"(?:.{6}(?:en|ern)(?<![sn]en)|eln|[äöü].*(?:e|en|ern))$")
 _INFLECTIONS = ("s", "e", "n", "en", "er", "es", "ers", "ern", "ed", "ing", "in", "innen")
@@ -33,7 +37,7 @@ class NameFinder:
         self.capital_nouns = capitalises_nouns(language.code)
 
     def find(self, sentence: str) -> Iterator[tuple[int, int]]:
-        """Where each name starts and ends. One of several words counts once."""
+        """Where each name starts and ends. A name of several words counts as one."""
         for run in self._runs(sentence):
             named = [self._is_name(sentence, word) for word in run]
             if not any(named):
@@ -42,13 +46,10 @@ class NameFinder:
                 for place in order:
                     if named[place - order.step] and self._extends_name(sentence, run[place]):
                         named[place] = True
-            start = None
-            for word, is_name, next_is_name in zip(run, named, [*named[1:], False], strict=True):
+            for is_name, group in groupby(zip(named, run, strict=True), key=itemgetter(0)):
                 if is_name:
-                    start = word.start() if start is None else start
-                    if not next_is_name:
-                        yield start, word.end()
-                        start = None
+                    words = [word for _, word in group]
+                    yield words[0].start(), words[-1].end()
 
     def _runs(self, sentence: str) -> list[list[regex.Match[str]]]:
         """Capitalised words that stand together."""
@@ -68,9 +69,8 @@ class NameFinder:
         if not self.language.shares_script:
             return False
         title = _TITLE.match(sentence, start)
-        if usual is not None:  # Mr Brown, but not "eine alte Frau Blumen"
-            is_word = usual.islower() or self.capital_nouns
-            return bool(title) and is_word and not sentence.endswith("Frau ", 0, start)
+        if usual is not None:  # Mr Brown
+            return bool(title) and usual.islower() and not _OFFICE.match(text)
         if title:
             return True
         if self.capital_nouns:

@@ -1,6 +1,6 @@
 """Variants of training pairs that teach a model to carry slots over, and to translate fragments.
 
-A slot replaces an aligned word or phrase on both sides, as in OpusTrainer (Bogoychev et al. 2023).
+A slot replaces an aligned word or phrase on both sides.
 When translating, slots take the place of links, placeholders, names, numbers and glossary terms.
 """
 

@@ -33,7 +33,7 @@ _SEPARATE_SHARE = 0.7  # of a joint vocabulary, for each of two
 
 @dataclass
 class Size:
-    """Of the user's own text, as binarised. A pair counts as its longer side, as in a batch."""
+    """Of a binarised text, less added phrases. A pair counts as its longer side, as in a batch."""
 
     lines: int = 0
     tokens: int = 0

@@ -115,10 +115,9 @@ def test_tags_stay_paired(translate, chance):
         assert not tags, (line, output)
 
 
-def test_tags_follow_their_words(stored, chance):
+def test_tags_follow_their_words(stored):
     """The toy language swaps its first two words."""
-    pairs = [("bär vogel.", "bird bear."), ("kuh hund katze löwe.", "dog cow cat lion.")]
-    lines = [pairs[0][0].replace("bär", "<b>bär</b>"), pairs[1][0].replace("katze", "<b>katze</b>")]
+    lines = ["<b>bär</b> vogel.", "kuh hund <b>katze</b> löwe."]
     expected = ["bird <b>bear</b>.", "dog cow <b>cat</b> lion."]
     assert stored.translate(lines, "de", "en") == expected
 
