@@ -2,6 +2,7 @@
 
 # ruff: noqa: RUF001
 from functools import cache
+from string import ascii_letters
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.store.model_folder import DATA_BIN, subword_model
 from mgnmt_fairseq.text.subwords import SLOT, SLOTS, SentencePiece
 
-ENGLISH = 'the brown dog and Mr president of a team run in water, see 2 (one\'s) "quiz" - ok: $5?'
+ENGLISH = 'the brown dog and Mr president of a team run in water: 2, (one\'s) "quiz" - see? $5.'
 TEXTS = {
     "en": ENGLISH,
     "de": "heute sieht der Herr Präsident mit einem roten Ball ein Spiel an der Straße.",
@@ -31,8 +32,8 @@ def mask(tmp_path_factory):
     @cache
     def masker(language):
         (data := tmp_path_factory.mktemp(language) / DATA_BIN).mkdir()
-        lines = [TEXTS[language], ENGLISH, "abcdefghijklmnopqrstuvwxyz".upper(), "jxy"]
-        symbols = SentencePiece.learn(lines, 420, subword_model(data, "sentencepiece", language))
+        lines = [TEXTS[language], ENGLISH, ascii_letters]
+        symbols = SentencePiece.learn(lines, 600, subword_model(data, "sentencepiece", language))
         (data / f"dict.{language}.txt").write_text("".join(f"{each} 1\n" for each in symbols))
         words = ordinary_words([(TEXTS[language], "")], [], language)
         lexicon_file(data, language).write_text("\n".join(words))
