@@ -39,7 +39,10 @@ class NameFinder:
     def find(self, sentence: str) -> Iterator[tuple[int, int]]:
         """Where each name starts and ends. A name of several words counts as one."""
         for run in self._runs(sentence):
-            named = [self._is_name(sentence, word) for word in run]
+            named = [
+                self._is_name(sentence, word) and not self.language.can_spell(word[0])
+                for word in run
+            ]
             if not any(named):
                 continue
             for order in (range(1, len(run)), range(len(run) - 2, -1, -1)):
@@ -83,7 +86,6 @@ class NameFinder:
             follows_article(sentence, compound)
             or _NOUN_ENDING.search(text)
             or _PLURAL.search(text)
-            or (not self.language.has_word_list and text.endswith(("e", "en")))
             or self.looks_ordinary(text)
             or self._ends_in_known_word(text)
         )

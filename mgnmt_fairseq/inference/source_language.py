@@ -9,6 +9,7 @@ import regex
 
 from mgnmt_fairseq.inference.lexicon import CASED_WORD, guessed_lexicon, lexicon_file, read_lexicon
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
+from mgnmt_fairseq.networks.tokens import stack
 from mgnmt_fairseq.store.model_folder import DATA_BIN
 from mgnmt_fairseq.text.languages import primary_code
 from mgnmt_fairseq.text.numerals import NUMBER
@@ -32,6 +33,7 @@ _SCRIPTS = {
     "Kore": ["Han", "Hangul"],
 }
 _PUNCTUATION = {"Pc", "Pd", "Ps", "Pe", "Pi", "Pf", "Po", "Cf"}  # Unicode's categories
+_SPELT = -11.5  # nats: few names that were not in training get more, and few words that were less
 _ONE_SCRIPT = 0.85  # of the subwords of both languages, if the two share it
 _NOT_LATIN = regex.compile(r"[\p{L}--[\p{Latin}\p{Common}]]", regex.V1)
 _WORDLIKE = regex.compile(r"(?<=\w)-\w|[%\u2030\u00a7#&@/]")
@@ -42,7 +44,8 @@ _SPACED_WORD = regex.compile(
 
 
 class SourceLanguage:
-    def __init__(self, translator: TokenTranslator) -> None:
+    def __init__(self, translator: TokenTranslator, reverse: TokenTranslator | None = None) -> None:
+        """`reverse` writes the language. It is asked about words if there is no list of them."""
         self.name = translator.direction.source
         self.code = primary_code(self.name)
         self._translator = translator
@@ -51,8 +54,9 @@ class SourceLanguage:
         characters = set(" ".join(self._symbols))
         self._seen = characters | {c for c in "\u202f▁" if self._is_one_known_subword(c)}
         path = lexicon_file(translator.folder / DATA_BIN, self.name)
-        self.has_word_list = path.is_file()
-        lexicon = read_lexicon(path) if self.has_word_list else guessed_lexicon(self.tokens)
+        self._speller = None if path.is_file() else reverse
+        self.can_spell = lru_cache(maxsize=1 << 16)(self._can_spell)
+        lexicon = read_lexicon(path) if path.is_file() else guessed_lexicon(self.tokens)
         self.usual_form = lru_cache(maxsize=1 << 16)(lexicon)
         self._plain = {
             ord(char): plain
@@ -102,6 +106,15 @@ class SourceLanguage:
         """A dictionary has the more frequent subwords first."""
         found = (char for symbol in self._symbols for char in symbol if char in _APOSTROPHES)
         return next(found, "'")
+
+    def _can_spell(self, word: str) -> bool:
+        """Whether the model, given no source, goes on from a word's first subword to the rest."""
+        if self._speller is None:
+            return False
+        x = self._speller.source.encode(".").expand(2, -1)
+        y = stack([self._speller.target.encode(form)[:-1] for form in (word, word.lower())])
+        scores = self._speller.plain_decoder.score(*(t.to(self._speller.device) for t in (x, y)))
+        return float(scores[:, 1:].sum(1).max()) > _SPELT
 
     def _unseen(self, text: str) -> list[int]:
         """The places of such characters, outside numbers. Those for private use are slots."""

@@ -35,10 +35,11 @@ class _Direction:
     """What is learnt about a direction when it is first used, and then kept."""
 
     tokens: TokenTranslator
+    reverse: TokenTranslator | None
 
     @cached_property
     def language(self) -> SourceLanguage:
-        return SourceLanguage(self.tokens)
+        return SourceLanguage(self.tokens, self.reverse)
 
     @cached_property
     def stand_ins(self) -> StandIns:
@@ -52,7 +53,10 @@ class Translator:
         """`manifest` takes the place of the folder's model.json, which then need not exist."""
         self._manifest = manifest or Manifest.read(folder)
         opened = open_directions(folder, self._manifest, device)
-        self._directions = {source: _Direction(each) for source, each in opened.items()}
+        self._directions = {
+            source: _Direction(each, opened.get(each.direction.target))
+            for source, each in opened.items()
+        }
 
     @property
     def languages(self) -> tuple[str, ...]:

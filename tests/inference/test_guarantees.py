@@ -11,6 +11,7 @@ import torch
 import mgnmt_fairseq
 from mgnmt_fairseq.inference import translator as translator_module
 from mgnmt_fairseq.inference.lexicon import lexicon_file, ordinary_words
+from mgnmt_fairseq.inference.names import NameFinder
 from mgnmt_fairseq.inference.token_translator import Tokenizer, TokenTranslator
 from mgnmt_fairseq.store.external_models import ExternalModelLoader
 from mgnmt_fairseq.store.model_folder import DATA_BIN, Manifest, subword_model
@@ -189,3 +190,11 @@ def test_glossary_terms_come_out_as_given(translate, chance):
     outputs = translate([sentence(chance, term) for term, _ in terms], glossary=glossary)
     for (_, wanted), output in zip(terms, outputs, strict=True):
         assert [each for each in glossary.values() if each in output] == [wanted] * bool(wanted)
+
+
+def test_a_model_without_a_word_list_is_asked_whether_it_knows_a_word(stored, monkeypatch):
+    """Its subwords alone would take a known word of many short ones for a name."""
+    language = stored._directions["de"].language
+    monkeypatch.setattr(language, "usual_form", lambda word: None)
+    names = NameFinder(language)
+    assert list(names.find("kuh Pferd maus Kolamuvi")) == [(15, 23)]
