@@ -31,6 +31,10 @@ class Commands(click.Group):
             raise
         except (ValueError, OSError) as error:
             raise click.ClickException(str(error)) from None
+        except RuntimeError as error:
+            if type(error).__name__ != "OutOfMemoryError":  # naming it would import torch
+                raise
+            raise click.ClickException("the GPU is out of memory: free it, or give --cpu") from None
 
 
 def _show_only_our_messages() -> None:

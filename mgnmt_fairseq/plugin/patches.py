@@ -48,8 +48,9 @@ def install() -> None:
     wrapt.wrap_function_wrapper(checkpoint_utils, "load_checkpoint", _resume)
     wrapt.wrap_function_wrapper(checkpoint_utils, "torch_persistent_save", _save)
     wrapt.wrap_function_wrapper(PathManager, "copy", _copy)
+    wrapt.wrap_function_wrapper(utils, "move_to_cpu", _move_to_cpu)
     wrapt.wrap_function_wrapper(Trainer, "train_step", _train_step)
-    _accept_user_dir_by_name()
+    accept_user_dir_by_name()
     _hide_warnings_about_fairseq()
 
 
@@ -264,6 +265,19 @@ def _resume(resume: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
         raise
 
 
+def _move_to_cpu(move: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+    """From a GPU or from 16 bits, fairseq would save a tied weight once for each of its names."""
+    copies: dict[tuple[object, ...], torch.Tensor] = {}
+
+    def move_once(tensor: torch.Tensor) -> torch.Tensor:
+        key = tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+        if key not in copies:
+            (copies[key],) = move([tensor])
+        return copies[key]
+
+    return utils.apply_to_sample(move_once, *args, **kwargs)
+
+
 def _save(save: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
     """fairseq does not flush a checkpoint to the disk, nor name the file when the disk is full."""
     if len(args) != 2 or kwargs.get("async_write") or "://" in args[1]:
@@ -281,7 +295,7 @@ def _copy(copy: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
     return True
 
 
-def _accept_user_dir_by_name() -> None:
+def accept_user_dir_by_name() -> None:
     """Mark the package as loaded, or fairseq takes it for a namesake of its own --user-dir."""
     beside_fairseq = os.path.join(os.path.dirname(fairseq.__file__), "..", _PACKAGE)
     loaded: set[str] = getattr(utils.import_user_module, "memo", set())

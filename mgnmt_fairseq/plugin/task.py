@@ -17,7 +17,7 @@ from fairseq.trainer import Trainer
 from torch import Tensor
 
 from mgnmt_fairseq.decoding.config import FOLLOW_THE_SOURCE, build_decoder
-from mgnmt_fairseq.networks.kernels.allocator import keep_freed_memory
+from mgnmt_fairseq.networks.kernels.process import keep_freed_memory
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.plugin import patches, run_checks

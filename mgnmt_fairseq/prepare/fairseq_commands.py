@@ -73,6 +73,13 @@ def _context() -> "ForkServerContext | SpawnContext":
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([f"{__package__}.quiet_fairseq"])
+    # The server is a `python -c`, which would import any torch.py of the current folder.
+    current = Path.cwd()
+    os.chdir(Path(os.__file__).parent)
+    try:
+        importlib.import_module("multiprocessing.forkserver").ensure_running()
+    finally:
+        os.chdir(current)
     return context
 
 
@@ -81,6 +88,9 @@ def _main(
 ) -> None:
     import torch
 
+    from mgnmt_fairseq.plugin.patches import accept_user_dir_by_name
+
+    accept_user_dir_by_name()  # from this process's folder, which is not the server's
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     multiprocessing.set_start_method(None, force=True)  # as in a command begun by a shell
     warnings.simplefilter("ignore")

@@ -18,6 +18,7 @@ from mgnmt_fairseq.recipe.selection import (
     Weights,
     stage_candidates,
 )
+from mgnmt_fairseq.recipe.sizing import GPU_DECODING_GAIN
 from mgnmt_fairseq.recipe.systems import SYSTEMS, Stage
 from mgnmt_fairseq.recipe.tuning import Tuned, tune
 from mgnmt_fairseq.recipe.validation import TrialModel, stored_valid
@@ -80,6 +81,7 @@ class Finisher:
             starting = {source: _starting_weights(self.base, source) for source in languages}
         scorer = GreedyScorer(self.out, self.manifest, self.valid, self.device)
         size = self.data.sizes["valid"]
+        seconds *= 1 if self.device == "cpu" else GPU_DECODING_GAIN
         selection = Selection(self.out, scorer, size, seconds, starting, self.valid_is_in_domain)
         return selection.choose(stages, languages)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from mgnmt_fairseq.recipe.core_speed import usable_cores
+from mgnmt_fairseq.networks.kernels.process import usable_cores
 from mgnmt_fairseq.recipe.report import publish
 from mgnmt_fairseq.recipe.systems import SYSTEMS
 from mgnmt_fairseq.recipe.tuning import Tuned, tune

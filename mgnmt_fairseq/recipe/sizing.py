@@ -8,13 +8,14 @@ from mgnmt_fairseq.prepare.prepared import Prepared
 
 Preset = Literal["tiny", "iwslt", "medium", "base"]  # the sizes that --arch names
 
+GPU_DECODING_GAIN = 10  # roughly, over two cores, each with a model that suits it
 LEAST_BATCH = 1024  # tokens in one process's batch: half must hold the longest sentence
 
-# Rough speeds, in multiplications a second. They only size a run: the clock ends it.
-_CORE_SPEED, _GPU_SPEED = 7.5e9, 2e12
+# Usual speeds in multiplications a second, for a budget in updates. One in minutes measures them.
+_CORE_SPEED, _GPU_SPEED = 7.5e9, 5e12
 _BF16_GAIN = 1.3
 _BF16_LEAST_TOKENS = 1e6  # in a run: a shorter one would not repay the compiling of kernels
-_GPU_TOKENS_A_SECOND = 1e5  # what launching kernels holds a small model to
+_GPU_USEFUL_SHARE = 0.6  # of the probe's speed: padding and the optimizer take the rest
 _TOKENS_A_MULTIPLICATION = 4  # training tokens that a size needs before it is worth having
 
 
@@ -26,8 +27,11 @@ class Budget:
     updates: int | None
     threads: int
     gpus: int
-    has_bf16: bool = False  # whether the CPU is fast in it, and the user has left the choice to us
+    has_bf16: bool = (
+        False  # whether the device is fast in it, and the user has left the choice to us
+    )
     core_speed: float = _CORE_SPEED  # in float32
+    gpu_speed: float = _GPU_SPEED  # at the precision of training, on `GPU_PROBE`
 
     @property
     def slowness(self) -> float:
@@ -63,9 +67,11 @@ _SIZES = (
     ModelSize("tiny", 128, 256, 3, 1, 0),
     ModelSize("tiny", 128, 256, 4, 2, 5e4),
     ModelSize("tiny", 256, 768, 4, 2, 1.5e5),
+    ModelSize("tiny", 384, 1024, 6, 4, 2e6),
     ModelSize("iwslt", 512, 1024, 6, 6, 2.5e6),
     ModelSize("base", 512, 2048, 6, 6, 2e7),
 )
+GPU_PROBE = ModelSize("iwslt", 512, 1024, 3, 3, 0)
 
 
 @dataclass(frozen=True)
@@ -88,14 +94,17 @@ class Scale:
     def tokens_a_minute(self) -> float:
         work = 2 * self.size.multiplications(self.data.symbols)
         if self.budget.gpus:
-            return 60 * self.budget.gpus * min(_GPU_SPEED / work, _GPU_TOKENS_A_SECOND / 2)
+            # Memory traffic, not arithmetic, bounds a narrow model: its speed follows its width.
+            narrowness = min(self.size.width / GPU_PROBE.width, 1)
+            speed = _GPU_USEFUL_SHARE * narrowness * self.budget.gpu_speed
+            return 60 * self.budget.gpus * speed / work
         gain = _BF16_GAIN if self.budget.has_bf16 else 1
         return 60 * self.budget.threads * gain * _CORE_SPEED / self.budget.slowness / work
 
     @property
     def in_bf16(self) -> bool:
         is_long = self.updates() * self.batch >= _BF16_LEAST_TOKENS
-        return self.budget.has_bf16 and not self.budget.gpus and is_long
+        return self.budget.has_bf16 and (is_long or self.budget.gpus > 0)
 
     @property
     def batch(self) -> int:

@@ -11,14 +11,14 @@ from pathlib import Path
 import torch
 
 from mgnmt_fairseq.networks.kernels.matmul import is_fast_in_bfloat16
+from mgnmt_fairseq.networks.kernels.process import usable_cores
 from mgnmt_fairseq.plugin.parser import check_with_fairseq
 from mgnmt_fairseq.prepare import prepared
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.prepare.sources import Sources
-from mgnmt_fairseq.recipe import core_speed
+from mgnmt_fairseq.recipe import machine_speed
 from mgnmt_fairseq.recipe.adaptation import BaseModel
 from mgnmt_fairseq.recipe.arguments import TrainArguments
-from mgnmt_fairseq.recipe.core_speed import usable_cores
 from mgnmt_fairseq.recipe.finishing import Finisher
 from mgnmt_fairseq.recipe.passed_flags import PassedFlags
 from mgnmt_fairseq.recipe.planning import plan
@@ -31,7 +31,7 @@ from mgnmt_fairseq.recipe.run_state import (
     stage_folder,
 )
 from mgnmt_fairseq.recipe.runner import StageRunner
-from mgnmt_fairseq.recipe.sizing import Budget
+from mgnmt_fairseq.recipe.sizing import GPU_DECODING_GAIN, Budget
 from mgnmt_fairseq.recipe.systems import BASE, SYSTEMS, Stage
 from mgnmt_fairseq.store import model_folder
 from mgnmt_fairseq.store.folders import claim, require_same
@@ -78,8 +78,8 @@ def train(request: Request, began: float) -> None:
     options = identity | _options(request) | (base.identity() if base else {})
     with claim(out):
         is_finished = (out / model_folder.RECORD).exists()
-        if request.minutes and not (budget.gpus or is_finished):
-            budget = replace(budget, core_speed=core_speed.measure())
+        if request.minutes and not is_finished:
+            budget = _with_measured_speed(budget)
         if is_finished or any(out.glob(f"{STAGES}/*/checkpoint*.pt")):
             if not (out / model_folder.RUN).exists():
                 raise FileExistsError(f"{out} holds a model: choose another --out")
@@ -101,7 +101,8 @@ def _complete(request: Request, state: RunState, arguments: TrainArguments, budg
     """Run the stages that are left, and make a model folder of their weights."""
     out, data = request.out, read_prepared(request.out)
     total = 60 * request.minutes if request.minutes else math.inf
-    finishing = _FINISHING_SECONDS * budget.slowness * data.sizes["valid"].tokens
+    slowness = 1 / GPU_DECODING_GAIN if budget.gpus else budget.slowness
+    finishing = _FINISHING_SECONDS * slowness * data.sizes["valid"].tokens
     reserve = min(_FINISHING_SHARE * total, finishing) + _REPORT_SECONDS
     StageRunner(out, state, arguments, budget, reserve).run_unfinished()
 
@@ -138,9 +139,16 @@ def _budget(request: Request, passed: PassedFlags) -> Budget:
         raise ValueError(f"{precision} cannot be honoured: --fp32 is given")
     if not gpus and (float16 := passed.first_of(*_GPU_PRECISIONS)):
         raise ValueError(f"{float16} cannot be honoured: it needs a GPU. On a CPU, give --bf16")
-    has_bf16 = not (request.fp32 or precision) and is_fast_in_bfloat16(torch.device("cpu"))
+    device = torch.device("cuda" if gpus else "cpu")
+    has_bf16 = not (request.fp32 or precision) and is_fast_in_bfloat16(device)
     threads = request.threads or usable_cores()
     return Budget(request.minutes, request.max_updates, threads, gpus, has_bf16)
+
+
+def _with_measured_speed(budget: Budget) -> Budget:
+    if budget.gpus:
+        return replace(budget, gpu_speed=machine_speed.of_a_gpu(budget.has_bf16))
+    return replace(budget, core_speed=machine_speed.of_a_core())
 
 
 def _options(request: Request) -> dict[str, object]:

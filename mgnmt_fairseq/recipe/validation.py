@@ -10,13 +10,13 @@ from torch import Tensor
 
 from mgnmt_fairseq.inference.token_translator import TokenTranslator, open_directions
 from mgnmt_fairseq.inference.translator import Translator
-from mgnmt_fairseq.prepare.clean_text import read_lines
 from mgnmt_fairseq.prepare.prepared import TEXT
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS
 from mgnmt_fairseq.recipe.arguments import GREEDY_DECODING
 from mgnmt_fairseq.store.model_folder import Decoding, Figures, Manifest
 from mgnmt_fairseq.text.corpora import Pair
 from mgnmt_fairseq.text.fidelity import fidelity
+from mgnmt_fairseq.text.files import read_lines
 from mgnmt_fairseq.text.scoring import scores
 
 

@@ -58,3 +58,13 @@ def test_a_second_run_on_a_folder_is_refused_and_two_ranks_can_share_one(text, t
         assert "is in use by another" in cli.train(text, out, flags, fails=True).stderr
     assert process.returncode == 0
     assert (out / "commands.sh").read_text().count("--distributed-rank 1") == 3
+
+
+def test_no_code_is_imported_from_the_current_folder(text, tmp_path):
+    """As when a command is run from inside a model folder that someone has sent."""
+    for module in ("torch.py", "mgnmt_fairseq/__init__.py"):
+        (tmp_path / module).parent.mkdir(exist_ok=True)
+        (tmp_path / module).write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    command = cli.split("mgnmt prepare", cli.sources(text, mono=False), "--out data")
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    assert (tmp_path / "data/prepared.json").exists() and not (tmp_path / "ran").exists()

@@ -160,6 +160,8 @@ def test_weights_that_are_left_out_stand_still_in_bfloat16(data, mgnmt, tmp_path
     moved = {key for key in before if not before[key].bfloat16().float().equal(after[key].float())}
     is_trained = re.compile(r"translators(?!.*from_latent)|.*embedding")
     assert moved == set(filter(is_trained.match, before))
+    tables = {after[key].data_ptr() for key in after if "embedding" in key}
+    assert len(tables) == 2  # each language's is saved once, for all the networks that share it
 
 
 @pytest.mark.parametrize("direction", ["-s de -t en", "-s en -t de"])

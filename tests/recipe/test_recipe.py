@@ -40,6 +40,11 @@ def test_the_model_grows_only_with_both_text_and_time():
     assert width(pairs=10**6, minutes=6000, gpus=1) == 512
 
 
+def test_a_faster_gpu_gets_a_larger_model():
+    slow, fast = (planned(10**6, minutes=10, gpus=1, gpu_speed=speed) for speed in (1e12, 5e13))
+    assert slow["joint"].shape.encoder_embed_dim < fast["joint"].shape.encoder_embed_dim
+
+
 def test_more_time_goes_to_monolingual_text_and_brings_more_dropout():
     short, long = (planned(10_000, minutes=minutes)["joint"] for minutes in (10, 100))
     assert short.share < 0.5 < long.share
@@ -110,14 +115,15 @@ def test_fine_tuning_trains_the_translators_alone(system):
     assert "--translators-only" not in command(found["joint"])
 
 
-def test_bfloat16_is_for_long_runs_on_a_cpu_that_has_it():
+def test_bfloat16_is_for_long_runs_on_a_cpu_that_has_it_and_any_on_such_a_gpu():
     def in_bf16(**request):
         return "--bf16" in command(planned(10_000, **request)["joint"])
 
     assert in_bf16(minutes=60, has_bf16=True)
     assert not in_bf16(minutes=60)
     assert not in_bf16(minutes=1, has_bf16=True)
-    assert not in_bf16(minutes=60, has_bf16=True, gpus=1)
+    assert in_bf16(minutes=0.01, has_bf16=True, gpus=1)
+    assert not in_bf16(minutes=60, gpus=1)
 
 
 @pytest.mark.parametrize("systems", [("mgnmt", "jbt"), ("mgnmt-rnmt", "jbt-rnmt")])

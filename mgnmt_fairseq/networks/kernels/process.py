@@ -1,7 +1,9 @@
-"""Keeping freed memory in the process."""
+"""Settings of the whole process that speed depends on: its threads and its allocator."""
 
 import ctypes
 import platform
+
+import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -12,3 +14,10 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+def usable_cores() -> int:
+    """torch's count of threads, within the container's CPU quota and the process's affinity."""
+    import joblib
+
+    return min(torch.get_num_threads(), joblib.cpu_count())
