@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import numpy as np
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["fairseq_cli.train", "torch._dynamo"])
+_CONTEXT.set_forkserver_preload(["tests.support.warm_server"])
 
 PLUGIN = "--user-dir mgnmt_fairseq --task mirror_translation"
 SMALL = (
