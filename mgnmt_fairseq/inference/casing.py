@@ -7,6 +7,7 @@ import regex
 from mgnmt_fairseq.inference.lexicon import CASED_WORD, Lexicon
 
 _LONG_WORD = 4  # letters: titles may leave shorter words small, and acronyms are seldom longer
+_PLAINLY_ORDINARY = regex.compile(rf"\b\p{{Ll}}{{{_LONG_WORD + 1},}}\b")
 _WORD_START = regex.compile(r"(?<![\w'\u2019])\p{Ll}[\p{L}\p{M}]*")
 _AFTER_APOSTROPHE = regex.compile(r"(?<=\w['\u2019])\p{Ll}{1,2}\b")
 _INNER_CAPITAL = regex.compile(r"(?<=[\w,\p{Co}] )\p{Lu}\p{Ll}+\b")  # that no punctuation explains
@@ -22,6 +23,8 @@ class Style(Enum):
 
 
 def style_of(sentence: str, lexicon: Lexicon) -> Style:
+    if _PLAINLY_ORDINARY.search(sentence):
+        return Style.ORDINARY
     words = CASED_WORD.findall(_AFTER_APOSTROPHE.sub("", sentence))
     if len(_UNCASED_LETTER.findall(sentence)) >= len(words):  # a few foreign words have no style
         return Style.ORDINARY
@@ -30,7 +33,7 @@ def style_of(sentence: str, lexicon: Lexicon) -> Style:
         is_acronym = len(words) == 1 and len(words[0]) <= _LONG_WORD and not known
         return Style.ORDINARY if is_acronym or max(map(len, words)) < 2 else Style.CAPITALS
     small = [word for word in words if word.islower()]
-    if len(words) < 2 or words[0].islower() or any(len(word) > _LONG_WORD for word in small):
+    if len(words) < 2 or words[0].islower():
         return Style.ORDINARY
     raised = sum((lexicon(word) or "").islower() for word in _INNER_CAPITAL.findall(sentence))
     if not small:
