@@ -10,6 +10,7 @@ from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import as_teacher
 from mgnmt_fairseq.networks.tokens import BOS, EOS, stack
+from mgnmt_fairseq.text.loops import without_loops
 
 
 def complete(
@@ -30,13 +31,19 @@ def complete(
 
 
 def best_translations(decoder: EmDecoder, source: Tensor) -> Tensor:
+    """Without loops, which a model would learn from and then make more of."""
     (network,) = decoder.ensemble.networks
     try:
         with as_teacher(network):
             translations = decoder(source)
     except FloatingPointError:  # empty translations, since a rank that gave up would stall the rest
         return source.new_full((len(source), 1), EOS)
-    return stack([each.candidates[0].tokens for each in translations]).to(source.device)
+    sources = (row[: row.index(EOS)] for row in source.tolist())
+    outputs = (each.candidates[0].tokens.tolist()[:-1] for each in translations)
+    kept = [
+        torch.tensor([*without_loops(y, x), EOS]) for y, x in zip(outputs, sources, strict=True)
+    ]
+    return stack(kept).to(source.device)
 
 
 def tagged(tokens: Tensor) -> Tensor:
