@@ -43,11 +43,12 @@ _COUNT = regex.compile(r"^%.*[diuf]$|^\{\W*(?:n|num|count|number)\W")  # placeho
 _QUOTE = regex.compile(r"\u00ab (?=\w)| \u00bb(?!\w)|[\"\u201c-\u201e\u00ab\u00bb]")
 _QUOTED = regex.compile(rf"(?:{_QUOTE.pattern})[^\"\u201c-\u201e\u00ab\u00bb]*(?:{_QUOTE.pattern})")
 _LOOSE_BRACKET = regex.compile(r"\((?![^(]*\))|(?<!\([^)]*)\)")
-_EASY_NUMBER = 1  # subwords: a model seldom miscopies so short a number
+_EASY_NUMBER = 4  # subwords: a model mostly copies so short a number, and it is checked
 # A section, a version or a time of day, which is no fraction: "Python 3.10", "9.30 a.m.".
 _LABEL = regex.compile(
     rf"(?<=(?:\S \p{{Lu}}\p{{Ll}}+|{HELD}|\b(?i:version|section|chapter|figure|table|step|item)) )"
     r"\d+\.\d\d?(?![\d,])|\d\d?\.\d\d ?[ap]\.?m\b"
+    r"|(?<=\b(?i:at|before|after|until) )\d\d?\.[0-5][05]\b"
 )
 
 

@@ -78,6 +78,8 @@ class NameFinder:
             return True
         if self.capital_nouns:
             return not self._looks_like_noun(sentence, word)
+        if len(text) > _SHORTEST_STEM + 1 and self.lexicon(text.removesuffix("s")):  # Fridays
+            return False
         return not (_SENTENCE_START.match(sentence, start) and self.looks_ordinary(text.lower()))
 
     def _looks_like_noun(self, sentence: str, word: regex.Match[str]) -> bool:

@@ -29,6 +29,7 @@ _AROUND_SLOT = regex.compile(rf"(?P<before> ?)(?P<slot>[{SLOTS}])(?P<after> (?![
 _WANTS_NO_SPACE = regex.compile(
     rf"(?<=[\p{{Ps}}{_NO_SPACE}]|(?:^| )[\"'\u201c]|\b(?:\p{{L}}|\w*qu)['\u2019]|\w-)"
 )
+_READS_AS_ONE_NUMBER = regex.compile(r"\d \d{3}(?!\d)")
 _WOULD_LENGTHEN = {
     Kind.NAME: regex.compile(r"\d"),
     Kind.VERBATIM: regex.compile(r"[\d\p{Cased_Letter}]"),
@@ -137,6 +138,9 @@ def _respaced(output: str, masked: Masked) -> str:
         is_glued = _WANTS_NO_SPACE.match(output, found.start())
         if (is_glued and (kind, left) != (Kind.ADDRESS, "-")) or _touches(left + slot, masked):
             before = ""
+        if left and left in SLOTS and f"{left} {slot}" not in masked.text:
+            pair = f"{masked.fills[SLOTS.index(left)].text} {masked.fills[SLOTS.index(slot)].text}"
+            before = ", " if _READS_AS_ONE_NUMBER.search(pair) else before
         if _touches(slot + right, masked):
             after = ""
         elif slot + right not in masked.text and _WOULD_LENGTHEN[kind].match(output, found.end()):

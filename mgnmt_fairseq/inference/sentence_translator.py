@@ -17,7 +17,7 @@ from mgnmt_fairseq.inference.stand_ins import StandIns
 from mgnmt_fairseq.text.languages import primary_code
 
 # Nats for placing a slot, in the first search and in the second, by whether slots were taught.
-_REWARDS = {True: (2.0, 6.0), False: (5.0, 9.0)}
+_REWARDS = {True: (2.0, 6.0), False: (3.0, 8.0)}
 _NO_REPEAT = 4  # subwords that a second search may not repeat, if the first one looped
 # A first search gives up at this many times the source and so many more subwords. A batch would
 # otherwise spend most of its steps on a few hypotheses that loop.

@@ -78,6 +78,7 @@ def with_slots(text):
         ("see (Okonkwo) in $1,500.5", "voir ( {0}) à $ {1}.", "voir (Okonkwo) à $1\u202f500,5"),
         ("the dog of Okonkwo?", "le chien d' {0}.", "le chien d'Okonkwo?"),
         ("see www.a.org/b.", "voir {0}-Seite.", "voir www.a.org/b -Seite."),
+        ("see -1 and 100.5", "voir {0} {1}", "voir -1, 100,5"),
         ("see %s.", "看 {0}了。", "看%s了。"),
         ("THE DOG OF %s.", "le chien de {0}.", "LE CHIEN DE %s."),
         ("The Dog of a Team", "le chien de la bande.", "Le Chien de la Bande"),
@@ -104,7 +105,7 @@ def test_an_output_gets_its_spaces_case_and_marks(mask, sentence, output, finish
     ],
 )
 def test_a_faulty_output_is_recognised_and_mended(mask, output, fault, repaired):
-    masked = mask("en", "see %s and 4711.")
+    masked = mask("en", "see %s and 47.11.")
     assert fault in faults(with_slots(output), masked)
     assert mended(with_slots(output), masked) == with_slots(repaired)
     assert not faults(with_slots(repaired), masked)
