@@ -20,7 +20,8 @@ LEAST_PAIRS = 1000  # from fewer, words cannot be aligned
 MOST_PAIRS = 20_000  # that are aligned
 
 # Of the pairs, that give way to a variant. Added variants would take updates from the other pairs.
-_SHARE = 0.08
+_SHARE = 0.04
+_ENOUGH, _LARGEST_SHARE = 400, 0.2  # a small corpus gives so many, if that is within this share
 _FRAGMENT_CHANCE = 0.25  # that such a pair also gives an aligned phrase on its own
 _PHRASE_CHANCE = 0.5  # that a slot also takes the word before, such as an article
 _ALIGNED_WORDS = (1, 1, 1, 2, 2, 3, 5)  # in a variant, to draw from
@@ -59,7 +60,8 @@ def slot_pairs(sample: Sequence[Pair], total: int, subwords: Sequence[Subwords])
     order = [place for place, sides in enumerate(split) if max(map(len, sides)) <= _LONGEST]
     # Pairs with numbers or placeholders of their own are the likest to what will be translated.
     order.sort(key=lambda place: chance.random() * (0.3 if _has_literal(split[place][0]) else 1))
-    for place in order[: round(_SHARE * total)]:
+    wanted = max(_SHARE * total, min(_ENOUGH, _LARGEST_SHARE * total))
+    for place in order[: round(wanted)]:
         pair, sides = sample[place], split[place]
         copies, translations = aligner.links(*sides)
         count = min(chance.choice(_ALIGNED_WORDS) - bool(copies), len(translations))

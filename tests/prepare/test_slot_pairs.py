@@ -36,7 +36,7 @@ def test_a_slot_stands_for_the_same_words_on_both_sides(tmp_path, words, space):
     scheme.learn([*LATIN, *words], 330, tmp_path / "model")
     variants, fragments = slot_pairs(pairs, len(pairs), [scheme(tmp_path / "model", [])] * 2)
     with_slots = list(variants.values())
-    assert len(with_slots) == 32 and set(variants) <= set(pairs) and fragments
+    assert len(with_slots) == 80 and set(variants) <= set(pairs) and fragments
     assert len({slot for first, _ in with_slots for slot in SLOT.findall(first)}) == 8
     assert max(len(SLOT.findall(first)) for first, _ in with_slots) > 2
     translations = dict(zip(LATIN, words, strict=True))
@@ -60,8 +60,8 @@ def test_only_train_gets_slots_and_keeps_its_size(tmp_path):
         out,
     )
     train = lines_of(out / "subwords/train.de")
-    assert Prepared.read(out).sizes["train"].lines == LEAST_PAIRS < len(train) < 1.03 * LEAST_PAIRS
-    assert sum("<slot" in line for line in train) == 80
+    assert Prepared.read(out).sizes["train"].lines == LEAST_PAIRS < len(train) < 1.07 * LEAST_PAIRS
+    assert sum("<slot" in line for line in train) == 200
     assert "<slot" not in (out / "subwords/valid.de").read_text()
     assert lines_of(out / "text/train.de") == [first for first, _ in pairs[20:]]
     assert f"{SLOT_SYMBOLS[-1]} 1" in lines_of(out / "data-bin/dict.en.txt")
