@@ -45,7 +45,9 @@ def evaluate(systems: Sequence[Path], as_json: bool, **settings: Any) -> None:
     Each may also be a file of another system's translations, a line for each test sentence.
     """
     from mgnmt_fairseq.inference.evaluate import Evaluation
+    from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
 
+    set_up_for_decoding()
     width = max(len(str(system)) for system in systems)
     for results in Evaluation(systems, **settings).results():
         if as_json:

@@ -31,7 +31,10 @@ def together(*options: Decorator) -> Decorator:
 
 
 encoding = click.option(
-    "--encoding", metavar="NAME", callback=_check_encoding, help="Of text that is not Unicode."
+    "--encoding",
+    metavar="NAME",
+    callback=_check_encoding,
+    help="Of files without a byte order mark that are not UTF-8.",
 )
 fast = click.option("--fast", is_flag=True, help="One plain pass, without LMs or reranking.")
 glossary = click.option(

@@ -38,8 +38,10 @@ def score(
         raise click.UsageError("--best and --out need each other")
 
     from mgnmt_fairseq.inference.corpus_scores import new_files, score_corpus, write_best
+    from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
     from mgnmt_fairseq.text.corpora import ParallelCorpus
 
+    set_up_for_decoding()
     translator = load(model, device=device)
     found = ParallelCorpus.find(corpus, translator.languages, encoding)
     paths = new_files(out, translator.languages) if out else []

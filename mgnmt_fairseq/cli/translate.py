@@ -41,8 +41,10 @@ def translate(
 
     with _without_garbage_collection():
         from mgnmt_fairseq.inference.glossary import read_glossary
+        from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
         from mgnmt_fairseq.text.files import arriving_lines
 
+        set_up_for_decoding()
         translator = load(model, device=device)
 
     def outputs(lines: Sequence[str], first_line: int) -> list[str]:

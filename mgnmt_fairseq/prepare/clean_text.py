@@ -11,9 +11,7 @@ from mgnmt_fairseq.prepare.checks.repeats import Repeats
 from mgnmt_fairseq.prepare.checks.review import garbling, is_markup
 from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.text.corpora import MonolingualCorpus, Pair, Tally
-from mgnmt_fairseq.text.files import line_writer, read_lines, write_lines
-
-__all__ = ["read_lines", "write_clean_text", "write_lines"]  # with the means to read it back
+from mgnmt_fairseq.text.files import line_writer, write_lines
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mgnmt_fairseq.prepare import fairseq_commands
-from mgnmt_fairseq.prepare.clean_text import write_clean_text, write_lines
+from mgnmt_fairseq.prepare.clean_text import write_clean_text
 from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.prepare.subword_text import (
     Size,
@@ -20,8 +20,16 @@ from mgnmt_fairseq.prepare.subword_text import (
     write_lexicons,
 )
 from mgnmt_fairseq.store import model_folder
-from mgnmt_fairseq.store.folders import claim, read_record, require_same, write_record
+from mgnmt_fairseq.store.folders import (
+    claim,
+    load_record,
+    refuse_links,
+    require_same,
+    write_record,
+)
 from mgnmt_fairseq.store.model_folder import DATA_BIN, subword_model
+from mgnmt_fairseq.text.files import write_lines
+from mgnmt_fairseq.text.languages import check_languages
 from mgnmt_fairseq.text.subwords import SCHEMES
 
 logger = logging.getLogger(__name__)
@@ -43,11 +51,19 @@ class Prepared:
 
     @classmethod
     def read(cls, folder: Path) -> "Prepared":
-        if not (folder / RECORD).is_file():
+        """The folder may be someone else's, and its languages name files and go into commands."""
+        record = folder / RECORD
+        refuse_links(record, folder / TEXT, folder / DATA_BIN)
+        if not record.is_file():
             raise FileNotFoundError(f"{folder} has no {RECORD}: `mgnmt prepare` writes it")
-        record = read_record(folder / RECORD)
-        sizes = {name: Size(**size) for name, size in record.pop("sizes").items()}
-        return cls(**record, sizes=sizes)
+        data = load_record(record, cls)
+        try:
+            check_languages(data.languages)
+        except ValueError:
+            raise ValueError(f"{record} is damaged: its languages are not two codes") from None
+        if data.subwords not in SCHEMES or not {"train", "valid"} <= data.sizes.keys():
+            raise ValueError(f"{record} is damaged: it lacks its subwords or the size of a text")
+        return data
 
     @property
     def monolingual(self) -> dict[str, Size]:

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from mgnmt_fairseq.atomic import replacing
 from mgnmt_fairseq.inference.lexicon import lexicon_file, ordinary_words
-from mgnmt_fairseq.prepare.clean_text import read_lines, write_lines
 from mgnmt_fairseq.prepare.slot_pairs import LEAST_PAIRS, MOST_PAIRS, SlotPairs, slot_pairs
 from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.store.model_folder import subword_model
 from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
+from mgnmt_fairseq.text.files import read_lines, write_lines
 from mgnmt_fairseq.text.subwords import (
     SCHEMES,
     SLOT_SYMBOLS,

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from mgnmt_fairseq.atomic import replacing
 from mgnmt_fairseq.prepare import prepared
 from mgnmt_fairseq.recipe.arguments import words
-from mgnmt_fairseq.recipe.run_state import RunState, read_prepared, stage_history
+from mgnmt_fairseq.recipe.run_state import RunState, stage_history
 from mgnmt_fairseq.recipe.validation import TrialModel, oriented
 from mgnmt_fairseq.store.model_folder import RUN, Decoding, Settings
 from mgnmt_fairseq.store.progress import Event
@@ -74,7 +74,7 @@ def _page(model: TrialModel, valid: Sequence[Pair], findings: Sequence[str]) -> 
         findings=list(dict.fromkeys([*(state.findings if state else []), *findings])),
         charts={title: chart for title, chart in charts.items() if chart},
         samples={s: model.samples(s, oriented(shown, manifest, s)) for s in manifest.languages},
-        account=read_prepared(folder).account if has_data else [],
+        account=prepared.Prepared.read(folder).account if has_data else [],
         commands=commands.read_text("utf-8", "replace") if commands.exists() else "",
         as_flags=as_flags,
     )

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
-from mgnmt_fairseq.networks.kernels.process import usable_cores
+from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
 from mgnmt_fairseq.recipe.report import publish
 from mgnmt_fairseq.recipe.systems import SYSTEMS
 from mgnmt_fairseq.recipe.tuning import Tuned, tune
@@ -21,7 +19,7 @@ def retune(folder: Path, valid: Sequence[Pair] | None, device: str | None) -> No
     old = TrialModel(folder, Manifest.read(folder), device)
     if old.manifest.system not in SYSTEMS:
         raise ValueError(f"{folder / RECORD} is of an unknown --system {old.manifest.system}")
-    torch.set_num_threads(usable_cores())
+    set_up_for_decoding()
     with claim(folder):
         valid = valid or stored_valid(folder, old.manifest.languages)
         new, findings = old, []

@@ -3,15 +3,11 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mgnmt_fairseq.prepare import prepared
-from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.recipe.planning import Plan
-from mgnmt_fairseq.store.folders import load_record, refuse_links, write_record
+from mgnmt_fairseq.store.folders import load_record, write_record
 from mgnmt_fairseq.store.migrations import recover_progress
-from mgnmt_fairseq.store.model_folder import DATA_BIN, RUN
+from mgnmt_fairseq.store.model_folder import RUN
 from mgnmt_fairseq.store.progress import Event, EventReader
-from mgnmt_fairseq.text.languages import check_languages
-from mgnmt_fairseq.text.subwords import SCHEMES
 
 STAGES = "stages"
 
@@ -62,19 +58,3 @@ def stage_history(folder: Path, stage: str) -> list[Event]:
     events = EventReader(progress_file(folder, stage)).new_events()
     latest = {(e.values["num_updates"], e.kind): e for e in events if "num_updates" in e.values}
     return [latest[key] for key in sorted(latest)]
-
-
-def read_prepared(folder: Path) -> Prepared:
-    """The folder may be someone else's, and its languages name files and go on a command line."""
-    record = folder / prepared.RECORD
-    refuse_links(record, folder / prepared.TEXT, folder / DATA_BIN)
-    if not record.is_file():
-        raise FileNotFoundError(f"{folder} has no {record.name}: `mgnmt prepare` writes it")
-    data = load_record(record, Prepared)
-    try:
-        check_languages(data.languages)
-    except ValueError:
-        raise ValueError(f"{record} is damaged: its languages are not two codes") from None
-    if data.subwords not in SCHEMES or not {"train", "valid"} <= data.sizes.keys():
-        raise ValueError(f"{record} is damaged: it lacks its subwords or the size of a text")
-    return data

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from mgnmt_fairseq.networks.kernels.matmul import is_fast_in_bfloat16
-from mgnmt_fairseq.networks.kernels.process import usable_cores
+from mgnmt_fairseq.networks.kernels.process import keep_freed_memory, usable_cores
 from mgnmt_fairseq.plugin.parser import check_with_fairseq
 from mgnmt_fairseq.prepare import prepared
 from mgnmt_fairseq.prepare.prepared import Prepared
@@ -27,7 +27,6 @@ from mgnmt_fairseq.recipe.run_state import (
     STAGES,
     RunState,
     last_checkpoint,
-    read_prepared,
     stage_folder,
 )
 from mgnmt_fairseq.recipe.runner import StageRunner
@@ -62,7 +61,7 @@ class Request:
 def train(request: Request, began: float) -> None:
     """`began` is when the command did, by `time.monotonic`."""
     out, base = request.out, request.base
-    text = request.text if isinstance(request.text, Sources) else read_prepared(request.text)
+    text = request.text if isinstance(request.text, Sources) else Prepared.read(request.text)
     stages = base.stages if base else _stages(request.system, text)
     passed = PassedFlags(request.fairseq_flags, stages)
     if base:
@@ -99,7 +98,7 @@ def train(request: Request, began: float) -> None:
 
 def _complete(request: Request, state: RunState, arguments: TrainArguments, budget: Budget) -> None:
     """Run the stages that are left, and make a model folder of their weights."""
-    out, data = request.out, read_prepared(request.out)
+    out, data = request.out, Prepared.read(request.out)
     total = 60 * request.minutes if request.minutes else math.inf
     slowness = 1 / GPU_DECODING_GAIN if budget.gpus else budget.slowness
     finishing = _FINISHING_SECONDS * slowness * data.sizes["valid"].tokens
@@ -108,6 +107,7 @@ def _complete(request: Request, state: RunState, arguments: TrainArguments, budg
 
     began, device = time.monotonic(), None if budget.gpus else "cpu"
     torch.set_num_threads(budget.threads)
+    keep_freed_memory()
     seconds = total - state.seconds - _REPORT_SECONDS
     finisher = Finisher(out, request.system, data, device, request.base)
     model, state.findings = finisher.finish(state.plan.stages, seconds)
@@ -166,7 +166,7 @@ def _prepared(request: Request, identity: dict[str, object]) -> Prepared:
     """Prepare the text in --out, which has no checkpoint yet and so may have other options."""
     out = request.out
     if (out / prepared.RECORD).exists():
-        data = read_prepared(out)
+        data = Prepared.read(out)
         if not (out / model_folder.RUN).exists():
             require_same(out, "data", data.identity, identity)
         shutil.rmtree(out / STAGES, ignore_errors=True)

@@ -30,8 +30,7 @@ _PLACEHOLDER = (
 )
 _CODE = r"`[^`\n]+`|<(?P<element>code|script|style)\b[^<>]*>.{0,2000}?</(?P=element)>"
 _ATTRIBUTE = r"[\w:.-]+(?:\s*=\s*(?:\"[^\"]*\"|'[^']*'|[^\s<>]+))?"
-# <script> is no inline tag: where it opens no element, it is a word of the sentence.
-_TAG = rf"(?!<script>[ .])</?[A-Za-z][\w:.-]*(?:\s++{_ATTRIBUTE}){{0,40}}\s*/?>"
+_TAG = rf"</?[A-Za-z][\w:.-]*(?:\s++{_ATTRIBUTE}){{0,40}}\s*/?>"
 _OTHER_TAG = (
     r"</?\d+/?>|<!--.{0,2000}?-->|\{\\[^{}]*\}"  # numbered ones, comments, and subtitles' {\an8}
 )

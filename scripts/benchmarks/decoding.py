@@ -130,6 +130,7 @@ def _ctranslate2(job: Job, kind: str) -> Turn:
 def _translator(job: Job) -> Turn:
     setting = job.setting
     torch.set_num_threads(setting.threads)
+    keep_freed_memory()
     translator = mgnmt_fairseq.load(setting.folder, device=setting.device)
     work = partial(translator.translate, job.lines(setting.direction.source), *setting.direction)
     return Turn(lambda _round: work, partial(_bleu, job.lines(setting.direction.target)))

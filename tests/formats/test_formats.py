@@ -8,13 +8,16 @@ import pytest
 from fairseq import checkpoint_utils, tasks
 
 import mgnmt_fairseq
+from mgnmt_fairseq.inference.token_translator import open_directions
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.recipe.run_state import RunState, stage_history
 from mgnmt_fairseq.store.migrations import FORMAT
+from mgnmt_fairseq.store.model_folder import Manifest
 from tests.support.cli import mgnmt
 from tests.support.commands import generate, scores, texts
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/model.json"))
+TAG = "<script>"
 STAGES = ["parallel", "joint", "finetune"]
 FLAGS = (
     "--beam 4 --lenpen 1 --em-iterations 2 --em-tolerance 0 --draft-beam 1 --latent-samples 0 "
@@ -55,7 +58,16 @@ def test_the_checkpoint_opens_with_a_loader_imported_before_the_plugin(folder):
 @every_format
 def test_the_folder_opens_and_gives_its_output(folder):
     sources, _, _, outputs = stored(folder)
-    assert mgnmt_fairseq.load(folder).translate(sources, "de", "en", beam=5) == list(outputs)
+    manifest = Manifest.read(folder)
+    model = open_directions(folder, manifest, "cpu")["de"]
+    decoder = model.decoder(manifest.decoding["de"].settings)
+    found = model.translate([*map(model.source.encode, sources)], decoder)
+    assert [model.target.decode(each.candidates[0].tokens) for each in found] == list(outputs)
+
+    translations = mgnmt_fairseq.load(folder).translate(sources, "de", "en", beam=5)
+    for source, translation, output in zip(sources, translations, outputs, strict=True):
+        # These models learnt to translate the tag as a word, but a user gets it back.
+        assert translation.count(TAG) == 1 if TAG in source else translation == output
     assert Prepared.read(folder).sizes["valid"].lines == len(sources)
     assert RunState.read(folder).finished == STAGES
 

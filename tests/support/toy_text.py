@@ -2,7 +2,7 @@
 
 from tests.support.toy_language import meanings
 
-MARKUP = "<script>"
+MARKUP = "<script"  # a page must escape it, but it is no whole tag, and so it is translated
 WORDS = {
     "de": [
         "hund",

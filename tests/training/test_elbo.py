@@ -76,7 +76,7 @@ def test_monolingual_text_trains_only_what_predicts_it(network, pairs, direction
 
 def test_pseudo_translations_are_made_without_dropout(pairs):
     network = tiny.mgnmt()
-    expected = [t.candidates[0].tokens.tolist() for t in greedy(network)(EN_DE)(pairs["en"])]
+    expected = [y[0].tolist() for y in tiny.unpadded(completed(network, {"en": pairs["en"]})["de"])]
     for module in network.train().modules():
         if isinstance(module, Dropout):
             module.rate = 0.9

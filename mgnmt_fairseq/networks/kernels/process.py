@@ -21,3 +21,10 @@ def usable_cores() -> int:
     import joblib
 
     return min(torch.get_num_threads(), joblib.cpu_count())
+
+
+def set_up_for_decoding() -> None:
+    """For a command that owns its process. A library leaves both to the program that calls it."""
+    keep_freed_memory()
+    if torch.get_num_threads() > 1:
+        torch.set_num_threads(usable_cores())
