@@ -76,16 +76,14 @@ def test_a_model_of_the_cpu_goes_on_learning_and_comes_back(data, mgnmt, tmp_pat
     assert accuracy(generate(data, checkpoint)) > 0.9
 
 
-def test_graphs_train_as_fairseqs_trainer_does(data, transformers, tmp_path):
+def test_the_gpus_trainer_trains_as_fairseqs_trainer_does(data, transformers, tmp_path):
     flags = (
         f"{PLAIN} --translators all --finetune-from-model {transformers} --optimizer mirror_muon "
         "--mono-ratio 1 --teacher-refresh never --lr 0.002 --log-interval 10 --max-update 60"
     )
-    usual = train(data, tmp_path / "usual", flags, "--no-cuda-graphs", device=GPU)
-    graphed = train(data, tmp_path / "graphed", flags, device=GPU)
-    for found, expected in zip(
-        *(logs(each, "train_inner") for each in (graphed, usual)), strict=True
-    ):
+    usual = train(data, tmp_path / "usual", flags, "--stock-trainer", device=GPU)
+    ours = train(data, tmp_path / "ours", flags, device=GPU)
+    for found, expected in zip(*(logs(each, "train_inner") for each in (ours, usual)), strict=True):
         for key in ("loss", "gnorm", "wpb", "lr"):
             assert found[key] == pytest.approx(expected[key], rel=0.03), key
 
@@ -98,7 +96,7 @@ def test_no_update_waits_for_the_gpu_between_log_lines(data, tmp_path, precision
     assert last["nll_loss"] < first["nll_loss"] / 2
 
 
-def test_a_graphed_run_resumes_with_the_same_noise_and_momentum(data, tmp_path):
+def test_a_run_resumes_with_the_same_noise_and_momentum(data, tmp_path):
     flags = f"{SMALL_MGNMT} --optimizer mirror_muon --mono-ratio 0 --dropout 0.1"
     train(data, tmp_path / "whole", flags, "--max-update 40", device=GPU)
     for updates in (25, 40):

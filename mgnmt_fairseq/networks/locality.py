@@ -26,7 +26,7 @@ def bias_within(length: int, heads: int, causal: bool, like: Tensor) -> Tensor:
     return table[None, :, :length, :length]
 
 
-@cache  # never evicted, since a CUDA graph may read it
+@cache
 def _table(
     length: int, heads: int, causal: bool, device: torch.device, dtype: torch.dtype
 ) -> Tensor:

@@ -50,13 +50,3 @@ class OutputLayer:
         # As in fairseq, the smoothing mass goes to the tokens other than the target.
         spread = smoothing * len(self.weight) / (len(self.weight) - 1)
         return torch.lerp(of_token, of_any, spread), of_token
-
-    def divergence(self, tokens: Tensor, states: Tensor) -> Tensor:
-        """The mean of the two KLs between two passes over each of the sentences `tokens`.
-
-        `states` holds the first pass over all of them, and then the second.
-        """
-        logits = linear(states, self.weight)
-        (first, second), (p, q) = logits.chunk(2), logits.softmax(2).chunk(2)
-        both_ways = ((p - q) * (first - second)).sum(2, dtype=torch.float32)  # normalisers cancel
-        return 0.5 * both_ways.where(tokens.ne(PAD), 0).sum(1)

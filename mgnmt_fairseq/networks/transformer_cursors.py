@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.attention import FixedCache, GrowingCache
-from mgnmt_fairseq.networks.kernels.graphs import Graphed
 from mgnmt_fairseq.networks.locality import bias_within
 from mgnmt_fairseq.networks.predictor import Cursor, follow_beams, keep
 from mgnmt_fairseq.networks.transformer_layers import Memory, Stack
@@ -17,8 +16,8 @@ _STEPS_A_FRAME = 32
 
 
 def start_cursor(decoder: Stack, memory: Memory | None, z: Tensor | None) -> Cursor:
-    can_replay = decoder.input.embedding.weight.is_cuda and not torch.is_grad_enabled()
-    return (FixedCursor if can_replay else GrowingCursor)(decoder, memory, z)
+    on_gpu = decoder.input.embedding.weight.is_cuda and not torch.is_grad_enabled()
+    return (FixedCursor if on_gpu else GrowingCursor)(decoder, memory, z)
 
 
 class GrowingCursor:
@@ -63,7 +62,7 @@ class GrowingCursor:
 
 
 class FixedCursor:
-    """Every step has the same shapes, so a CUDA graph replays it, until a `_Frame` is full.
+    """Every step has the same shapes, as a CUDA graph requires, until a `_Frame` is full.
 
     A finished sentence keeps its row until then, and its results are thrown away.
     """
@@ -81,12 +80,11 @@ class FixedCursor:
         frame, beams = self.frame, tokens.size(1)
         if frame is None or self.position == self.frame_ends or beams != frame.tokens.size(1):
             frame = self.frame = self._next_frame(tokens)
-            self.graph = Graphed(frame.step, tokens.device)
         elif self.chosen is not None:
             frame.ancestry.index_copy_(0, self.rows, self.chosen)
         frame.tokens.index_copy_(0, self.rows, tokens)
         self.position, self.keys, self.chosen = self.position + 1, self.keys + beams, None
-        return self.graph().index_select(0, self.rows)
+        return frame.step().index_select(0, self.rows)
 
     def select(self, sentences: Tensor | None, beams: Tensor) -> None:
         assert self.frame is not None

@@ -36,7 +36,6 @@ class MirrorElboConfig(FairseqDataclass):
     word_dropout: Optional[float] = flag(None, "share of input words replaced by <unk>")
     translators_only: bool = flag(False, "train at z = 0, and without the language models")
     label_smoothing: float = flag(0.0, "probability mass given to the other tokens")
-    consistency_weight: float = flag(0.0, "weight of the KL between two passes of a translator")
     sentence_avg: bool = II("optimization.sentence_avg")
 
 
@@ -57,7 +56,7 @@ class MirrorElbo(FairseqCriterion):
 
     def __init__(self, cfg: MirrorElboConfig, task: FairseqTask) -> None:
         super().__init__(task)
-        require_range(cfg, (*KL_FLAGS, "consistency_weight"), 0)
+        require_range(cfg, KL_FLAGS, 0)
         require_range(cfg, ("word_dropout", "label_smoothing"), 0, 1)
         has_latent = task.network.posterior is not None
         if not has_latent:
@@ -65,15 +64,12 @@ class MirrorElbo(FairseqCriterion):
         if cfg.translators_only:
             refuse_given(cfg, KL_FLAGS, "--translators-only leaves z out")
         if not task.network.translators:
-            refuse_if_set(
-                cfg, ["translators_only", "consistency_weight"], "the model has no translator"
-            )
+            refuse_if_set(cfg, ["translators_only"], "the model has no translator")
         self.translators_only = cfg.translators_only
         self.anneal_updates = or_default(cfg.kl_anneal_updates, _KL_ANNEAL_UPDATES)
         self.free_bits = or_default(cfg.free_bits, _FREE_BITS)
         self.word_dropout = or_default(cfg.word_dropout, _WORD_DROPOUT if has_latent else 0.0)
         self.label_smoothing = cfg.label_smoothing
-        self.consistency_weight = cfg.consistency_weight
         self.sentence_avg = cfg.sentence_avg
 
     def forward(self, model: MirrorModel, batch: Batch) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
@@ -82,13 +78,7 @@ class MirrorElbo(FairseqCriterion):
         if network.training:
             weight = annealed_weight(model.version.updates, self.anneal_updates)
             penalty = KlPenalty(weight, self.free_bits)
-        elbo = Elbo(
-            penalty,
-            self.word_dropout,
-            self.label_smoothing,
-            self.translators_only,
-            self.consistency_weight,
-        )
+        elbo = Elbo(penalty, self.word_dropout, self.label_smoothing, self.translators_only)
         with scaled_dropout(network, batch.dropout_scale):
             losses = model(lambda network: [example.loss(network, elbo) for example in examples])
         total = torch.stack([loss.total for loss in losses]).sum()

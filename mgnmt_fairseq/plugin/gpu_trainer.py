@@ -1,4 +1,4 @@
-"""On one GPU, an update by CUDA graphs in the place of `Trainer.train_step`.
+"""On one GPU, an update that never waits for the device, in the place of `Trainer.train_step`.
 
 fairseq's step launches kernels weight by weight, and waits for the device to check the gradient
 and to log. Here the figures stay on the device until a log line is due.
@@ -16,10 +16,10 @@ from torch import Tensor
 from mgnmt_fairseq.plugin import patches
 from mgnmt_fairseq.plugin.criterion import Batch
 from mgnmt_fairseq.training.elbo import Example
-from mgnmt_fairseq.training.graphed_updates import GraphedUpdates, in_fixed_shape
+from mgnmt_fairseq.training.fixed_updates import FixedShapeUpdates, in_fixed_shape
 
 
-def can_use_graphs(run: FairseqConfig) -> bool:
+def suits_gpu_trainer(run: FairseqConfig) -> bool:
     """Loss scalers, other optimizers and round trips all wait for the device."""
     common = run.common
     return (
@@ -27,7 +27,7 @@ def can_use_graphs(run: FairseqConfig) -> bool:
         and run.distributed_training.distributed_world_size == 1
         and run.optimizer._name == "mirror_muon"
         and not (common.fp16 or common.amp or common.memory_efficient_bf16 or run.ema.store_ema)
-        and not (run.task.dual_learning or run.task.no_cuda_graphs)
+        and not (run.task.dual_learning or run.task.stock_trainer)
     )
 
 
@@ -40,7 +40,7 @@ class GpuTrainer:
             self.run.dataset.max_tokens,
             self.run.dataset.batch_size,
         )
-        self.updates = GraphedUpdates(
+        self.updates = FixedShapeUpdates(
             self._objective,
             *patches.weights_and_masters(trainer.model, trainer.optimizer),
             trainer.optimizer.optimizer,

@@ -47,7 +47,7 @@ from mgnmt_fairseq.plugin.generator import (
     ReferenceScorer,
     decoding_config,
 )
-from mgnmt_fairseq.plugin.gpu_trainer import GpuTrainer, can_use_graphs
+from mgnmt_fairseq.plugin.gpu_trainer import GpuTrainer, suits_gpu_trainer
 from mgnmt_fairseq.plugin.lm_initialisation import initialise_from_lms
 from mgnmt_fairseq.plugin.model import MirrorModel, MirrorModelFlags
 from mgnmt_fairseq.plugin.monitoring import TrainingMonitor, drop_bad_gradients
@@ -86,7 +86,7 @@ class MirrorTranslationTask(FairseqTask):
             self.vocabulary(language)
         self.training_data: TrainingData | None = None
         self.bleu: BleuValidator | None = None
-        self.uses_graphs = False
+        self.uses_gpu_trainer = False
         self.gpu_trainer: GpuTrainer | None = None
         self.external = ExternalModelLoader(self.vocabularies)
         self.lm_path = patches.take_lm_path(self.run)
@@ -177,7 +177,7 @@ class MirrorTranslationTask(FairseqTask):
         self.examples = ExampleMaker(self.cfg, self.model, data)
         self.examples.teacher.load_state_dict(self.model.restored_teacher)
         self.model.save_teacher_too(self.examples.teacher.state_dict)
-        self.uses_graphs = can_use_graphs(self.run)
+        self.uses_gpu_trainer = suits_gpu_trainer(self.run)
         return data
 
     def eval_lm_dataloader(
@@ -226,8 +226,8 @@ class MirrorTranslationTask(FairseqTask):
     def run_update(
         self, trainer: Trainer, train_step: Callable[..., Any], samples: Sequence[Sample]
     ) -> Any:
-        """One whole update: by CUDA graphs where they can be used, or else by `train_step`."""
-        if self.uses_graphs and self.gpu_trainer is None:
+        """One whole update: by `GpuTrainer` where it suits the run, or else by fairseq's step."""
+        if self.uses_gpu_trainer and self.gpu_trainer is None:
             self.gpu_trainer = GpuTrainer(trainer)
         try:
             if self.gpu_trainer is not None:

@@ -43,7 +43,7 @@ class MirrorTaskConfig(DecodingFlags, FairseqDataclass):
     dual_candidates: Optional[int] = flag(None, "K translations of each sentence (default: 2)")
     dual_lm_weight: Optional[float] = flag(None, "the LM's share of the reward (default: 0.005)")
 
-    no_cuda_graphs: bool = flag(False, "on a GPU, leave each update to fairseq's own trainer")
+    stock_trainer: bool = flag(False, "on a GPU, leave each update to fairseq's own trainer")
     progress_file: Optional[str] = flag(None, "append logged figures and warnings, as JSON lines")
 
     eval_bleu: bool = flag(False, "validate every direction with sacreBLEU")
@@ -80,7 +80,7 @@ TRAINING_FLAGS = (
     "mono_only",
     "eval_bleu",
     "progress_file",
-    "no_cuda_graphs",
+    "stock_trainer",
 )
 
 

@@ -8,7 +8,6 @@ from statistics import median
 import torch
 
 from mgnmt_fairseq.networks.embedding import Embedding
-from mgnmt_fairseq.networks.kernels.graphs import Graphed
 from mgnmt_fairseq.networks.tokens import UNK
 from mgnmt_fairseq.networks.transformer import TransformerTranslator
 from mgnmt_fairseq.networks.transformer_layers import StackConfig
@@ -34,7 +33,7 @@ def of_a_core() -> float:
 
 
 def of_a_gpu(bf16: bool) -> float:
-    """The same for one GPU, replaying a graph as training does."""
+    """The same for one GPU, at the precision of training."""
     device = torch.device("cuda")
     with torch.random.fork_rng(devices=[]):
         translator = _translator(GPU_PROBE, _GPU_SYMBOLS)
@@ -46,8 +45,7 @@ def of_a_gpu(bf16: bool) -> float:
         likelihood, _ = translator.output_layer.log_likelihood(tokens, states, smoothing=0.1)
         return torch.autograd.grad(likelihood.sum(), list(translator.parameters()))[-1]
 
-    graphed = Graphed(gradient, device)
-    seconds = _median_seconds(lambda: graphed().cpu())
+    seconds = _median_seconds(lambda: gradient().cpu())
     return _rounded(tokens.numel() * GPU_PROBE.multiplications(_GPU_SYMBOLS) / seconds)
 
 

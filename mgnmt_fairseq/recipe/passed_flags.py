@@ -23,9 +23,7 @@ _MIXED_ONLY = {
     *("--mono-ratio", "--dual-candidates", "--dual-lm-weight"),
 }
 _DECODING = {*map(flag_name, DecodingFlags.__dataclass_fields__)}
-_NOT_FOR_LMS = re.compile(
-    r"--(eval-bleu.*|label-smoothing|consistency-weight|.*best-checkpoint-metric)"
-)
+_NOT_FOR_LMS = re.compile(r"--(eval-bleu.*|label-smoothing|.*best-checkpoint-metric)")
 
 
 class PassedFlags:

@@ -22,8 +22,6 @@ _NOISE_ON_COPIES = 0.1  # of words: without it, translating a text into itself t
 _VALIDATIONS = (4, 12)  # in a stage: at least, and at most
 _GPU_VALIDATION_COST = 20  # a token's, in training tokens: a GPU speeds up searching far less
 _MINUTES_BETWEEN_CHECKPOINTS = 10
-_CONSISTENCY_WEIGHT = 2.0
-_PASSES_FOR_CONSISTENCY = 24  # that a stage could make without it
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,6 @@ class Hyperparameters:
     label_smoothing: float | None = None
     word_dropout: float | None = None
     kl_anneal_updates: int | None = None
-    consistency_weight: float | None = None
     share_all_embeddings: bool = False
     bf16: bool = False
 
@@ -200,15 +197,7 @@ class _Exposure:
     @property
     def expected_updates(self) -> float:
         cost = 1 if self.stage.translators_only else _COSTS.get(self.stage.family, 1)
-        cost *= 2 if self.reads_pairs_twice else 1
         return min(self.share * self.scale.updates(cost), self.max_updates)
-
-    @property
-    def reads_pairs_twice(self) -> bool:
-        """A GPU can afford more passes than help, and gains more from the consistency loss."""
-        scale, is_parallel = self.scale, self.stage.kind == "parallel"
-        passes = self.share * scale.updates() * scale.batch / scale.data.sizes["train"].tokens
-        return bool(scale.budget.gpus) and is_parallel and passes >= _PASSES_FOR_CONSISTENCY
 
     @property
     def parallel_passes(self) -> float:
@@ -239,7 +228,6 @@ class _Exposure:
             label_smoothing=None if stage.kind == "lms" else 0.1,
             word_dropout=word_dropout if stage.has_latent else None,
             kl_anneal_updates=self._kl_anneal_updates(),
-            consistency_weight=_CONSISTENCY_WEIGHT if self.reads_pairs_twice else None,
             share_all_embeddings=scale.data.joint,
             bf16=scale.in_bf16,
         )

@@ -15,6 +15,7 @@ LEAST_BATCH = 1024  # tokens in one process's batch: half must hold the longest 
 _CORE_SPEED, _GPU_SPEED = 7.5e9, 5e12
 _BF16_GAIN = 1.3
 _BF16_LEAST_TOKENS = 1e6  # in a run: a shorter one would not repay the compiling of kernels
+_GPU_TOKENS_A_SECOND = 5e4  # what launching kernels holds a small model to
 _GPU_USEFUL_SHARE = 0.6  # of the probe's speed: padding and the optimizer take the rest
 _TOKENS_A_MULTIPLICATION = 4  # training tokens that a size needs before it is worth having
 
@@ -67,7 +68,6 @@ _SIZES = (
     ModelSize("tiny", 128, 256, 3, 1, 0),
     ModelSize("tiny", 128, 256, 4, 2, 5e4),
     ModelSize("tiny", 256, 768, 4, 2, 1.5e5),
-    ModelSize("tiny", 384, 1024, 6, 4, 2e6),
     ModelSize("iwslt", 512, 1024, 6, 6, 2.5e6),
     ModelSize("base", 512, 2048, 6, 6, 2e7),
 )
@@ -97,7 +97,7 @@ class Scale:
             # Memory traffic, not arithmetic, bounds a narrow model: its speed follows its width.
             narrowness = min(self.size.width / GPU_PROBE.width, 1)
             speed = _GPU_USEFUL_SHARE * narrowness * self.budget.gpu_speed
-            return 60 * self.budget.gpus * speed / work
+            return 60 * self.budget.gpus * min(speed / work, _GPU_TOKENS_A_SECOND)
         gain = _BF16_GAIN if self.budget.has_bf16 else 1
         return 60 * self.budget.threads * gain * _CORE_SPEED / self.budget.slowness / work
 

@@ -11,7 +11,6 @@ from mgnmt_fairseq.networks.dropout import drop_words
 from mgnmt_fairseq.networks.gates import GatedTranslator
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.posterior import Gaussian
-from mgnmt_fairseq.networks.predictor import Predictor
 from mgnmt_fairseq.networks.tokens import PAD, count_sentences, decoder_input
 from mgnmt_fairseq.training.terms import Term
 
@@ -48,15 +47,12 @@ class Elbo:
 
     A network in training sees one sample of z and word dropout; otherwise z is the posterior mean.
     With `translators_only` there is neither z nor a term of a language model.
-    With a `consistency_weight`, a translator reads each pair twice, under different dropout, and
-    also pays for the divergence of its two predictions (R-Drop, Liang et al. 2021).
     """
 
     kl_penalty: KlPenalty = field(default_factory=KlPenalty)
     word_dropout: float = 0.0
     label_smoothing: float = 0.0
     translators_only: bool = False
-    consistency_weight: float = 0.0
 
     def __call__(
         self, network: MirrorNetwork, sentences: Mapping[str, Tensor], terms: Sequence[Term]
@@ -94,35 +90,16 @@ class Elbo:
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """A term for each sentence, with label smoothing and without; and its summed gates."""
         predictor = network.predictor(term.language, term.given)
-        if not (self.consistency_weight and network.training and source is not None):
-            states, gates = self._predict(predictor, network.training, target, source, z)
-            output = predictor.output_layer
-            return *output.log_likelihood(target, states, self.label_smoothing), gates
-
-        twice, z = target.repeat(2, 1), None if z is None else z.repeat(2, 1)
-        states, gates = self._predict(predictor, True, twice, source.repeat(2, 1), z)
-        output = predictor.output_layer
-        both = output.log_likelihood(twice, states, self.label_smoothing)
-        smoothed, plain = (each.view(2, -1).mean(0) for each in both)
-        penalty = self.consistency_weight * output.divergence(target, states)
-        return smoothed - penalty, plain, None if gates is None else gates / 2
-
-    def _predict(
-        self,
-        predictor: Predictor,
-        training: bool,
-        target: Tensor,
-        source: Tensor | None,
-        z: Tensor | None,
-    ) -> tuple[Tensor, Tensor | None]:
-        """The states that predict `target`, and any gates summed over its tokens."""
-        rate = self.word_dropout if training else 0.0
+        rate = self.word_dropout if network.training else 0.0
         source = None if source is None else drop_words(source, rate)
-        previous = drop_words(decoder_input(target), rate)
-        if not isinstance(predictor, GatedTranslator):
-            return predictor(previous, source, z), None
-        states, gates = predictor.states_and_gates(previous, source, z)
-        return states, (gates.detach().float() * target.ne(PAD).unsqueeze(2)).sum((0, 1))
+        previous, gate_sum = drop_words(decoder_input(target), rate), None
+        if isinstance(predictor, GatedTranslator):
+            states, gates = predictor.states_and_gates(previous, source, z)
+            gate_sum = (gates.detach().float() * target.ne(PAD).unsqueeze(2)).sum((0, 1))
+        else:
+            states = predictor(previous, source, z)
+        output = predictor.output_layer
+        return *output.log_likelihood(target, states, self.label_smoothing), gate_sum
 
 
 @dataclass(frozen=True)

@@ -37,12 +37,8 @@ class Record:
         return statistics.median(self.seconds)
 
 
-def compete(
-    contestants: Mapping[str, Callable[[], Turn]],
-    rounds: int,
-    warm_up_rounds: Mapping[str, int] | None = None,
-) -> dict[str, Record]:
-    """Set each contestant up, and warm it up for one round or more. Then time `rounds` turns."""
+def compete(contestants: Mapping[str, Callable[[], Turn]], rounds: int) -> dict[str, Record]:
+    """Set each contestant up, then time a warm-up and `rounds` turns of each."""
     context = multiprocessing.get_context("spawn")
     pipes, processes = {}, []
     for name, prepare in contestants.items():
@@ -61,8 +57,7 @@ def compete(
         return float(seconds)
 
     for name, record in records.items():
-        further = range(rounds + 1, rounds + (warm_up_rounds or {}).get(name, 1))
-        record.warm_up = sum(take_turn(name, number) for number in (0, *further))
+        record.warm_up = take_turn(name, 0)
     for number in range(1, rounds + 1):
         for name, record in records.items():
             record.seconds.append(take_turn(name, number))

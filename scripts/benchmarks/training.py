@@ -16,7 +16,6 @@ from mgnmt_fairseq.plugin.data.corpus import CorpusFinder
 from mgnmt_fairseq.recipe.sizing import ModelSize
 
 _RECIPES_TEACHER = ("--teacher-refresh=never", "--pseudo-search=beam", "--tag-pseudo-source")
-_GPU_WARM_UP = 8  # rounds, in which nearly every shape of batch comes up and is captured
 
 # A trainer, and what makes its batch number n.
 Learner = tuple[Trainer, Callable[[int], Any]]
@@ -33,9 +32,7 @@ def run(setting: Setting, rounds: int, updates: int) -> None:
             _ours, partial(setting.mgnmt, "--mono-only", *_RECIPES_TEACHER), updates
         ),
     }
-    warm_up = _GPU_WARM_UP if setting.device == "cuda" else 1
-    ours = {name: warm_up for name in contestants if "stock" not in name}
-    records = compete(contestants, rounds, warm_up_rounds=ours)
+    records = compete(contestants, rounds)
     print(f"\nTraining: {updates} updates a round")
     report(
         records,

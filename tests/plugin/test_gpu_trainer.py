@@ -5,7 +5,7 @@ import torch
 from torch.optim import adam
 
 from mgnmt_fairseq.plugin.criterion import Batch
-from mgnmt_fairseq.training.graphed_updates import GraphedUpdates, in_fixed_shape
+from mgnmt_fairseq.training.fixed_updates import FixedShapeUpdates, in_fixed_shape
 from mgnmt_fairseq.training.muon import Muon
 from tests.support import hooks, tiny
 from tests.support.commands import PLAIN, SMALL, error_of, logs, train
@@ -15,7 +15,7 @@ from tests.support.in_process import build
 @pytest.mark.parametrize(
     "flags",
     [
-        "mgnmt_tiny --positions local --consistency-weight 1",
+        "mgnmt_tiny --positions local",
         "mirror_rnmt_tiny",
         "mirror_transformer_tiny --gated-fusion",
     ],
@@ -34,7 +34,7 @@ def test_an_update_never_waits_for_the_device(data, monkeypatch, flags):
     def objective(example, dropout_scale):
         return criterion(model, Batch([example], dropout_scale))
 
-    updates = GraphedUpdates(objective, weights, weights, Muon(matrices, others, 0.9), 1)
+    updates = FixedShapeUpdates(objective, weights, weights, Muon(matrices, others, 0.9), 1)
     updates.accumulate(in_fixed_shape(example, 4, 16, None), 0.5)
     norm = updates.step(rate=0.01)
     assert all(weight.grad is not None for weight in weights)
@@ -48,9 +48,9 @@ def test_it_trains_and_logs_as_fairseqs_trainer_does(data, transformers, tmp_pat
         "--mono-ratio 1 --teacher-refresh never --update-freq 3 --log-interval 4 --max-update 10"
     )
     usual = train(data, tmp_path / "usual", flags)
-    graphed = train(data, tmp_path / "graphed", flags, before=hooks.train_as_on_a_gpu)
+    fixed = train(data, tmp_path / "fixed", flags, before=hooks.train_as_on_a_gpu)
     for tag in ("train_inner", "train", "valid"):
-        for found, expected in zip(logs(graphed, tag), logs(usual, tag), strict=True):
+        for found, expected in zip(logs(fixed, tag), logs(usual, tag), strict=True):
             assert found.keys() == expected.keys()
             for key in found.keys() - {"wps", "ups", "wall", "train_wall"}:
                 assert found[key] == pytest.approx(expected[key], abs=0.01), (tag, key)

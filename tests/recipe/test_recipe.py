@@ -41,7 +41,7 @@ def test_the_model_grows_only_with_both_text_and_time():
 
 
 def test_a_faster_gpu_gets_a_larger_model():
-    slow, fast = (planned(10**6, minutes=10, gpus=1, gpu_speed=speed) for speed in (1e12, 5e13))
+    slow, fast = (planned(10**6, minutes=60, gpus=1, gpu_speed=speed) for speed in (2e11, 5e13))
     assert slow["joint"].shape.encoder_embed_dim < fast["joint"].shape.encoder_embed_dim
 
 

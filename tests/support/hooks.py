@@ -41,7 +41,7 @@ def import_the_plugin():
 def train_as_on_a_gpu():
     from mgnmt_fairseq.plugin import task
 
-    task.can_use_graphs = lambda run: True
+    task.suits_gpu_trainer = lambda run: True
     task.MirrorTranslationTask.train_step = None  # so that fairseq's own step cannot have run
 
 

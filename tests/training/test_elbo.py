@@ -1,15 +1,14 @@
 import pytest
 import torch
-from torch.distributions import Categorical, Normal, kl_divergence
+from torch.distributions import Normal, kl_divergence
 
 from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.decoding.ensemble import Ensemble
 from mgnmt_fairseq.decoding.search import Search
 from mgnmt_fairseq.networks.dropout import Dropout
-from mgnmt_fairseq.networks.tokens import decoder_input
 from mgnmt_fairseq.training.elbo import Elbo, KlPenalty, annealed_weight
 from mgnmt_fairseq.training.pseudo_pairs import best_translations, complete
-from mgnmt_fairseq.training.terms import Term, terms_for
+from mgnmt_fairseq.training.terms import terms_for
 from tests.support import tiny
 from tests.support.objectives import expected_loss, has_gradient, training_without_dropout
 from tests.support.tiny import DE_EN, EN_DE
@@ -114,18 +113,3 @@ def test_word_dropout_acts_in_training_only(network, pairs):
     assert loss(0.5) != loss(0)
     network.eval()
     assert loss(0.5) == loss(0)
-
-
-def test_the_consistency_term_is_the_symmetric_kl_of_two_noisy_passes():
-    network, x, y = tiny.mgnmt(latent=0).train(), tiny.batch(4, 2), tiny.batch(1, 3)
-    translator, real = network.translator(tiny.DE_EN), y.ne(1)
-    torch.manual_seed(1)
-    states = translator(decoder_input(y).repeat(2, 1), x.repeat(2, 1), None)
-    p, q = (Categorical(logits=half @ translator.output_layer.weight.T) for half in states.chunk(2))
-    divergence = ((kl_divergence(p, q) + kl_divergence(q, p)) / 2)[real].sum()
-    expected = 3 * divergence - ((p.log_prob(y) + q.log_prob(y)) / 2)[real].sum()
-
-    torch.manual_seed(1)
-    loss = Elbo(consistency_weight=3)(network, {"de": x, "en": y}, [Term("en", "de", 1.0)])
-    assert divergence > 0.01
-    torch.testing.assert_close(loss.total, expected)

@@ -1,13 +1,11 @@
-"""Updates in a few fixed shapes that never wait for the device, so that graphs can replay them."""
+"""Updates in a few fixed shapes that never wait for the device, as CUDA graphs require."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mgnmt_fairseq.networks.kernels.graphs import Graphed
 from mgnmt_fairseq.networks.tokens import PAD
 from mgnmt_fairseq.training.elbo import Example
 from mgnmt_fairseq.training.muon import Muon
@@ -42,8 +40,8 @@ def in_fixed_shape(
     return Example(sentences, example.terms)
 
 
-class GraphedUpdates:
-    """One graph for the gradient of each shape of batch, and one for the optimizer's step.
+class FixedShapeUpdates:
+    """Gathers gradients and applies them, with every decision made on the device.
 
     `masters` are the optimizer's float32 copies of `weights`, or the weights themselves.
     """
@@ -67,43 +65,20 @@ class GraphedUpdates:
         self._sample_size = self._summed.new_zeros(())
         self._rate = self._summed.new_zeros(())
 
-        self._graphs: dict[Hashable, Graphed] = {}
-        self._used_by: dict[Hashable, frozenset[int]] = {}  # the weights that a batch's terms reach
-        self._used: frozenset[int] = frozenset()  # by the batches since the last step
+        self._used: set[int] = set()  # the weights that the batches since the last step reached
         self._log_shapes: dict[str, torch.Size] = {}
 
     def accumulate(self, example: Example, dropout_scale: float) -> Tensor:
         """Add an example's gradient unless it is not finite. `unpack` reads the result."""
-        kind = (tuple(example.sentences), tuple(example.terms), dropout_scale)
-        key = (kind, *(tokens.shape for tokens in example.sentences.values()))
-        if key not in self._graphs:
-            self._graphs[key] = Graphed(partial(self._accumulate, kind), self.device)
-        log = self._graphs[key](*example.sentences.values())
-        self._used |= self._used_by[kind]
-        return log
-
-    def step(self, rate: float) -> Tensor:
-        """Apply the gradients accumulated, and return their norm. Unused weights stand still."""
-        used, self._used = self._used, frozenset()
-        if used not in self._graphs:
-            self._graphs[used] = Graphed(partial(self._step, used), self.device)
-        self._rate.fill_(rate)
-        return self._graphs[used]()
-
-    def unpack(self, log: Tensor) -> dict[str, Tensor]:
-        parts = log.split([shape.numel() for shape in self._log_shapes.values()])
-        return {
-            name: part.view(shape)
-            for (name, shape), part in zip(self._log_shapes.items(), parts, strict=True)
+        sentences = {
+            language: tokens.to(self.device, non_blocking=True)
+            for language, tokens in example.sentences.items()
         }
-
-    def _accumulate(self, kind: tuple, *tokens: Tensor) -> Tensor:
-        languages, terms, dropout_scale = kind
-        example = Example(dict(zip(languages, tokens, strict=True)), terms)
+        example = Example(sentences, example.terms)
         loss, sample_size, log = self.objective(example, dropout_scale)
         gradients = torch.autograd.grad(loss, self.weights, allow_unused=True)
         used = [place for place, gradient in enumerate(gradients) if gradient is not None]
-        self._used_by[kind] = frozenset(used)
+        self._used.update(used)
 
         views = self._views(self._of_batch.zero_())
         torch._foreach_copy_([views[i] for i in used], [gradients[i].contiguous() for i in used])
@@ -116,7 +91,9 @@ class GraphedUpdates:
         return torch.cat([packed, (~is_good).float().view(1)])
 
     @torch.no_grad()
-    def _step(self, used: frozenset[int]) -> Tensor:
+    def step(self, rate: float) -> Tensor:
+        """Apply the gradients accumulated, and return their norm. Unused weights stand still."""
+        used, self._used = self._used, set()
         scale = 1 / self._sample_size.clamp(min=1)
         norm = self._summed.norm() * scale
         if self.clip_norm:
@@ -124,12 +101,19 @@ class GraphedUpdates:
         self._summed *= scale
         for place, gradient in enumerate(self._views(self._summed)):
             self.masters[place].grad = gradient if place in used else None
-        self.optimizer.step(rate=self._rate)
+        self.optimizer.step(rate=self._rate.fill_(rate))
         if self.masters[0] is not self.weights[0]:
             torch._foreach_copy_([*self.weights], [*self.masters])
         self._summed.zero_()
         self._sample_size.zero_()
         return norm
+
+    def unpack(self, log: Tensor) -> dict[str, Tensor]:
+        parts = log.split([shape.numel() for shape in self._log_shapes.values()])
+        return {
+            name: part.view(shape)
+            for (name, shape), part in zip(self._log_shapes.items(), parts, strict=True)
+        }
 
     def _views(self, flat: Tensor) -> list[Tensor]:
         parts = flat.split([weight.numel() for weight in self.weights])

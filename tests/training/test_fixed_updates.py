@@ -1,4 +1,4 @@
-"""What a GPU replays, run here as plain calls, against the ordinary dynamic computation."""
+"""The updates that a GPU gets, run on the CPU against the ordinary dynamic ones."""
 
 import copy
 import random
@@ -9,7 +9,7 @@ import torch
 
 from mgnmt_fairseq.networks.kernels import softmax
 from mgnmt_fairseq.training.elbo import Elbo, Example, KlPenalty
-from mgnmt_fairseq.training.graphed_updates import GraphedUpdates, in_fixed_shape
+from mgnmt_fairseq.training.fixed_updates import FixedShapeUpdates, in_fixed_shape
 from mgnmt_fairseq.training.muon import Muon
 from mgnmt_fairseq.training.terms import terms_for
 from tests.support import tiny
@@ -33,7 +33,7 @@ def updates_of(network, elbo):
         return loss, loss.new_tensor(7), {"loss": loss.detach()}
 
     weights = list(network.parameters())
-    return GraphedUpdates(objective, weights, weights, muon_for(network), clip_norm=1)
+    return FixedShapeUpdates(objective, weights, weights, muon_for(network), clip_norm=1)
 
 
 @pytest.fixture
