@@ -92,7 +92,7 @@ def ordinary_words(
         forms.setdefault(word.lower(), word)
     for word in first:  # whose usual case is unknown if they only ever began a sentence
         forms.setdefault(word.lower(), word.lower() if word.istitle() and not nouns else word)
-    return list(forms.values())
+    return sorted(forms.values())  # as counted, rare words would spell out their sentences
 
 
 def _surely_ordinary(lines: Iterable[str], nouns: bool, known: Counter[str]) -> Iterator[str]:

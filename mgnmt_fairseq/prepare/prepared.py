@@ -176,5 +176,8 @@ def _binarise(out: Path, languages: Sequence[str], splits: Sequence[str]) -> Non
     else:
         arguments += ["--only-source", "--trainpref", text / "mono"]
     ranks = [list(map(str, arguments))]
-    note_command(out, fairseq_commands.shell_line("preprocess", ranks))
-    fairseq_commands.run("preprocess", ranks, text / "log")
+    try:
+        note_command(out, fairseq_commands.shell_line("preprocess", ranks))
+        fairseq_commands.run("preprocess", ranks, text / "log")
+    except OSError as error:  # fairseq's own errors name no file
+        raise OSError(f"cannot write the {source} files of {out / DATA_BIN}: {error}") from None

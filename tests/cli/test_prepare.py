@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support import commands
+from tests.support import cli, commands
 from tests.support.cli import error_of, lines_of, mgnmt, sources
 
 
@@ -127,3 +127,13 @@ def test_a_gigabyte_without_an_end_is_refused_in_little_memory(tmp_path, start):
     assert finished.returncode == 1
     assert finished.stderr.splitlines()[-1].startswith("Error: bomb, ")
     assert "Traceback" not in finished.stderr
+
+
+def test_a_full_disk_while_binarising_is_named_and_leaves_nothing(text, tmp_path, monkeypatch):
+    def fail(*_):
+        raise ChildProcessError("fairseq-preprocess: [Errno 28] No space left on device")
+
+    monkeypatch.setattr("mgnmt_fairseq.prepare.fairseq_commands.run", fail)
+    error = cli.error_of("prepare", cli.sources(text, mono=False), "--out", tmp_path / "data")
+    assert f"cannot write the de files of {tmp_path}/data/data-bin" in error and "No space" in error
+    assert not (tmp_path / "data").exists()

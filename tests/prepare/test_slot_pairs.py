@@ -80,3 +80,9 @@ def test_a_copy_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "a").write_text("a")
     with pytest.raises(OSError, match=r"cannot write .*gone/b"):
         copy_file(tmp_path / "a", tmp_path / "gone/b")
+
+
+def test_the_list_of_words_does_not_spell_out_a_sentence():
+    assert ordinary_words([], ["the secret code is zebra"], "en") == sorted(
+        ["the", "secret", "code", "is", "zebra"]
+    )
