@@ -1,8 +1,8 @@
 """mgnmt prepare."""
 
 import gzip
-import resource
 import subprocess
+import sys
 
 import pytest
 
@@ -114,13 +114,22 @@ def test_bad_input_leaves_one_message_and_no_folder(text, tmp_path, flags, messa
     assert not list(tmp_path.iterdir())
 
 
+# Beyond what torch takes, which differs severalfold between its builds.
+IN_LITTLE_MEMORY = """
+import resource, sys, torch
+from mgnmt_fairseq.cli.main import main
+used = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_DATA, (used + 120 * 2**20,) * 2)
+main(["prepare", *sys.argv[1:]])
+"""
+
+
 @pytest.mark.parametrize("start", [b"a\tb\n", b"<tmx><body><tu>", b'{"de": "'])
 def test_a_gigabyte_without_an_end_is_refused_in_little_memory(tmp_path, start):
     (tmp_path / "bomb").write_bytes(gzip.compress(start) + gzip.compress(b"a" * 2**20) * 1024)
     finished = subprocess.run(
-        ["mgnmt", "prepare", "--langs", "de,en", "--train", "bomb", "--out", "out"],
+        [sys.executable, "-c", IN_LITTLE_MEMORY, "--langs=de,en", "--train=bomb", "--out=out"],
         cwd=tmp_path,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (300 * 2**20,) * 2),
         capture_output=True,
         text=True,
     )

@@ -154,7 +154,7 @@ def test_minutes_end_a_run_without_monolingual_text(text, tmp_path):
     assert last["progress"] == 1 and last["num_updates"] < 200
 
     result = mgnmt("translate", tmp_path, "--from de --to en --fast", stdin="hund 犬.\n")
-    assert "never seen" in result.stderr
+    assert result.stdout.count("犬") == 1
     assert not any(mark in result.stdout for mark in ("<unk>", "@@"))
 
 
