@@ -51,8 +51,10 @@ def test_the_checkpoint_gives_its_output(folder):
 def test_the_checkpoint_opens_with_a_loader_imported_before_the_plugin(folder):
     unguarded = checkpoint_utils.load_checkpoint_to_cpu.__wrapped__
     state = unguarded(str(folder / "model.pt"), {"data": str(folder / "data-bin")})
-    model = tasks.setup_task(state["cfg"].task).build_model(state["cfg"].model)
+    task = tasks.setup_task(state["cfg"].task)
+    model = task.build_model(state["cfg"].model)
     assert model.state_dict().keys() == state["model"].keys()
+    assert task.build_criterion(state["cfg"].criterion).label_smoothing == 0.1
 
 
 @every_format
