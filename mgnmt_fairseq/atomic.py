@@ -1,6 +1,7 @@
 """Writing a file so that a kill or a full disk leaves the old one."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,3 +27,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise OSError(f"cannot write {path}: {cause.strerror}") from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def copy_file(source: Path, destination: Path) -> None:
+    """Unlike `shutil.copyfile`, it copies all or nothing, and names a file it cannot write."""
+    with source.open("rb") as original, replacing(destination) as copy:
+        shutil.copyfileobj(original, copy)

@@ -6,7 +6,6 @@
 import argparse
 import logging
 import os
-import shutil
 import sys
 import warnings
 from collections import OrderedDict
@@ -30,7 +29,7 @@ from fairseq.trainer import Trainer
 from omegaconf import DictConfig
 from torch import nn
 
-from mgnmt_fairseq.atomic import replacing
+from mgnmt_fairseq.atomic import copy_file, replacing
 from mgnmt_fairseq.flags import refuse_if_set
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.metadata import WrongWeights, is_ours
@@ -290,8 +289,7 @@ def _copy(copy: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
     """fairseq copies a checkpoint over checkpoint_last.pt in place, so a kill would cut it."""
     if len(args) != 2 or not kwargs.get("overwrite") or any("://" in str(path) for path in args):
         return copy(*args, **kwargs)
-    with open(args[0], "rb") as source, replacing(Path(args[1])) as file:
-        shutil.copyfileobj(source, file)
+    copy_file(Path(args[0]), Path(args[1]))
     return True
 
 

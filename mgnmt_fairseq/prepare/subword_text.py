@@ -1,14 +1,13 @@
 """Learning subwords from the clean text, and splitting all of it with them."""
 
 import math
-import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
-from mgnmt_fairseq.atomic import replacing
+from mgnmt_fairseq.atomic import copy_file
 from mgnmt_fairseq.inference.lexicon import lexicon_file, ordinary_words
 from mgnmt_fairseq.prepare.slot_pairs import LEAST_PAIRS, MOST_PAIRS, SlotPairs, slot_pairs
 from mgnmt_fairseq.prepare.sources import Sources
@@ -92,12 +91,6 @@ def write_lexicons(sources: Sources, text: Path, data_bin: Path) -> None:
         words = ordinary_words(zip(sides[side], sides[1 - side], strict=True), lines, language)
         unique = {word.lower(): word for word in chain(known, words)}
         write_lines([lexicon_file(data_bin, language)], ([word] for word in unique.values()))
-
-
-def copy_file(source: Path, destination: Path) -> None:
-    """Unlike `shutil.copyfile`, it names the file that cannot be written."""
-    with source.open("rb") as original, replacing(destination) as copy:
-        shutil.copyfileobj(original, copy)
 
 
 class Splitter:

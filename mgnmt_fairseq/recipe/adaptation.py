@@ -1,13 +1,12 @@
 """The existing model that `mgnmt adapt` begins from."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import cast
 
-from mgnmt_fairseq.atomic import replacing
+from mgnmt_fairseq.atomic import copy_file
 from mgnmt_fairseq.flags import flag_name
 from mgnmt_fairseq.prepare.prepared import DATA_BIN, TEXT
 from mgnmt_fairseq.prepare.sources import Sources, digest
@@ -97,8 +96,7 @@ class BaseModel:
 
     def copy_weights(self, destination: Path) -> None:
         destination.parent.mkdir(parents=True, exist_ok=True)
-        with self.checkpoint.open("rb") as source, replacing(destination) as file:
-            shutil.copyfileobj(source, file)
+        copy_file(self.checkpoint, destination)
 
     @property
     def size(self) -> ModelSize:

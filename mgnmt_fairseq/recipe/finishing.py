@@ -1,12 +1,12 @@
 """From trained stages to the checkpoints and the manifest of a model folder."""
 
 import logging
-import shutil
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from mgnmt_fairseq.atomic import copy_file
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.recipe.adaptation import BaseModel
 from mgnmt_fairseq.recipe.averaging import is_translators_only, save_mean
@@ -124,7 +124,7 @@ class Finisher:
             if source in worse:
                 old = base.manifest.decoding[source]
                 for other in old.files - {old.checkpoint}:
-                    shutil.copyfile(base.folder / other, self.out / other)
+                    copy_file(base.folder / other, self.out / other)
                 decoding = replace(old, checkpoint=name, valid_before=decoding.valid_before)
             tuned[source] = replace(tuned[source], decoding=decoding)
         model = self._model({source: each.decoding for source, each in tuned.items()})

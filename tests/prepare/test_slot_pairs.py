@@ -4,10 +4,10 @@ import random
 
 import pytest
 
+from mgnmt_fairseq.atomic import copy_file
 from mgnmt_fairseq.inference.lexicon import ordinary_words
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.prepare.slot_pairs import LEAST_PAIRS, slot_pairs
-from mgnmt_fairseq.prepare.subword_text import copy_file
 from mgnmt_fairseq.text.subwords import SCHEMES, SLOT, SLOT_SYMBOLS
 from tests.support.cli import lines_of, mgnmt
 
