@@ -25,7 +25,7 @@ _HOMES = {
 
 
 def load(folder: str | os.PathLike[str], *, device: str | None = None) -> "Translator":
-    """Open a folder of `mgnmt train`, on `device` or else on a GPU if there is one."""
+    """Open a model folder or an exported one, on `device` or else on a GPU if there is one."""
     return _import("inference.translator").Translator(Path(folder), device)
 
 

@@ -8,7 +8,7 @@ from mgnmt_fairseq.cli import options
 
 
 @click.command()
-@click.argument("checkpoint", type=click.Path(exists=True, path_type=Path))
+@click.argument("model", type=click.Path(exists=True, path_type=Path))
 @options.source
 @options.target
 @click.option("--out", required=True, type=options.PATH, help="Folder to create.")
@@ -23,16 +23,16 @@ from mgnmt_fairseq.cli import options
     help="Type of the stored weights.",
 )
 def export(
-    checkpoint: Path, source: str, target: str, out: Path, data: Path | None, quantization: str
+    model: Path, source: str, target: str, out: Path, data: Path | None, quantization: str
 ) -> None:
-    """Write one direction of a Transformer model for CTranslate2, at z = 0.
+    """Write one direction of a Transformer model as a folder that CTranslate2 runs.
 
-    CHECKPOINT may also be a model folder.
+    MODEL is a model folder or a checkpoint. `mgnmt translate` opens the result.
     """
     try:
-        from mgnmt_fairseq.inference.export import export_checkpoint
+        from mgnmt_fairseq.inference.export import export_model
     except ModuleNotFoundError as error:
         if error.name != "ctranslate2":
             raise
         raise click.ClickException("exporting needs CTranslate2: pip install ctranslate2") from None
-    export_checkpoint(checkpoint, source, target, out, data, quantization)
+    export_model(model, source, target, out, data, quantization)

@@ -48,6 +48,8 @@ class Evaluation:
         models = {path: Translator(path, self.device) for path in self.systems if path.is_dir()}
         languages = self._languages(models)
         sides = self._sides(languages)
+        if len(sides) > 1:
+            sides = [side for side in sides if _all_read(models, languages[side])] or sides
         pairs = read_pairs(self.test, languages, self.encoding)
         files = {
             path: self._read(path, pairs, sides) for path in self.systems if path not in models
@@ -119,6 +121,12 @@ class Evaluation:
                 with replacing(self.save / f"{name}.{'-'.join(direction)}.txt") as file:
                     file.write("".join(f"{line}\n" for line in outputs[folder]).encode())
         return outputs
+
+
+def _all_read(models: Mapping[Path, Translator], language: str) -> bool:
+    """Whether each model translates from `language`. Some have only one direction."""
+    sources = ([source for source, _ in model.directions] for model in models.values())
+    return all(find_language(language, each) is not None for each in sources)
 
 
 def read_pairs(path: Path, languages: Sequence[str], encoding: str | None) -> list[Pair]:

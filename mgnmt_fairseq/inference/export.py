@@ -1,140 +1,102 @@
-"""Writing a translator for CTranslate2."""
+"""`mgnmt export`: one direction of a model for CTranslate2, with all that it needs to read text."""
 
-import math
+import logging
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import torch
-from ctranslate2.specs import Activation, TransformerSpec
-from ctranslate2.specs.transformer_spec import TransformerDecoderSpec, TransformerEncoderSpec
-from torch import Tensor
-
+from mgnmt_fairseq.atomic import copy_file
+from mgnmt_fairseq.inference.ctranslate2_weights import write_model
+from mgnmt_fairseq.inference.lexicon import lexicon_file
 from mgnmt_fairseq.networks.keyed import Direction
-from mgnmt_fairseq.networks.locality import bias_at
 from mgnmt_fairseq.networks.transformer import TransformerTranslator
-from mgnmt_fairseq.networks.transformer_layers import Stack, sinusoids
 from mgnmt_fairseq.store.checkpoints import Checkpoint
-from mgnmt_fairseq.store.model_folder import DATA_BIN, RECORD, Manifest
+from mgnmt_fairseq.store.exported_folder import REVERSE, ExportRecord
+from mgnmt_fairseq.store.model_folder import DATA_BIN, RECORD, Manifest, subword_model
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
-_MAX_POSITIONS = 2048
-_ACTIVATIONS = {"relu": Activation.RELU, "gelu": Activation.GELU}
+logger = logging.getLogger(__name__)
+
+_NOTE = """\
+# {source} to {target}
+
+A translator for CTranslate2, written by `mgnmt export`. With mgnmt_fairseq and ctranslate2
+installed, this translates text, and takes care of its sentences, numbers, names and tags:
+
+    mgnmt translate THIS_FOLDER --from {source} --to {target} < input.txt > output.txt
+
+CTranslate2 alone takes one sentence's subwords and gives subwords. Split them with
+{model}, and search with the settings of mgnmt:
+
+    ctranslate2.Translator("THIS_FOLDER").translate_batch(
+        sentences, beam_size=5, length_penalty={length_penalty}, disable_unk=True
+    )
+"""
 
 
-def export_checkpoint(
-    checkpoint: Path, source: str, target: str, out: Path, data: Path | None, quantization: str
+def export_model(
+    model: Path, source: str, target: str, out: Path, data: Path | None, quantization: str
 ) -> None:
+    """`model` is a model folder or a checkpoint. All of `out` is written, or nothing."""
     if out.exists():
         raise FileExistsError(f"{out} exists: remove it, or choose another folder")
-    if checkpoint.is_dir():
-        directions = Manifest.read(checkpoint).decoding
-        if source not in directions:
-            raise ValueError(f"{checkpoint} translates between {' and '.join(directions)}")
-        checkpoint /= directions[source].checkpoint
-    if data is None and (checkpoint.parent / RECORD).is_file():
-        data = checkpoint.parent / DATA_BIN
-    stored = Checkpoint.read(checkpoint)
-    folder = data or stored.data_folder
-    vocabularies = {name: Vocabulary.load(folder / f"dict.{name}.txt") for name in (source, target)}
-    translator = stored.network(vocabularies).translator(Direction(source, target))
-    if not isinstance(translator, TransformerTranslator):
-        raise ValueError(f"{checkpoint} is recurrent or gated, which CTranslate2 cannot run")
-    symbols = {name: vocabulary.symbols for name, vocabulary in vocabularies.items()}
-    write_model(translator, symbols[source], symbols[target], out, quantization)
-
-
-def write_model(
-    translator: TransformerTranslator,
-    source_symbols: Sequence[str],
-    target_symbols: Sequence[str],
-    out: Path,
-    quantization: str = "float32",
-) -> None:
-    encoder = _stack_spec(TransformerEncoderSpec, translator.encoder)
-    encoder.embeddings[0].weight = _input_table(translator.encoder)
-    decoder = _stack_spec(TransformerDecoderSpec, translator.decoder)
-    decoder.embeddings.weight = _input_table(translator.decoder)
-    decoder.projection.weight = _array(translator.output_layer.weight)
-
-    spec = TransformerSpec(encoder, decoder)
-    spec.register_source_vocabulary(list(source_symbols))
-    spec.register_target_vocabulary(list(target_symbols))
-    spec.config.decoder_start_token = spec.config.eos_token
-    spec.config.add_source_eos = True
-    spec.validate()
-    spec.optimize(quantization)
+    folder = model if model.is_dir() else model.parent
+    manifest = Manifest.read(folder) if model.is_dir() or (folder / RECORD).is_file() else None
+    direction = manifest.find_direction(source, target) if manifest else Direction(source, target)
+    if manifest and model.is_dir():
+        model = folder / manifest.decoding[direction.source].checkpoint
+    checkpoint = Checkpoint.read(model)
+    data = data or (folder / DATA_BIN if manifest else checkpoint.data_folder)
+    vocabularies = {name: Vocabulary.load(data / f"dict.{name}.txt") for name in direction}
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:  # all of the model, or nothing
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         staged = Path(scratch) / "model"
-        staged.mkdir()
-        spec.save(str(staged))
+        _write_weights(checkpoint, direction, vocabularies, staged, quantization)
+        if manifest is None:
+            logger.warning(
+                f"{model} has no subword model, so {out} will take subwords, not text: "
+                "for text, export the folder that `mgnmt import` makes of it"
+            )
+        else:
+            _write_text_files(folder, manifest, direction, staged)
+            has_words = lexicon_file(folder / DATA_BIN, direction.source).is_file()
+            if not has_words and (back := manifest.decoding.get(direction.target)):
+                reverse = Checkpoint.read(folder / back.checkpoint), direction.reversed()
+                _write_weights(*reverse, vocabularies, staged / REVERSE, quantization)
         staged.rename(out)
 
 
-def _stack_spec(spec_class: Any, stack: Stack) -> Any:
-    config = stack.config
-    spec = spec_class(
-        config.layers,
-        config.heads,
-        pre_norm=config.pre_norm,
-        activation=_ACTIVATIONS[config.activation],
-        relative_attention_bias=config.local,
+def _write_weights(
+    checkpoint: Checkpoint,
+    direction: Direction,
+    vocabularies: Mapping[str, Vocabulary],
+    out: Path,
+    quantization: str,
+) -> None:
+    translator = checkpoint.network(vocabularies).translator(direction)
+    if not isinstance(translator, TransformerTranslator):
+        raise ValueError(f"{checkpoint.path} is recurrent or gated, which CTranslate2 cannot run")
+    source, target = (vocabularies[name].symbols for name in direction)
+    write_model(translator, source, target, out, quantization)
+
+
+def _write_text_files(folder: Path, manifest: Manifest, direction: Direction, out: Path) -> None:
+    """The subword models, dictionaries and word lists, the settings, and a note on their use."""
+    data_bin = folder / DATA_BIN
+    (out / DATA_BIN).mkdir()
+    for name in direction:
+        needed = [data_bin / f"dict.{name}.txt", subword_model(data_bin, manifest.subwords, name)]
+        for path in [*needed, *filter(Path.is_file, [lexicon_file(data_bin, name)])]:
+            copy_file(path, out / DATA_BIN / path.name)
+
+    plain = manifest.decoding[direction.source].fast_settings
+    record = ExportRecord.of(direction, manifest.subwords, manifest.longest, plain)
+    record.write(out)
+    note = _NOTE.format(
+        source=direction.source,
+        target=direction.target,
+        model=subword_model(Path(DATA_BIN), manifest.subwords, direction.source).as_posix(),
+        length_penalty=record.settings.get("lenpen", 1.0),
     )
-    if config.local:
-        _set_local_bias(spec, config.heads)
-    else:
-        width = stack.input.embedding.width
-        positions = sinusoids(_MAX_POSITIONS, width, torch.device("cpu"), torch.float32)
-        spec.position_encodings.encodings = _array(positions)
-    if config.pre_norm:
-        _set_norm(spec.layer_norm, stack.final_norm)
-    for theirs, ours in zip(spec.layer, stack.layers, strict=True):
-        block = ours.self_attention
-        _set_block(theirs.self_attention, block, ["query_key_value", "output"])
-        if hasattr(ours, "cross_attention"):
-            _set_block(theirs.attention, ours.cross_attention, ["query", "key_value", "output"])
-        _set_norm(theirs.ffn.layer_norm, ours.feed_forward.norm)
-        _set_linear(theirs.ffn.linear_0, ours.feed_forward.block.expand)
-        _set_linear(theirs.ffn.linear_1, ours.feed_forward.block.contract)
-    return spec
-
-
-def _input_table(stack: Stack) -> np.ndarray:
-    """CTranslate2 has no language tags, so a stack's tag is added to each embedding."""
-    embedding, tag = stack.input.embedding, stack.input.tag
-    if tag is None:
-        return _array(embedding.weight)
-    return _array(embedding.weight.float() + tag.float() / math.sqrt(embedding.width))
-
-
-def _set_local_bias(spec: Any, heads: int) -> None:
-    """As T5's buckets, the first half of which are one distance each: enough for any sentence."""
-    distances = torch.arange(2 * _MAX_POSITIONS)
-    looks_ahead = isinstance(spec, TransformerEncoderSpec)
-    offsets = torch.cat([-distances, distances]) if looks_ahead else -distances
-    buckets = _array(bias_at(offsets, heads).T.contiguous())
-    for layer in spec.layer:
-        layer.self_attention.relative_attention_bias = buckets
-        layer.self_attention.relative_attention_max_distance = np.int32(len(distances))
-
-
-def _set_block(spec: Any, residual: Any, linears: Sequence[str]) -> None:
-    _set_norm(spec.layer_norm, residual.norm)
-    for linear, name in zip(spec.linear, linears, strict=True):
-        _set_linear(linear, getattr(residual.block, name))
-
-
-def _set_linear(spec: Any, linear: Any) -> None:
-    spec.weight, spec.bias = _array(linear.weight), _array(linear.bias)
-
-
-def _set_norm(spec: Any, norm: Any) -> None:
-    spec.gamma, spec.beta = _array(norm.weight), _array(norm.bias)
-
-
-def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().float().numpy()
+    (out / "README.md").write_text(note, encoding="utf-8")

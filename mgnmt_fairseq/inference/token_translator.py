@@ -113,7 +113,7 @@ class TokenTranslator:
 def open_directions(
     folder: Path, manifest: Manifest, device: str | None, sources: Sequence[str] | None = None
 ) -> dict[str, TokenTranslator]:
-    """The directions from `sources`, or else both, by source language."""
+    """The directions from `sources`, or else all, by source language."""
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     tokenizers = {
         name: Tokenizer(folder / DATA_BIN, manifest.subwords, name) for name in manifest.languages
@@ -135,5 +135,5 @@ def open_directions(
             external,
         )
         for source, target in permutations(manifest.languages)
-        if sources is None or source in sources
+        if source in manifest.decoding and (sources is None or source in sources)
     }

@@ -1,4 +1,4 @@
-"""A model folder as a translator of plain text."""
+"""A model folder or an exported one as a translator of plain text."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
@@ -17,9 +17,9 @@ from mgnmt_fairseq.inference.source_language import SourceLanguage
 from mgnmt_fairseq.inference.stand_ins import StandIns
 from mgnmt_fairseq.inference.token_translator import TokenTranslator, open_directions
 from mgnmt_fairseq.networks.tokens import lengths
-from mgnmt_fairseq.store.model_folder import Manifest
+from mgnmt_fairseq.store.exported_folder import ExportRecord, is_exported
+from mgnmt_fairseq.store.model_folder import Manifest, Settings, find_direction
 from mgnmt_fairseq.text.cleaning import clean, visible
-from mgnmt_fairseq.text.languages import find_language
 from mgnmt_fairseq.text.segments import cut_to_fit, has_words, rejoin, split_sentences
 from mgnmt_fairseq.text.subwords import SLOTS
 
@@ -36,6 +36,8 @@ class _Direction:
 
     tokens: TokenTranslator
     reverse: TokenTranslator | None
+    settings: Settings
+    fast_settings: Settings
 
     @cached_property
     def language(self) -> SourceLanguage:
@@ -47,20 +49,38 @@ class _Direction:
 
 
 class Translator:
-    """Translates both ways between two languages. `mgnmt_fairseq.load` makes one."""
+    """Translates between two languages, in its `directions`. `mgnmt_fairseq.load` makes one."""
 
     def __init__(self, folder: Path, device: str | None, manifest: Manifest | None = None) -> None:
         """`manifest` takes the place of the folder's model.json, which then need not exist."""
-        self._manifest = manifest or Manifest.read(folder)
-        opened = open_directions(folder, self._manifest, device)
+        if manifest is None and is_exported(folder):
+            from mgnmt_fairseq.inference.exported import open_exported  # CTranslate2 is an extra
+
+            record = ExportRecord.read(folder)
+            opened = open_exported(folder, record, device)
+            self._languages, self._longest = (record.source, record.target), record.longest
+            settings = {record.source: (record.settings, record.settings)}
+        else:
+            manifest = manifest or Manifest.read(folder)
+            opened = open_directions(folder, manifest, device)
+            first, second = manifest.languages
+            self._languages, self._longest = (first, second), manifest.longest
+            settings = {s: (d.settings, d.fast_settings) for s, d in manifest.decoding.items()}
         self._directions = {
-            source: _Direction(each, opened.get(each.direction.target))
+            source: _Direction(each, opened.get(each.direction.target), *settings[source])
             for source, each in opened.items()
+            if source in settings
         }
 
     @property
     def languages(self) -> tuple[str, ...]:
-        return tuple(self._manifest.languages)
+        return self._languages
+
+    @property
+    def directions(self) -> tuple[tuple[str, str], ...]:
+        """Each (source, target) that it translates. An exported or imported model may have one."""
+        pairs = (each.tokens.direction for each in self._directions.values())
+        return tuple((source, target) for source, target in pairs)
 
     def translate(
         self,
@@ -134,21 +154,14 @@ class Translator:
         return scores
 
     def _direction(self, source: str, target: str) -> _Direction:
-        places = [find_language(language, self.languages) for language in (source, target)]
-        if places[0] is None or set(places) != {0, 1}:
-            raise ValueError(
-                f"the model cannot translate from {source} to {target}: "
-                f"it translates between {' and '.join(self.languages)}"
-            )
-        return self._directions[self.languages[places[0]]]
+        return self._directions[find_direction(source, target, self.directions).source]
 
     def _worker(
         self, source: str, target: str, fast: bool, terms: Terms | None, beam: int, nbest: int
     ) -> SentenceTranslator:
         direction = self._direction(source, target)
         source, target = direction.tokens.direction
-        decoding = self._manifest.decoding[source]
-        settings = decoding.fast_settings if fast else decoding.settings
+        settings = direction.fast_settings if fast else direction.settings
         decoder = direction.tokens.decoder({**settings, "beam": beam, "nbest": nbest})
         if terms is not None and not isinstance(terms, Mapping):
             terms = read_glossary(Path(terms), (source, target))
@@ -159,7 +172,7 @@ class Translator:
         self, worker: SentenceTranslator, lines: Iterable[str], first_line: int
     ) -> list[tuple[list[str], list[Attempt]]]:
         """Each line's layout, as `split_sentences` gives it, and the search for each sentence."""
-        mask, longest = cache(worker.masker.mask), self._manifest.longest
+        mask, longest = cache(worker.masker.mask), self._longest
 
         def fits(text: str) -> bool:
             if len(text) > _LONGEST_MASKED or len(mask(text).fills) > len(SLOTS):

@@ -11,10 +11,13 @@ from typing import Annotated
 import msgspec
 
 from mgnmt_fairseq.decoding.config import DecodingConfig
+from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.store.folders import load_record, refuse_links, write_record
+from mgnmt_fairseq.text.languages import find_language
 from mgnmt_fairseq.text.subwords import SCHEMES
 
 RECORD, RUN, DATA_BIN = "model.json", "run.json", "data-bin"
+EXPORT_RECORD = "export.json"  # in the place of model.json, in a folder of `mgnmt export`
 MAIN_CHECKPOINT = "model.pt"  # a direction that has weights of its own keeps them in de-en.pt
 
 Name = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z][A-Za-z0-9_-]*\Z")]
@@ -60,16 +63,21 @@ class Manifest:
     languages: Sequence[Name]
     subwords: str
     longest: Annotated[int, msgspec.Meta(ge=1)]  # subwords in a sentence; longer ones are cut
-    decoding: dict[str, Decoding]  # by source language
+    decoding: dict[str, Decoding]  # by source language; an imported model may have only one
 
     def __post_init__(self) -> None:
-        if len(self.decoding) != 2 or sorted(self.decoding) != sorted(self.languages):
-            raise ValueError("it needs two languages, and the decoding of each")
-        if self.subwords not in SCHEMES:
-            raise ValueError(f"its subwords must be one of {', '.join(SCHEMES)}")
+        names = set(self.languages)
+        if not (len(names) == len(self.languages) == 2 and set() < self.decoding.keys() <= names):
+            raise ValueError("it needs two languages, and the decoding from one or both")
+        require_known_scheme(self.subwords)
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
+        if (folder / EXPORT_RECORD).is_file():
+            raise ValueError(
+                f"{folder} is an exported model, which can only translate: "
+                "give the model folder that it was exported from"
+            )
         if (folder / RUN).is_file() and not (folder / RECORD).is_file():
             raise FileNotFoundError(
                 f"{folder} has not finished training: run its `mgnmt train` command again"
@@ -86,11 +94,33 @@ class Manifest:
     def write(self, folder: Path) -> None:
         write_record(folder / RECORD, self)
 
+    def find_direction(self, source: str, target: str) -> Direction:
+        return find_direction(source, target, [(s, self.target_of(s)) for s in self.decoding])
+
     def direction(self, source: str) -> str:
         return f"{source}-{self.target_of(source)}"
 
     def target_of(self, source: str) -> str:
         return self.languages[1 - self.languages.index(source)]
+
+
+def find_direction(source: str, target: str, known: Sequence[tuple[str, str]]) -> Direction:
+    """The one of a model's `known` directions that the user means: `German` is also `de`."""
+    languages = known[0]
+    places = [find_language(language, languages) for language in (source, target)]
+    names = tuple(languages[place] for place in places if place is not None)
+    if names not in known:
+        translates = "between {} and {}" if len(known) == 2 else "only from {} to {}"
+        raise ValueError(
+            f"the model cannot translate from {source} to {target}: "
+            f"it translates {translates.format(*languages)}"
+        )
+    return Direction(*names)
+
+
+def require_known_scheme(name: str) -> None:
+    if name not in SCHEMES:
+        raise ValueError(f"its subwords must be one of {', '.join(SCHEMES)}")
 
 
 def subword_model(folder: Path, scheme: str, language: str) -> Path:
