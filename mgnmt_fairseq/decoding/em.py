@@ -10,7 +10,7 @@ from torch import Tensor
 from mgnmt_fairseq.decoding.constraints import Constraints, constrained
 from mgnmt_fairseq.decoding.ensemble import Ensemble, Latents, latents_of
 from mgnmt_fairseq.decoding.hypotheses import Hypothesis, NBest
-from mgnmt_fairseq.decoding.reranking import Reranker, RerankingScores
+from mgnmt_fairseq.decoding.reranking import Reranker
 from mgnmt_fairseq.decoding.search import Search
 from mgnmt_fairseq.networks.posterior import Gaussian
 from mgnmt_fairseq.networks.tokens import trim
@@ -48,21 +48,19 @@ class EmDecoder:
         latents = self._draw(self.ensemble.priors(source), round_number=0)
         no_history: list[list[Hypothesis]] = [[] for _ in range(len(source))]
         if self.rounds == 0:
-            found, reranked = self._search_and_rerank(source, latents, prefix, constraints, None)
-            return _translations(found, latents, no_history, reranked)
+            found = self._search_and_rerank(source, latents, prefix, constraints)
+            return _translations(found, latents, no_history)
         draft = replace(self.search, width=self.draft_width)
         scorer = constrained(self.ensemble.translator(source, latents), constraints)
         found = draft(scorer, source, prefix)
-        results = _translations(found, latents, no_history, None)
+        results = _translations(found, latents, no_history)
 
-        rows, reranked = list(range(len(source))), None  # of the sentences still changing
+        rows = list(range(len(source)))  # of the sentences still changing
         posteriors = self.ensemble.posteriors(source, found.best())
         for round_number in range(1, self.rounds + 1):
             latents = self._draw(posteriors, round_number)
-            found, reranked = self._search_and_rerank(
-                source, latents, prefix, constraints, reranked
-            )
-            latest = _translations(found, latents, [results[row].history for row in rows], reranked)
+            found = self._search_and_rerank(source, latents, prefix, constraints)
+            latest = _translations(found, latents, [results[row].history for row in rows])
             for row, translation in zip(rows, latest, strict=True):
                 results[row] = translation
             if round_number == self.rounds:
@@ -76,7 +74,6 @@ class EmDecoder:
             posteriors = [None if q is None else q.keep(changing) for q in posteriors]
             prefix = None if prefix is None else prefix[changing]
             constraints = None if constraints is None else constraints.keep(changing)
-            reranked = None if reranked is None else reranked.keep(changing)
         return results
 
     @torch.no_grad()
@@ -92,12 +89,10 @@ class EmDecoder:
         latents: Latents,
         prefix: Tensor | None,
         constraints: Constraints | None,
-        earlier: RerankingScores | None,
-    ) -> tuple[NBest, RerankingScores | None]:
+    ) -> NBest:
         scorer = constrained(self.ensemble.fused(source, latents), constraints)
         found = self.search(scorer, source, prefix)
-        penalty = self.search.length_penalty
-        return self.reranker(self.ensemble, source, found, latents, penalty, earlier)
+        return self.reranker(self.ensemble, source, found, latents, self.search.length_penalty)
 
     def _not_converged(
         self,
@@ -125,18 +120,14 @@ class EmDecoder:
 
 
 def _translations(
-    found: NBest,
-    latents: Latents,
-    histories: Sequence[list[Hypothesis]],
-    reranked: RerankingScores | None,
+    found: NBest, latents: Latents, histories: Sequence[list[Hypothesis]]
 ) -> list[Translation]:
-    terms = None if reranked is None else reranked.on(found.tokens)
     return [
         Translation(
             candidates,
             [*past, candidates[0]],
             latents_of(latents, slice(row, row + 1)),
-            None if terms is None else terms[row, : len(candidates)],
+            None if found.terms is None else found.terms[row, : len(candidates)],
         )
         for row, (candidates, past) in enumerate(zip(found.unbind(), histories, strict=True))
     ]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from mgnmt_fairseq.networks.tokens import lengths, trim
@@ -21,11 +22,13 @@ class NBest:
     tokens: Tensor  # [sentences, candidates, length]
     token_scores: Tensor  # the same shape, 0 at padding
     scores: Tensor  # [sentences, candidates]
+    terms: Tensor | None = None  # [sentences, candidates, terms] that reranking added, if it did
 
     def ranked_by(self, scores: Tensor) -> "NBest":
         scores, order = scores.sort(dim=1, descending=True, stable=True)
-        order = order.unsqueeze(2).expand_as(self.tokens)
-        return NBest(self.tokens.gather(1, order), self.token_scores.gather(1, order), scores)
+        places = torch.arange(len(order), device=order.device).unsqueeze(1), order
+        terms = None if self.terms is None else self.terms[places]
+        return NBest(self.tokens[places], self.token_scores[places], scores, terms)
 
     def best(self) -> Tensor:
         """The first candidates, as a batch of sentences."""

@@ -1,36 +1,18 @@
 """Choosing among finished candidates (Zheng et al. 2020, Eq. 7)."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from mgnmt_fairseq.decoding.ensemble import Ensemble, Latents, latents_of
 from mgnmt_fairseq.decoding.hypotheses import NBest, per_token
-from mgnmt_fairseq.networks.tokens import PAD, lengths, trim
+from mgnmt_fairseq.networks.tokens import lengths, trim
 
 TERMS = ("forward", "target_lm", "backward", "source_lm", "kl")
 
 _CPU_GROUP_SIZE = 96  # candidates of like length scored together: little padding, warm caches
-
-
-class RerankingScores(NamedTuple):
-    """What reranking added to each candidate's score, so that a later round need not ask again."""
-
-    tokens: Tensor  # [sentences, candidates, length]
-    values: Tensor  # [sentences, candidates, TERMS], weighted and normalised
-
-    def keep(self, sentences: list[int]) -> "RerankingScores":
-        return RerankingScores(self.tokens[sentences], self.values[sentences])
-
-    def on(self, tokens: Tensor) -> Tensor:
-        """The values of other candidates for the same sentences; NaN for those that are new."""
-        known = F.pad(self.tokens, (0, tokens.size(2) - self.tokens.size(2)), value=PAD)
-        seen, place = tokens.unsqueeze(2).eq(known.unsqueeze(1)).all(3).max(2)
-        return self.values.take_along_dim(place.unsqueeze(2), 1).where(seen.unsqueeze(2), math.nan)
 
 
 @dataclass(frozen=True)
@@ -61,28 +43,25 @@ class Reranker:
         found: NBest,
         latents: Latents,
         length_penalty: float,
-        earlier: RerankingScores | None = None,
-    ) -> tuple[NBest, RerankingScores | None]:
+    ) -> NBest:
         """Rank what the decoding score `found` at `latents`."""
         if self == Reranker():
-            return found, None
+            return found
         real = found.scores.isfinite()
-        unknown = found.scores.new_full((*real.shape, len(TERMS)), math.nan)
-        values = earlier.on(found.tokens) if earlier else unknown
-        new = (values[:, :, 0].isnan() & real).nonzero()
-        new = new[lengths(found.tokens)[new[:, 0], new[:, 1]].argsort(stable=True)]
+        terms = found.scores.new_zeros(*real.shape, len(TERMS))
+        by_length = real.nonzero()[lengths(found.tokens)[real].argsort(stable=True)]
         group_size = _CPU_GROUP_SIZE if source.is_cpu else real.numel()
-        for start in range(0, len(new), group_size):
-            rows, ranks = new[start : start + group_size].unbind(1)
+        for group in by_length.split(group_size):
+            rows, ranks = group.unbind(1)
             x, y = trim(source[rows]), trim(found.tokens[rows, ranks])
-            values[rows, ranks] = self._score_terms(
+            terms[rows, ranks] = self._score_terms(
                 ensemble, x, y, latents_of(latents, rows), length_penalty
             )
 
-        scores = values.sum(2)
+        scores = terms.sum(2)
         if not self.uses_own_latents:
             scores += self.forward * found.scores
-        return found.ranked_by(scores.where(real, -math.inf)), RerankingScores(found.tokens, values)
+        return replace(found, terms=terms).ranked_by(scores.where(real, -math.inf))
 
     def _score_terms(
         self, ensemble: Ensemble, x: Tensor, y: Tensor, latents: Latents, length_penalty: float

@@ -7,7 +7,7 @@ from torch.distributions import Normal, kl_divergence
 
 from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.decoding.ensemble import Ensemble, ExternalModels
-from mgnmt_fairseq.decoding.reranking import Reranker, RerankingScores
+from mgnmt_fairseq.decoding.reranking import Reranker
 from mgnmt_fairseq.decoding.rules import Rules
 from mgnmt_fairseq.decoding.search import Search
 from tests.support import tiny
@@ -64,44 +64,23 @@ def test_candidates_are_ranked_by_equation_7(network, decoder, weights):
     assert [c.score for c in translation.candidates] == pytest.approx(expected, abs=1e-3)
 
 
-def test_a_candidate_is_scored_once(decoder, monkeypatch):
-    """At its own z, a candidate's score is the same in every round, so nothing may change."""
-    decoder = replace(decoder, reranker=Reranker(1, 0.5, kl=1))
-    source, scored = tiny.batch(*[1, 2, 3, 4, 5] * 3), []
-    score = Reranker._score_terms
-    monkeypatch.setattr(
-        Reranker, "_score_terms", lambda *args: scored.extend(args[2]) or score(*args)
-    )
-
-    def outcome():
-        scored.clear()
-        return [c.score for t in decoder(source) for c in t.candidates], len(scored)
-
-    scores, count = outcome()
-    recall = RerankingScores.on
-    monkeypatch.setattr(RerankingScores, "on", lambda *args: recall(*args) * torch.nan)
-    expected, count_without_memory = outcome()
-    assert scores == pytest.approx(expected, abs=1e-4)
-    assert count < count_without_memory
-
-
-def test_a_returning_candidate_keeps_the_backward_score_of_its_first_round(network, decoder):
-    """At a shared z the cache is an approximation: only the search's score follows the new z."""
-    source, stale = tiny.batch(*[2, 3, 4, 5] * 3), 0
+def test_a_returning_candidate_is_scored_at_the_new_z(network, decoder):
+    source, moved = tiny.batch(*[2, 3, 4, 5] * 3), 0
     by_rounds = [replace(decoder, rounds=rounds)(source) for rounds in (1, 2)]
     for x, first, second in zip(tiny.unpadded(source), *by_rounds, strict=True):
         known = {tuple(candidate.tokens.tolist()) for candidate in first.candidates}
         old_z, new_z = first.latents[0][0], second.latents[0][0]
-        for candidate in second.candidates:
+        for candidate, terms in zip(second.candidates, second.terms, strict=True):
             y = candidate.tokens[None]
             forward = log_p(network.translators[DE_EN], y, x, new_z)
             forward += BETA * log_p(network.language_models["en"], y, z=new_z)
             old, new = (log_p(network.translators[EN_DE], x, y, z) for z in (old_z, new_z))
-            backward = old if tuple(y[0].tolist()) in known else new
-            expected = forward / y.numel() ** 0.7 + 0.5 * backward / x.numel() ** 0.7
-            assert candidate.score == pytest.approx(float(expected), abs=1e-3)
-            stale += abs(backward - new) > 0.05
-    assert stale
+            backward = float(0.5 * new / x.numel() ** 0.7)
+            assert float(terms.sum()) == pytest.approx(backward, abs=1e-3)
+            expected = float(forward / y.numel() ** 0.7 + backward)
+            assert candidate.score == pytest.approx(expected, abs=1e-3)
+            moved += tuple(y[0].tolist()) in known and abs(old - new) > 0.05
+    assert moved
 
 
 def test_noisy_channel_reranking_uses_the_separate_models(network, decoder):
