@@ -1,10 +1,11 @@
-"""`mgnmt tune`: new decoding weights for a finished model, kept only where they are no worse."""
+"""`mgnmt tune`: new decoding for a finished model, kept where it is better, or as good for less."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
+from mgnmt_fairseq.recipe.decoding_cost import cost
 from mgnmt_fairseq.recipe.report import publish
 from mgnmt_fairseq.recipe.systems import SYSTEMS
 from mgnmt_fairseq.recipe.tuning import Tuned, tune
@@ -12,6 +13,9 @@ from mgnmt_fairseq.recipe.validation import TrialModel, stored_valid
 from mgnmt_fairseq.store.folders import claim
 from mgnmt_fairseq.store.model_folder import RECORD, Decoding, Manifest
 from mgnmt_fairseq.text.corpora import Pair
+
+# BLEU or chrF that cheaper settings may lose: about the standard error between two decodings.
+_CHANCE = 0.25
 
 
 def retune(folder: Path, valid: Sequence[Pair] | None, device: str | None) -> None:
@@ -25,14 +29,15 @@ def retune(folder: Path, valid: Sequence[Pair] | None, device: str | None) -> No
         new, findings = old, []
         for source, tuned in tune(old, valid, previous=old).items():
             new = new.with_decoding(source, _no_worse(old, source, tuned))
-            findings.append(f"{old.manifest.direction(source)}: {_finding(tuned)}.")
+            finding = _finding(old.manifest.decoding[source], tuned)
+            findings.append(f"{old.manifest.direction(source)}: {finding}.")
         publish(new, valid, findings)
 
 
 def _no_worse(model: TrialModel, source: str, tuned: Tuned) -> Decoding:
     """The tuner judges by stored candidates, and a real search may come out otherwise."""
     old, new = model.manifest.decoding[source], tuned.decoding
-    if tuned.after < tuned.before:
+    if not _is_adopted(old, tuned):
         new = replace(new, settings=old.settings, valid=new.valid_before)
     if new.fast_settings != old.fast_settings:
         before, after = (
@@ -44,10 +49,21 @@ def _no_worse(model: TrialModel, source: str, tuned: Tuned) -> Decoding:
     return new
 
 
-def _finding(tuned: Tuned) -> str:
+def _is_adopted(old: Decoding, tuned: Tuned) -> bool:
+    return tuned.after >= tuned.before - (_CHANCE if _is_cheaper(old, tuned) else 0)
+
+
+def _is_cheaper(old: Decoding, tuned: Tuned) -> bool:
+    return cost(tuned.decoding.settings) < cost(old.settings)
+
+
+def _finding(old: Decoding, tuned: Tuned) -> str:
+    change = f"took {tuned.metric} from {tuned.before:.1f} to {tuned.after:.1f}"
+    if _is_cheaper(old, tuned) and _is_adopted(old, tuned):
+        return f"tuning found quicker settings, and {change}"
     if tuned.after > tuned.before:
-        return f"tuning took {tuned.metric} from {tuned.before:.1f} to {tuned.after:.1f}"
-    kept = ", so the old settings stay" if tuned.after < tuned.before else ""
+        return f"tuning {change}"
+    kept = "" if _is_adopted(old, tuned) else ", so the old settings stay"
     return (
         f"tuning gained nothing: {tuned.metric} was {tuned.before:.1f} with the old settings and "
         f"{tuned.after:.1f} with the new{kept}"

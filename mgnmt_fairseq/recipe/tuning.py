@@ -1,11 +1,12 @@
-"""The decoding weights of each direction, chosen on valid."""
+"""The decoding of each direction: the cheapest that valid cannot tell from the best."""
 
 import math
 import random
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import combinations, count
 
 import numpy as np
 
@@ -13,14 +14,17 @@ from mgnmt_fairseq.decoding.reranking import TERMS
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS
 from mgnmt_fairseq.recipe.averaging import is_translators_only
+from mgnmt_fairseq.recipe.decoding_cost import Trial, cheapest_of_the_best, cost
 from mgnmt_fairseq.recipe.systems import SYSTEMS
 from mgnmt_fairseq.recipe.validation import TrialModel, greedy_outputs, oriented
 from mgnmt_fairseq.recipe.weight_search import GRIDS, CandidateTable, best_weights
-from mgnmt_fairseq.store.model_folder import Decoding
+from mgnmt_fairseq.store.model_folder import Decoding, Settings
 from mgnmt_fairseq.text.corpora import Pair
 from mgnmt_fairseq.text.scoring import Metric, selection_metric
 
-_FUSION_WEIGHTS = (0.0, 0.1, 0.2)  # each costs a search, so there are few
+# The settings that need a search for each value, and the steps by which they are raised.
+_SEARCH_STEPS = {"fusion_weight": 0.15, "lm_weight": 0.15, "em_iterations": 1}
+_PASSES_FOR_FUSION = 6  # are set aside for those searches, if there is nothing to rerank with
 _LEAST_SENTENCES = 32  # that are worth a search
 _MOST_SENTENCES = 2000
 _METRIC_SENTENCES = 200  # whose greedy translations show whether BLEU can tell settings apart
@@ -83,28 +87,32 @@ def _tune_direction(
         idle = {name: 0.0 for name in names if name in _WEIGHTS_OF_OWN_LMS}
         decoding = replace(decoding, settings=decoding.settings | idle)
         names = [name for name in names if name not in idle]
+    elif translator.network.posterior is not None:
+        names = [*names, "em_iterations"]
     tuner = Tuner(translator, decoding, names, metric)
-    decoding, count = tuner.tune(fitting, deadline - time.monotonic(), 2 if previous else 1)
+    decoding, used = tuner.tune(fitting, deadline - time.monotonic(), 2 if previous else 1)
 
-    is_whole = count == len(fitting) and len(valid) <= _MOST_SENTENCES
-    pairs = valid if is_whole else fitting[:count]
+    is_whole = used == len(fitting) and len(valid) <= _MOST_SENTENCES
+    pairs = valid if is_whole else fitting[:used]
     after = model.with_decoding(source, decoding).measure(source, pairs)
     before = previous.measure(source, pairs) if previous else {}
     return Tuned(replace(decoding, valid=after, valid_before=before), metric.name, pairs)
 
 
 class Tuner:
-    """Searches once for each fusion weight, then reranks the stored candidates under a grid."""
+    """Reranks the candidates of a plain search under a grid, then tries dearer searches."""
 
     def __init__(
         self, translator: TokenTranslator, decoding: Decoding, names: Sequence[str], metric: Metric
     ) -> None:
         """`names` are the settings to tune. The others stay as `decoding` has them."""
         self.translator, self.decoding, self.metric = translator, decoding, metric
-        self.reranking = [name for name in names if name in GRIDS]
-        fusion = [name for name in names if name not in GRIDS]
-        weights = _FUSION_WEIGHTS if fusion else [0.0]
-        self.searches = [dict.fromkeys(fusion, weight) for weight in weights]
+        self.reranking = [name for name in names if name in GRIDS and name != "lenpen"]
+        self.searching = [name for name in _SEARCH_STEPS if name in names]
+        switched_off = dict.fromkeys(["em_iterations", *self.searching, *self.reranking], 0)
+        self.plain: Settings = {**decoding.settings, **switched_off}
+        for name in ("draft_beam", "em_tolerance"):  # which are refused without rounds
+            self.plain.pop(name, None)
         self._counts = cache(lambda output, reference: metric.counts([output], [reference])[0])
 
     def tune(
@@ -114,42 +122,75 @@ class Tuner:
 
         Time is left to translate those `later_passes` more times.
         """
-        tables = self._tables(pairs, seconds, later_passes)
-        found = [best_weights(table, self.reranking, self.metric) for table in tables]
-        best = max(range(len(found)), key=lambda place: found[place][1])
-        fast, _ = best_weights(tables[0], ["lenpen"], self.metric)
+        began = time.monotonic()
+        set_aside = _PASSES_FOR_FUSION if self.searching and not self.reranking else 0
+        table = self._first_table(pairs, seconds, later_passes + set_aside)
+        pairs, taken = pairs[: len(table)], time.monotonic() - began
+        table_cost = cost(self._with_reranking(self.plain))
+        budget = table_cost * (seconds / taken - 1 - later_passes)
+
+        trials = self._trials(self.plain, table)
+        plain = trials[0]
+        searched = self._try_dearer_searches(pairs, plain, budget)
+        if searched is not plain:
+            trials.append(searched)
+            if self.reranking:
+                table = self._table(pairs, self._with_reranking(searched.settings))
+                trials += self._trials(searched.settings, table)
         tuned = replace(
             self.decoding,
-            settings={**self.decoding.settings, **self.searches[best], **found[best][0]},
-            fast_settings={**self.decoding.fast_settings, **fast},
+            settings=cheapest_of_the_best(trials, self.metric).settings,
+            fast_settings={**self.decoding.fast_settings, "lenpen": plain.settings["lenpen"]},
         )
-        return tuned, len(tables[0])
+        return tuned, len(pairs)
 
-    def _tables(
-        self, pairs: Sequence[Pair], seconds: float, later_passes: int
-    ) -> list[CandidateTable]:
-        """One for each search, made in parts until the time is used.
+    def _try_dearer_searches(self, pairs: Sequence[Pair], best: Trial, budget: float) -> Trial:
+        """Raise each setting of the search while that pays and `budget` plain passes last."""
+        for name in self.searching:
+            for steps in count(1):
+                search = {**best.settings, name: round(steps * _SEARCH_STEPS[name], 2)}
+                budget -= cost(search)
+                if budget < (cost(self._with_reranking(search)) if self.reranking else 0):
+                    return best
+                trial = self._trial(search, self._table(pairs, search), [])
+                if cheapest_of_the_best([best, trial], self.metric) is best:
+                    break
+                best = trial
+        return best
+
+    def _trials(self, search: Settings, table: CandidateTable) -> list[Trial]:
+        """One for each subset of the reranking terms, the empty one first."""
+        sizes = range(len(self.reranking) + 1)
+        subsets = (terms for size in sizes for terms in combinations(self.reranking, size))
+        return [self._trial(search, table, terms) for terms in subsets]
+
+    def _trial(self, search: Settings, table: CandidateTable, terms: Sequence[str]) -> Trial:
+        weights, score = best_weights(table, ["lenpen", *terms], self.metric)
+        return Trial({**search, **weights}, score, table.winners(weights))
+
+    def _with_reranking(self, search: Settings) -> Settings:
+        """At weights of 1, reranking leaves the plain terms."""
+        return {**search, **dict.fromkeys(self.reranking, 1.0)}
+
+    def _first_table(self, pairs: Sequence[Pair], seconds: float, later: int) -> CandidateTable:
+        """Of the plain search, made in parts while there is time for `later` more such tables.
 
         The pace is taken anew from each part, because the first is too small to fill its batches.
         """
-        deadline, passes = time.monotonic() + seconds, len(self.searches)
+        deadline = time.monotonic() + seconds
         parts, done, size = [], 0, len(pairs) if math.isinf(seconds) else _LEAST_SENTENCES
         while part := pairs[done : done + size]:
             began = time.monotonic()
-            parts.append([self._table(part, search) for search in self.searches])
+            parts.append(self._table(part, self._with_reranking(self.plain)))
             done += len(part)
-            pace = (time.monotonic() - began) / (len(part) * passes)
-            spare = (deadline - time.monotonic()) / pace - later_passes * done
-            affordable = spare / (passes + later_passes)
+            pace = (time.monotonic() - began) / len(part)
+            affordable = ((deadline - time.monotonic()) / pace - later * done) / (1 + later)
             size = int(min(affordable, len(pairs))) if affordable >= _LEAST_SENTENCES else 0
-        return [CandidateTable.joined(tables) for tables in zip(*parts, strict=True)]
+        return CandidateTable.joined(parts)
 
-    def _table(self, pairs: Sequence[Pair], search: Mapping[str, float]) -> CandidateTable:
-        """One round, at weights of 1 and no length penalty, leaves the plain terms."""
-        translator, stored = self.translator, self.decoding.settings
-        has_rounds = translator.network.posterior is not None and stored.get("em_iterations") != 0
-        settings = {**stored, **search, **dict.fromkeys(self.reranking, 1.0)}
-        settings |= {"lenpen": 0.0, "em_iterations": int(has_rounds)}
+    def _table(self, pairs: Sequence[Pair], settings: Settings) -> CandidateTable:
+        """The candidates under `settings`, with scores that no length penalty has touched."""
+        translator, settings = self.translator, {**settings, "lenpen": 0.0}
         sentences = [translator.source.encode(line) for line, _ in pairs]
         growth = sum(translator.target.size(line) for _, line in pairs) / sum(map(len, sentences))
         # A runaway candidate is as bad when it is cut short, and far cheaper.

@@ -1,19 +1,25 @@
 """Choosing reranking weights by the score of the candidates that they would put first."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass
+from functools import cache
 from itertools import product
 
 import numpy as np
 
 from mgnmt_fairseq.text.scoring import Metric
 
+Point = tuple[float, ...]  # a value on each axis of a grid
+
+_WEIGHTS = (0.0, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
 # Each begins with the value that leaves the ranking alone, which wins any tie.
 GRIDS = {
-    "lenpen": (1.0, 0.2, 0.4, 0.6, 0.8, 1.2, 1.4, 1.6, 1.8, 2.0, 2.3, 2.6),
-    "rerank_backward_weight": (0.0, 0.15, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0),
-    "rerank_lm_weight": (0.0, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0),
+    "lenpen": (1.0, 0.8, 1.2, 0.6, 1.4, 0.4, 1.6, 0.2, 1.8, 0.0, 2.0),
+    "rerank_backward_weight": _WEIGHTS,
+    "rerank_lm_weight": _WEIGHTS,
 }
+_GROWTH = 1.3  # of an axis whose largest value is the best
+_MOST_GROWTHS = 10  # by then, the search's own score has no say in the ranking
 
 
 @dataclass(frozen=True)
@@ -34,32 +40,47 @@ class CandidateTable:
     def __len__(self) -> int:
         return len(self.search)
 
-    def score(self, weights: Mapping[str, float], metric: Metric) -> float:
-        """The corpus score of the candidates that `Reranker` would put first."""
+    def winners(self, weights: Mapping[str, float]) -> np.ndarray:
+        """The counts [sentences, counts] of the candidates that `Reranker` would put first."""
         penalty = weights.get("lenpen", 1.0)
         of_target = self.search + weights.get("rerank_lm_weight", 0) * self.language_model
         of_source = weights.get("rerank_backward_weight", 0) * self.backward
         scores = of_target / self.lengths**penalty + of_source / self.source_lengths**penalty
-        winners = self.counts[np.arange(len(scores)), scores.argmax(1)]
-        return metric.from_counts(winners.sum(0))
+        return self.counts[np.arange(len(scores)), scores.argmax(1)]
+
+    def score(self, weights: Mapping[str, float], metric: Metric) -> float:
+        return metric.from_counts(self.winners(weights).sum(0))
 
 
 def best_weights(
     table: CandidateTable, names: Sequence[str], metric: Metric
 ) -> tuple[dict[str, float], float]:
-    """The weights whose neighbourhood scores best, since a lone peak is mostly chance."""
-    axes = [sorted(GRIDS[name]) for name in names]
-    scores = np.array(
-        [table.score(dict(zip(names, point, strict=True)), metric) for point in product(*axes)]
-    )
-    scores = scores.reshape([len(axis) for axis in axes])
-    for axis in range(scores.ndim):
-        places = np.arange(scores.shape[axis])
-        before, after = (scores.take(places + step, axis, mode="clip") for step in (-1, 1))
+    """The best weights with their score. The grid grows until they lie inside it."""
+
+    @cache
+    def score(point: Point) -> float:
+        return table.score(dict(zip(names, point, strict=True)), metric)
+
+    axes = [list(GRIDS[name]) for name in names]
+    for _ in range(_MOST_GROWTHS):
+        best, best_score = _best_neighbourhood(axes, score)
+        at_edge = [axis for axis, value in zip(axes, best, strict=True) if value == max(axis)]
+        if not at_edge:
+            break
+        for axis in at_edge:
+            axis.append(round(_GROWTH * max(axis), 1))
+    return dict(zip(names, best, strict=True)), best_score
+
+
+def _best_neighbourhood(
+    axes: Sequence[Sequence[float]], score: Callable[[Point], float]
+) -> tuple[Point, float]:
+    """The point that scores best together with its neighbours: a lone peak is mostly chance."""
+    points = list(product(*map(sorted, axes)))
+    scores = np.array([*map(score, points)]).reshape([*map(len, axes)])
+    for axis, size in enumerate(scores.shape):
+        before, after = (scores.take(np.arange(size) + step, axis, mode="clip") for step in (-1, 1))
         scores = (before + 2 * scores + after) / 4
-
-    def score_at(point: Sequence[float]) -> float:
-        return float(scores[tuple(axis.index(v) for axis, v in zip(axes, point, strict=True))])
-
-    best = max(product(*(GRIDS[name] for name in names)), key=score_at)
-    return dict(zip(names, best, strict=True)), score_at(best)
+    smoothed = dict(zip(points, scores.ravel().tolist(), strict=True))
+    best = max(product(*axes), key=smoothed.__getitem__)
+    return best, smoothed[best]

@@ -7,6 +7,7 @@ import pytest
 
 from mgnmt_fairseq.inference.token_translator import open_directions
 from mgnmt_fairseq.recipe import tuning
+from mgnmt_fairseq.recipe.decoding_cost import Trial, cheapest_of_the_best
 from mgnmt_fairseq.recipe.systems import SYSTEMS
 from mgnmt_fairseq.recipe.tuning import Tuner
 from mgnmt_fairseq.recipe.validation import TrialModel
@@ -16,6 +17,19 @@ from mgnmt_fairseq.text.scoring import bleu_for
 from tests.support.cli import lines_of
 
 BLEU = bleu_for("en", [])
+WRONG, RIGHT = [8, 8, 4, 2, 1, 0, 8, 7, 6, 5], [8, 8, 8, 7, 6, 5, 8, 7, 6, 5]  # BLEU's counts
+
+
+def two_candidates(backward, right=(1,)):
+    """The search prefers the first by 0.4 nats. Each of `right` is a sentence's right one."""
+
+    def each(*row):
+        return np.array([row] * len(right))
+
+    counts = np.array([[WRONG, RIGHT] if place else [RIGHT, WRONG] for place in right])
+    return CandidateTable(
+        each(-1.0, -1.4), each(-2.0, -2.0), each(*backward), each(8, 8), each(8), counts
+    )
 
 
 def test_the_table_predicts_what_the_decoder_gives(model, text):
@@ -29,13 +43,14 @@ def test_the_table_predicts_what_the_decoder_gives(model, text):
     outputs = [translator.target.decode(each.candidates[0].tokens) for each in found]
 
     tuner = Tuner(translator, Decoding("model.pt"), SYSTEMS["mgnmt"].tuned, BLEU)
-    table = tuner._table(list(zip(lines, outputs, strict=True)), {"fusion_weight": 0.2})
+    settings = tuner._with_reranking({"fusion_weight": 0.2, "em_iterations": 1})
+    table = tuner._table(list(zip(lines, outputs, strict=True)), settings)
     assert table.score(weights, BLEU) == pytest.approx(100)
     assert table.score({}, BLEU) < 99
 
 
 @pytest.mark.parametrize(
-    ("seconds", "least", "most"), [(1, 32, 32), (3000, 600, 750), (6000, 1000, 1000)]
+    ("seconds", "least", "most"), [(1, 32, 32), (1500, 600, 750), (3000, 1000, 1000)]
 )
 def test_tuning_fills_its_time_though_a_small_search_is_slow(
     model, monkeypatch, seconds, least, most
@@ -51,25 +66,64 @@ def test_tuning_fills_its_time_though_a_small_search_is_slow(
     tuner = Tuner(translator, Decoding("model.pt"), SYSTEMS["mgnmt"].tuned, BLEU)
     monkeypatch.setattr(tuning, "time", clock)
     monkeypatch.setattr(tuner, "_table", table)
-    first, _, last = tuner._tables(range(1000), seconds, 1)
+    first = tuner._first_table(range(1000), seconds, 1)
     assert least <= len(first) <= most
-    assert first.search.tolist() == last.counts.tolist() == list(range(len(first)))
+    assert first.search.tolist() == first.counts.tolist() == list(range(len(first)))
 
 
 def test_a_useful_weight_is_raised_and_an_idle_one_stays_at_zero():
     """The second candidate is right, and only the backward model knows it."""
-    wrong, right = [8, 8, 4, 2, 1, 0, 8, 7, 6, 5], [8, 8, 8, 7, 6, 5, 8, 7, 6, 5]
-    table = CandidateTable(
-        search=np.array([[-1.0, -1.4]]),
-        language_model=np.array([[-2.0, -2.0]]),
-        backward=np.array([[-2.0, -1.0]]),
-        lengths=np.array([[8, 8]]),
-        source_lengths=np.array([[8]]),
-        counts=np.array([[wrong, right]]),
-    )
+    table = two_candidates(backward=(-2.0, -1.0))
     weights, score = best_weights(table, list(GRIDS), BLEU)
     assert weights == {"lenpen": 1, "rerank_backward_weight": 0.75, "rerank_lm_weight": 0}
     assert score == pytest.approx(100)
+
+
+def test_the_grid_grows_until_the_best_weight_is_inside():
+    """Each step beyond the grid's 3 wins one more sentence, and 8 wins them all."""
+    gaps = (0.14, 0.11, 0.08, 0.07, 0.05)
+    table = CandidateTable.joined([two_candidates(backward=(-2.0, -2.0 + gap)) for gap in gaps])
+    weights, score = best_weights(table, ["rerank_backward_weight"], BLEU)
+    assert 8 < weights["rerank_backward_weight"] < 15 and score == pytest.approx(100)
+
+
+@pytest.mark.parametrize(("won", "lost", "reranks"), [(11, 10, False), (20, 10, True)])
+def test_dearer_decoding_must_gain_more_than_chance(won, lost, reranks):
+    table = two_candidates(backward=(-2.0, -1.0), right=[1] * won + [0] * lost)
+    plain, reranked = (
+        Trial({"em_iterations": 0, **weights}, table.score(weights, BLEU), table.winners(weights))
+        for weights in ({}, {"rerank_backward_weight": 1})
+    )
+    assert reranked.score > plain.score
+    assert cheapest_of_the_best([reranked, plain], BLEU) is (reranked if reranks else plain)
+
+
+@pytest.mark.parametrize(
+    ("wins", "backward", "chosen"),
+    [
+        (lambda settings: 10, -2.0, {}),
+        (lambda settings: 10, -1.0, {"rerank_backward_weight": 0.75}),
+        (lambda settings: 20 + 20 * bool(settings["em_iterations"]), -2.0, {"em_iterations": 1}),
+        (
+            lambda settings: 40 - round(50 * abs(settings["fusion_weight"] - 0.6)),
+            -2.0,
+            {"fusion_weight": 0.6},
+        ),
+    ],
+)
+def test_tuning_switches_on_only_what_helps(monkeypatch, wins, backward, chosen):
+    """`wins` is for how many of 40 sentences a search puts the right candidate first."""
+
+    def table(pairs, settings):
+        right = [0] * wins(settings) + [1] * (len(pairs) - wins(settings))
+        rows = [two_candidates((-2.0, backward if place else -2.0), [place]) for place in right]
+        return CandidateTable.joined(rows)
+
+    names = [*SYSTEMS["mgnmt"].tuned, "em_iterations"]
+    tuner = Tuner(None, Decoding("model.pt"), names, BLEU)
+    monkeypatch.setattr(tuner, "_table", table)
+    decoding, _ = tuner.tune(range(40), float("inf"), 1)
+    assert decoding.settings == dict.fromkeys(names, 0) | {"lenpen": 1} | chosen
 
 
 def test_where_bleu_is_blind_chrf_chooses(model, text):
