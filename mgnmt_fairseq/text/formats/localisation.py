@@ -17,6 +17,12 @@ from mgnmt_fairseq.text.formats.xml_stream import (
 )
 from mgnmt_fairseq.text.languages import misfit
 
+# The attributes that mark our own translations for review, in each version of XLIFF.
+MACHINE_TRANSLATED = {
+    1: {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"},
+    2: {"state": "translated", "subState": "mgnmt:needs-review"},
+}
+
 _UNFINISHED = "not marked as translated"
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 
@@ -32,7 +38,7 @@ _GAP_BETWEEN_WORDS = regex.compile(
     rf"(?<=[\w.,;:!?)]){_GAP}+(?=\w)(?![\p{{Han}}\p{{Hiragana}}\p{{Katakana}}\p{{Thai}}])"
 )
 
-_PO_CHARSET = re.compile(r'(?s).*?"Content-Type:[^"]*charset=(?!CHARSET)([\w.-]+)')
+PO_CHARSET = re.compile(r'(?s).*?"Content-Type:[^"]*charset=(?!CHARSET)([\w.-]+)')
 _PO_ENTRY_START = re.compile(r"#|msgctxt\b|msgid\b")
 
 
@@ -55,11 +61,19 @@ def xliff_units(file: TextFile) -> Iterator[Unit]:
                 _language_of(target) or _inherited(unit, "target-language", "trgLang"),
             )
             state = "" if target is None else target.get("state")
-            is_unfinished = state in ("new", "needs-translation")
+            is_unfinished = state in ("new", "needs-translation") or _awaits_review(segment, target)
             flaw = _UNFINISHED if is_unfinished or _inherited(unit, "translate") == "no" else None
             for sides in _marked_sentences(unit) or [(source, target)]:
                 texts = dict(zip(labels, map(_plain_text, sides), strict=True))
                 yield Unit(segment.sourceline, texts, flaw)
+
+
+def _awaits_review(segment: Element, target: Element | None) -> bool:
+    """Whether it is a machine's translation, which a model must not learn from as a person's."""
+    return any(
+        element is not None and all(element.get(name) == value for name, value in marks.items())
+        for element, marks in ((target, MACHINE_TRANSLATED[1]), (segment, MACHINE_TRANSLATED[2]))
+    )
 
 
 def _inherited(element: Element, *attributes: str) -> str:
@@ -106,7 +120,7 @@ def _text_parts(element: Element) -> Iterator[str]:
 def po_units(file: TextFile) -> Iterator[Unit]:
     """The msgid is English, as gettext has it, unless the header says otherwise."""
     source, target = "en", UNSTATED
-    for offset, block in _po_blocks(with_declared_encoding(file, _PO_CHARSET)):
+    for offset, block in _po_blocks(with_declared_encoding(file, PO_CHARSET)):
         try:
             catalogue = polib.pofile(block, encoding="utf-8")
         except (OSError, ValueError, IndexError):

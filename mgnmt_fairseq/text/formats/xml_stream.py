@@ -13,9 +13,9 @@ MAX_UNIT_LENGTH = 4 * MAX_LINE_LENGTH  # characters from one unit of text to the
 
 Element: TypeAlias = etree._Element
 
-_DECLARED_ENCODING = re.compile(r"""\s*<\?xml[^>]*encoding=["']([\w.-]+)""")
+DECLARED_ENCODING = re.compile(r"""\s*<\?xml[^>]*encoding=["']([\w.-]+)""")
 # Translation tools write these, raw or as references, although XML bars them.
-_ILLEGAL = re.compile(
+ILLEGAL = re.compile(
     "[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]"
     "|&#x0*(?i:[0-8bcef]|1[0-9a-f]|d[89a-f][0-9a-f]{2}|fff[ef]);"
     "|&#0*(?:[0-8]|1[124-9]|2[0-9]|3[01]);"
@@ -47,7 +47,7 @@ def elements(file: TextFile, names: Sequence[str]) -> Iterator[Element]:
     parser.resolvers.add(external := _NoExternalFiles())
     since_unit, line = 0, 1
     try:
-        for chunk in _legal_chunks(with_declared_encoding(file, _DECLARED_ENCODING)):
+        for chunk in _legal_chunks(with_declared_encoding(file, DECLARED_ENCODING)):
             parser.feed(chunk.encode())
             if external.requested:
                 raise ValueError(f"{file} needs the external entity {external.requested}")
@@ -86,7 +86,7 @@ def _legal_chunks(file: TextFile) -> Iterator[str]:
         text = held + chunk if has_begun else chunk.lstrip()
         unfinished = _UNFINISHED_REFERENCE.search(text[-12:])
         held, has_begun = unfinished[0] if unfinished else "", True
-        yield _ILLEGAL.sub(" ", text.removesuffix(held))
+        yield ILLEGAL.sub(" ", text.removesuffix(held))
     yield held
 
 
