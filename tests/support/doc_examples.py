@@ -52,6 +52,8 @@ def lay_out_files(text, model):
         Path(f"{path}.gz").write_bytes(gzip.compress(path.read_bytes()))
     shutil.copy("corpus/test.de", "input.txt")
     _write_tmx(Path("memory.tmx"), cli.lines_of(Path("train.de")), cli.lines_of(Path("train.en")))
+    Path("messages.pot").write_text('msgid "cat dog."\nmsgstr ""\n')
+    Path("film.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\nhund katze.\n")
     for name in ("model", "other"):
         shutil.copytree(model, name)
     shutil.copytree(model / "data-bin", "DATA")
@@ -143,6 +145,9 @@ def _take(arguments, flag):
 def _mgnmt(arguments):
     source, target = _take(arguments, "<"), _take(arguments, ">")
     arguments = [word.strip("[]") for word in arguments if word != "...]"]  # optional parts too
+    if arguments[0] == "serve":  # it would never end, so only its arguments are checked
+        cli.main.commands["serve"].make_context("serve", arguments[1:])
+        return
     if arguments[0] in ("train", "adapt") and "--help" not in arguments:
         arguments += ["--threads", "1"]
     if arguments[0] == "train":

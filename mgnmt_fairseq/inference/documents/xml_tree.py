@@ -1,0 +1,132 @@
+"""XML as a tree that remembers how each tag was written, which lxml's does not."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+from xml.parsers import expat
+from xml.sax.saxutils import quoteattr
+
+import regex
+
+from mgnmt_fairseq.text.formats.xml_stream import ILLEGAL
+
+_DEEPEST = 256  # as for corpora
+
+
+class Text(NamedTuple):
+    """Characters and how they were written. A comment or the edge of a CDATA section has none."""
+
+    value: str
+    markup: str
+
+
+@dataclass(eq=False)
+class Node:
+    tag: str  # with its prefix
+    attributes: Mapping[str, str]
+    line_number: int
+    start_tag: str = ""
+    end_tag: str = ""  # empty, if the start tag closes itself
+    children: list["Node | Text"] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.tag.rpartition(":")[2]
+
+    @property
+    def markup(self) -> str:
+        return self.start_tag + "".join(child.markup for child in self.children) + self.end_tag
+
+    @property
+    def value(self) -> str:
+        return "".join(child.value for child in self.children)
+
+    @property
+    def elements(self) -> list["Node"]:
+        return [child for child in self.children if isinstance(child, Node)]
+
+    def child(self, name: str) -> "Node | None":
+        return next((child for child in self.elements if child.name == name), None)
+
+    def descendants(self) -> Iterator["Node"]:
+        for child in self.elements:
+            yield child
+            yield from child.descendants()
+
+    def set(self, name: str, value: str) -> None:
+        """Add or replace an attribute, and leave the rest of the start tag as it is."""
+        written = regex.finditer(r"""\s([^\s=]+)\s*=\s*("[^"]*"|'[^']*')""", self.start_tag)
+        if old := next((each for each in written if each[1] == name), None):
+            (start, end), new = old.span(2), quoteattr(value)
+        else:
+            start = end = len(self.start_tag[:-1].removesuffix("/").rstrip())
+            new = f" {name}={quoteattr(value)}"
+        self.start_tag = self.start_tag[:start] + new + self.start_tag[end:]
+        self.attributes = {**self.attributes, name: value}
+
+    def open_up(self) -> None:
+        """`<a/>` becomes `<a></a>`, so that it can take children."""
+        if not self.end_tag:
+            self.start_tag, self.end_tag = self.start_tag[:-2].rstrip() + ">", f"</{self.tag}>"
+
+
+def parse(text: str) -> Node:
+    """A nameless node whose `markup` is `text`. No entity is expanded, and no other file opened."""
+    try:
+        return _Builder(text).build()
+    except expat.ExpatError as error:
+        reason = expat.ErrorString(error.code)
+        raise ValueError(f"line {error.lineno}: unreadable XML: {reason}") from None
+
+
+class _Builder:
+    """expat says where each event begins, so an event's markup runs up to the next one."""
+
+    def __init__(self, text: str) -> None:
+        body = text.lstrip()
+        self.data, self.done = body.encode(), 0
+        self.legal = ILLEGAL.sub(lambda found: " " * len(found[0].encode()), body).encode()
+        self.stack = [Node("", {}, 1, start_tag=text[: len(text) - len(body)])]
+        self.take_markup = self._text_taker("")
+        self.parser = parser = expat.ParserCreate("utf-8")
+        parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
+        parser.CharacterDataHandler = self._characters
+        parser.DefaultHandler = lambda _: self._characters("")
+        parser.EntityDeclHandler = parser.SkippedEntityHandler = self._refuse_entity
+
+    def build(self) -> Node:
+        self.parser.Parse(self.legal, True)
+        self.take_markup(self.data[self.done :].decode())
+        return self.stack[0]
+
+    def _finish_event(self) -> None:
+        start, self.done = self.done, self.parser.CurrentByteIndex
+        self.take_markup(self.data[start : self.done].decode())
+
+    def _text_taker(self, value: str) -> Callable[[str], None]:
+        siblings = self.stack[-1].children
+        return lambda markup: siblings.append(Text(value, markup))
+
+    def _characters(self, value: str) -> None:
+        self._finish_event()
+        self.take_markup = self._text_taker(value)
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        self._finish_event()
+        node = Node(tag, attributes, self.parser.CurrentLineNumber)
+        if len(self.stack) > _DEEPEST:
+            raise ValueError(f"line {node.line_number}: elements are nested over {_DEEPEST} deep")
+        self.stack[-1].children.append(node)
+        self.stack.append(node)
+        self.take_markup = partial(setattr, node, "start_tag")
+
+    def _end(self, _tag: str) -> None:
+        self._finish_event()
+        self.take_markup = partial(setattr, self.stack.pop(), "end_tag")
+
+    def _refuse_entity(self, name: str, *_: object) -> None:
+        raise ValueError(
+            f"line {self.parser.CurrentLineNumber}: the entity {name} is not one of XML's own: "
+            "write out what it stands for"
+        )
