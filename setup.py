@@ -25,7 +25,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.10",
     packages=find_packages(include=["mgnmt_fairseq*"]),
-    package_data={"mgnmt_fairseq": ["py.typed", "recipe/*.jinja"]},
+    package_data={"mgnmt_fairseq": ["py.typed", "recipe/*.jinja", "server/page/*"]},
     install_requires=[
         *FAIRSEQ,
         "torch>=2.6",
@@ -52,6 +52,7 @@ setup(
     extras_require={
         "export": ["ctranslate2>=4.0"],
         "parquet": ["pyarrow"],
+        "serve": ["aiohttp>=3.9", "py3langid>=0.4"],
         "xlsx": ["python-calamine"],
     },
     entry_points={"console_scripts": ["mgnmt = mgnmt_fairseq.cli.main:main"]},

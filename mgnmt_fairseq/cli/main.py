@@ -9,6 +9,7 @@ from mgnmt_fairseq.cli.evaluate import evaluate
 from mgnmt_fairseq.cli.export import export
 from mgnmt_fairseq.cli.prepare import prepare
 from mgnmt_fairseq.cli.score import score
+from mgnmt_fairseq.cli.serve import serve
 from mgnmt_fairseq.cli.train import train
 from mgnmt_fairseq.cli.translate import translate
 from mgnmt_fairseq.cli.tune import tune
@@ -16,7 +17,7 @@ from mgnmt_fairseq.cli.tune import tune
 
 @click.group(
     cls=Commands,
-    commands=[prepare, train, adapt, tune, translate, evaluate, score, export],
+    commands=[prepare, train, adapt, tune, translate, serve, evaluate, score, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__)

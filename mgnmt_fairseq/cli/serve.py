@@ -1,0 +1,67 @@
+"""`mgnmt serve`."""
+
+import logging
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from mgnmt_fairseq import load
+from mgnmt_fairseq.cli import options
+
+logger = logging.getLogger(__name__)
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("folders", metavar="MODEL...", nargs=-1, required=True, type=options.FOLDER)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=5000, metavar="N", help="0 takes a free one."
+)
+@click.option(
+    "--host", default="127.0.0.1", metavar="ADDRESS", help="0.0.0.0 lets other machines in."
+)
+@click.option(
+    "--allow-origin",
+    "origins",
+    multiple=True,
+    metavar="ORIGIN",
+    help="A site whose pages may use the server, or that a proxy serves it as; * for any page.",
+)
+@click.option(
+    "--char-limit",
+    type=click.IntRange(1),
+    default=50_000,
+    metavar="N",
+    help="The most characters in a request.",
+)
+@options.fast
+@options.cpu
+def serve(
+    folders: tuple[Path, ...],
+    port: int,
+    host: str,
+    origins: tuple[str, ...],
+    char_limit: int,
+    fast: bool,
+    device: str | None,
+) -> None:
+    """Serve LibreTranslate's API, and a page to translate in."""
+    if not all(map(find_spec, ("aiohttp", "py3langid"))):
+        raise click.ClickException("serving needs two libraries: pip install aiohttp py3langid")
+    from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
+    from mgnmt_fairseq.server import app
+    from mgnmt_fairseq.server.access import Access
+    from mgnmt_fairseq.server.api import Api
+    from mgnmt_fairseq.server.detection import Detector
+    from mgnmt_fairseq.server.errors import silence_libraries
+    from mgnmt_fairseq.server.models import Models
+
+    access = Access(host, origins)
+    with app.listen(host, port) as listener:
+        set_up_for_decoding()
+        models = Models(((str(each), load(each, device=device)) for each in folders), fast)
+        silence_libraries()
+        models.warm_up()
+        directions = ", ".join(" to ".join(direction) for direction in models.directions)
+        logger.info(f"translating {directions}; Ctrl-C stops the server")
+        app.run(app.build_app(Api(models, Detector(), char_limit), access), listener)
