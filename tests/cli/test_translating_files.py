@@ -33,6 +33,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 def translated(name, data, flags=""):
     Path(name).write_bytes(data)
+    Path("out").unlink(missing_ok=True)
     mgnmt("translate", MODEL, f"--input {name} --output out {flags}")
     return Path("out").read_bytes()
 
@@ -57,6 +58,8 @@ def test_subtitles_keep_their_encoding(encoding, mark, flags):
 def test_a_catalogue_says_its_own_language_and_encoding():
     before, after = (text.format("ISO-8859-1").encode("latin-1") for text in (PO, PO_DONE))
     assert translated("a.po", before) == after
+    template = PO.format("CHARSET").encode("latin-1")
+    assert translated("a.pot", template, "--encoding latin-1") == PO_DONE.format("UTF-8").encode()
 
 
 def test_a_translation_that_the_encoding_cannot_hold_arrives_all_the_same():
@@ -107,6 +110,7 @@ def test_nothing_is_lost_to_an_output_that_exists():
         mgnmt(*command, "a.pot --output en.po")
     Path("en.po").write_text(reviewed := PO_DONE.format("UTF-8").replace("#, fuzzy\n", ""))
     assert "would be lost" in error_of(*command, "a.pot --output en.po")
+    assert "would be lost" in error_of(*command, "a.srt --output en.po")
     assert Path("en.po").read_text() == reviewed
 
 

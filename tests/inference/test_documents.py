@@ -146,6 +146,7 @@ def test_arguments_still_reach_their_directives(flag, source, output, written):
         ("Zoom _Out", "Zoom Out", "Zoom Out", "Zoom _Out"),
         ("Sa_ve", "Save", "Sichern", "_Sichern"),
         *[(same, same, same, same) for same in ("R&D", "a &amp; b", "set max_size", "A & B")],
+        *[(same, same, "x " + same, "x " + same) for same in ("no _id", "at http://a.org/?b&cd")],
     ],
 )
 def test_the_model_does_not_see_shortcut_keys(label, read, output, written):

@@ -90,6 +90,7 @@ class InputFile:
         marked = next((e for e in _MARKED_ENCODINGS if start.startswith("\ufeff".encode(e))), None)
         self.encoding, self.mark = marked or file.encoding or "utf-8", "\ufeff" * bool(marked)
         text = _whole_text(file)
+        self.declares_encoding = self._declaration_in(text) is not None
         with self._naming_errors():
             self.content = self.type.read(text)
 
@@ -100,15 +101,16 @@ class InputFile:
     def encoded(self, text: str) -> bytes:
         """As the input was, or in UTF-8 if its encoding lacks a character of the translation."""
         errors = "xmlcharrefreplace" if self.type.has_character_references else "strict"
-        declared = self.type.declaration and self.type.declaration.match(text)
+        declared = self._declaration_in(text)
+        if declared and self.type is _PO and not self.declares_encoding:
+            return text.encode()  # a template, whose header now says UTF-8
         try:
-            encoded = (self.mark + text).encode(self.encoding, errors)
+            return (self.mark + text).encode(self.encoding, errors)
         except UnicodeEncodeError:
             logger.warning(f"{self.encoding} cannot hold the translation, so it is in UTF-8")
-            if not declared:
-                return text.encode("utf-8-sig")  # the mark tells players that it has changed
-            return (text[: declared.start(1)] + "UTF-8" + text[declared.end(1) :]).encode()
-        return encoded
+        if not declared:
+            return text.encode("utf-8-sig")  # the mark tells players that it has changed
+        return (text[: declared.start(1)] + "UTF-8" + text[declared.end(1) :]).encode()
 
     def check_output(self, path: Path) -> None:
         """Refuse, before any work, an output that cannot be written or would destroy something."""
@@ -144,10 +146,11 @@ class InputFile:
             else:
                 file.write(data)
 
+    def _declaration_in(self, text: str) -> re.Match[str] | None:
+        return self.type.declaration.match(text) if self.type.declaration else None
+
     def _translations_only_in(self, other: Path) -> int:
         """How many finished ones a PO or XLIFF file has, that this file has not."""
-        if not self.type.is_bilingual:
-            return 0
         file = TextFile(other, self.given_encoding)
         theirs = _type_of(file).finished_pairs(file)
         return len(theirs and theirs - self.type.finished_pairs(self.file))

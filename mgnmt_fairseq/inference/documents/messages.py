@@ -12,9 +12,10 @@ _UNNUMBERED = regex.compile(
     r"%%(*SKIP)(*FAIL)|(?<!\d)%[-+#0']*\d*(?:\.\d+)?(?:hh?|ll?|[Lzjt])?[diufFeEgGxXoscpr@]"
     r"|\{(?:![rsa])?(?::[^{}\s]*)?\}"
 )
-# "&Open", "E&xit", "_Open" or "E_xit", but not "R&D", "&amp;" or "max_size".
+# "&Open", "E&xit", "&new", "_Open" or "E_xit", but not "R&D", "&amp;", "max_size" or "_id".
 _SHORTCUT = regex.compile(
-    r"(?<=^|\s|\b\p{Lu}\p{Ll}*(?=.\p{Ll})|\b\p{Ll}+(?=&\p{Ll}))([&_])(?!\w+;)(\p{L})"
+    r"(?<!\S)(?:(?=&\p{L}|_\p{Lu}\p{Ll})|\p{Lu}\p{Ll}*(?=_\p{Ll})|\p{L}+(?=&\p{Ll}))"
+    r"([&_])(\p{L})"
 )
 _LONGEST_LABEL = 80  # characters
 
@@ -43,16 +44,21 @@ def in_argument_order(source: str, translation: str, *, can_number: bool = False
 def with_shortcut(passage: Passage) -> Passage:
     """The model reads a label without its key's mark, which then goes before the same letter."""
     label = passage.lines[0] if len(passage.lines) == 1 else ""
-    found = _SHORTCUT.search(label) if len(label) <= _LONGEST_LABEL else None
+    found = _SHORTCUT.search(_prose(label)) if len(label) <= _LONGEST_LABEL else None
     if not found or label.count(found[1]) > 1:
         return passage
     mark, key = found.groups()
 
     def write(translations: Sequence[str]) -> str:
         (text,) = translations
-        prose = PROTECTED.sub(lambda span: " " * len(span[0]), text)
+        prose = _prose(text)
         letters = (regex.search(each, prose) for each in (rf"(?i)\b{key}", f"(?i){key}", r"\p{L}"))
         place = next((letter.start() for letter in letters if letter), None)
         return passage.write([text if place is None else text[:place] + mark + text[place:]])
 
     return Passage([label.replace(mark, "")], write, passage.line_number)
+
+
+def _prose(text: str) -> str:
+    """With spaces for its links, entities and placeholders."""
+    return PROTECTED.sub(lambda span: " " * len(span[0]), text)
