@@ -9,10 +9,10 @@ from torch import Tensor
 
 from mgnmt_fairseq.decoding.em import EmDecoder, Translation
 from mgnmt_fairseq.decoding.rules import Rules
-from mgnmt_fairseq.inference.alignment import align_words
-from mgnmt_fairseq.inference.draft import Masked
 from mgnmt_fairseq.inference.masking import Masker
-from mgnmt_fairseq.inference.restoring import Fault, faults, mended, restored
+from mgnmt_fairseq.inference.masking.alignment import align_words
+from mgnmt_fairseq.inference.masking.draft import Masked
+from mgnmt_fairseq.inference.masking.restoring import Fault, faults, mended, restored
 from mgnmt_fairseq.inference.stand_ins import StandIns
 from mgnmt_fairseq.text.languages import primary_code
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mgnmt_fairseq.decoding.constraints import FORBIDDEN, Constraints
-from mgnmt_fairseq.inference.draft import Kind, Masked
+from mgnmt_fairseq.inference.masking.draft import Kind, Masked
 from mgnmt_fairseq.inference.token_translator import Tokenizer, TokenTranslator
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK, stack
 from mgnmt_fairseq.text.numerals import NUMBER

@@ -11,7 +11,7 @@ import torch
 import mgnmt_fairseq
 from mgnmt_fairseq.inference import translator as translator_module
 from mgnmt_fairseq.inference.lexicon import lexicon_file, ordinary_words
-from mgnmt_fairseq.inference.names import NameFinder
+from mgnmt_fairseq.inference.masking.names import NameFinder
 from mgnmt_fairseq.inference.token_translator import Tokenizer, TokenTranslator
 from mgnmt_fairseq.store.external_models import ExternalModelLoader
 from mgnmt_fairseq.store.model_folder import DATA_BIN, Manifest, subword_model

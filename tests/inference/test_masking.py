@@ -10,7 +10,7 @@ import pytest
 from mgnmt_fairseq.inference.glossary import Glossary
 from mgnmt_fairseq.inference.lexicon import lexicon_file, ordinary_words
 from mgnmt_fairseq.inference.masking import Masker
-from mgnmt_fairseq.inference.restoring import Fault, faults, mended, restored
+from mgnmt_fairseq.inference.masking.restoring import Fault, faults, mended, restored
 from mgnmt_fairseq.inference.source_language import SourceLanguage
 from mgnmt_fairseq.inference.token_translator import Tokenizer, TokenTranslator
 from mgnmt_fairseq.networks.keyed import Direction

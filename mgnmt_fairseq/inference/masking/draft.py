@@ -6,8 +6,8 @@ from enum import IntEnum, auto
 
 import regex
 
-from mgnmt_fairseq.inference.casing import Style
-from mgnmt_fairseq.inference.markup import Mark
+from mgnmt_fairseq.inference.masking.casing import Style
+from mgnmt_fairseq.inference.masking.markup import Mark
 from mgnmt_fairseq.text.numerals import NUMBER
 from mgnmt_fairseq.text.subwords import SLOTS
 

@@ -2,11 +2,11 @@
 
 import regex
 
-from mgnmt_fairseq.inference.casing import Style, is_in_capitals, lowered, style_of
-from mgnmt_fairseq.inference.draft import HELD, Draft
 from mgnmt_fairseq.inference.lexicon import CASED_WORD, fewest_subwords
-from mgnmt_fairseq.inference.markup import Mark
-from mgnmt_fairseq.inference.names import NameFinder
+from mgnmt_fairseq.inference.masking.casing import Style, is_in_capitals, lowered, style_of
+from mgnmt_fairseq.inference.masking.draft import HELD, Draft
+from mgnmt_fairseq.inference.masking.markup import Mark
+from mgnmt_fairseq.inference.masking.names import NameFinder
 from mgnmt_fairseq.inference.source_language import SourceLanguage
 
 EMPHASIS = "capitals"  # the pair of marks around words that were in capitals

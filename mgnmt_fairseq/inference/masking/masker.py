@@ -8,12 +8,12 @@ from functools import partial
 
 import regex
 
-from mgnmt_fairseq.inference.draft import HELD, HELD_CHAR, Draft, Fill, Kind, Masked
 from mgnmt_fairseq.inference.glossary import Glossary
-from mgnmt_fairseq.inference.markup import Mark, pairing_of
-from mgnmt_fairseq.inference.names import NameFinder
+from mgnmt_fairseq.inference.masking.draft import HELD, HELD_CHAR, Draft, Fill, Kind, Masked
+from mgnmt_fairseq.inference.masking.markup import Mark, pairing_of
+from mgnmt_fairseq.inference.masking.names import NameFinder
+from mgnmt_fairseq.inference.masking.truecasing import Truecaser
 from mgnmt_fairseq.inference.source_language import SourceLanguage
-from mgnmt_fairseq.inference.truecasing import Truecaser
 from mgnmt_fairseq.text.cleaning import single_spaced
 from mgnmt_fairseq.text.numerals import NUMBER, ascii_digits, localise
 from mgnmt_fairseq.text.spans import PROTECTED, is_plain_prose

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mgnmt_fairseq.inference.markup import WORD
+from mgnmt_fairseq.inference.masking.markup import WORD
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.networks.tokens import stack
 from mgnmt_fairseq.text.subwords import SLOTS
