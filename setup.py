@@ -31,6 +31,7 @@ setup(
         "torch>=2.6",
         "numpy",
         "sacrebleu[ja]>=2.2",
+        "sacremoses",
         "sentencepiece",
         "subword-nmt",
         "click>=8.0",

@@ -1,7 +1,8 @@
-"""Writing a file so that a kill or a full disk leaves the old one."""
+"""Writing a file or a folder so that a kill or a full disk leaves no part of it."""
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +28,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise OSError(f"cannot write {path}: {cause.strerror}") from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """An empty folder that becomes `path` once all of it is written."""
+    if path.exists():
+        raise FileExistsError(f"{path} exists: remove it, or choose another folder")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        (staged := Path(scratch) / "folder").mkdir()
+        yield staged
+        staged.rename(path)
 
 
 def copy_file(source: Path, destination: Path) -> None:

@@ -10,6 +10,7 @@ from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from tests.support import cli, commands, toy_language, toy_text
+from tests.support import stock as stock_files
 
 settings.register_profile(
     "seeded",
@@ -93,6 +94,12 @@ def lms(trained):
 def text(made_once):
     """Plain text, as a user has it."""
     return made_once("text", toy_text.write)
+
+
+@pytest.fixture(scope="session")
+def stock(made_once, text):
+    """A folder with codes, data-bin/, de-en.pt and en-de.pt, made by stock fairseq."""
+    return made_once("stock", lambda folder: stock_files.make(folder, text, updates=300))
 
 
 @pytest.fixture(scope="session")

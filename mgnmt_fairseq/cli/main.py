@@ -7,6 +7,7 @@ from mgnmt_fairseq.cli.adapt import adapt
 from mgnmt_fairseq.cli.console import Commands
 from mgnmt_fairseq.cli.evaluate import evaluate
 from mgnmt_fairseq.cli.export import export
+from mgnmt_fairseq.cli.importing import import_
 from mgnmt_fairseq.cli.prepare import prepare
 from mgnmt_fairseq.cli.score import score
 from mgnmt_fairseq.cli.serve import serve
@@ -17,7 +18,7 @@ from mgnmt_fairseq.cli.tune import tune
 
 @click.group(
     cls=Commands,
-    commands=[prepare, train, adapt, tune, translate, serve, evaluate, score, export],
+    commands=[prepare, train, adapt, tune, translate, serve, evaluate, score, import_, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__)

@@ -1,11 +1,10 @@
 """`mgnmt export`: one direction of a model for CTranslate2, with all that it needs to read text."""
 
 import logging
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from mgnmt_fairseq.atomic import copy_file
+from mgnmt_fairseq.atomic import copy_file, new_folder
 from mgnmt_fairseq.inference.ctranslate2_weights import write_model
 from mgnmt_fairseq.inference.lexicon import lexicon_file
 from mgnmt_fairseq.networks.keyed import Direction
@@ -13,6 +12,7 @@ from mgnmt_fairseq.networks.transformer import TransformerTranslator
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.exported_folder import REVERSE, ExportRecord
 from mgnmt_fairseq.store.model_folder import DATA_BIN, RECORD, Manifest, subword_model
+from mgnmt_fairseq.store.subword_files import preprocessing_file
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,8 @@ installed, this translates text, and takes care of its sentences, numbers, names
     mgnmt translate THIS_FOLDER --from {source} --to {target} < input.txt > output.txt
 
 CTranslate2 alone takes one sentence's subwords and gives subwords. Split them with
-{model}, and search with the settings of mgnmt:
+{model}, after the steps in any data-bin/preprocessing.{source}.json,
+and search with the settings of mgnmt:
 
     ctranslate2.Translator("THIS_FOLDER").translate_batch(
         sentences, beam_size=5, length_penalty={length_penalty}, disable_unk=True
@@ -38,8 +39,6 @@ def export_model(
     model: Path, source: str, target: str, out: Path, data: Path | None, quantization: str
 ) -> None:
     """`model` is a model folder or a checkpoint. All of `out` is written, or nothing."""
-    if out.exists():
-        raise FileExistsError(f"{out} exists: remove it, or choose another folder")
     folder = model if model.is_dir() else model.parent
     manifest = Manifest.read(folder) if model.is_dir() or (folder / RECORD).is_file() else None
     direction = manifest.find_direction(source, target) if manifest else Direction(source, target)
@@ -47,11 +46,13 @@ def export_model(
         model = folder / manifest.decoding[direction.source].checkpoint
     checkpoint = Checkpoint.read(model)
     data = data or (folder / DATA_BIN if manifest else checkpoint.data_folder)
-    vocabularies = {name: Vocabulary.load(data / f"dict.{name}.txt") for name in direction}
 
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
-        staged = Path(scratch) / "model"
+    def vocabulary(name: str) -> Vocabulary:
+        return Vocabulary.load(data / f"dict.{name}.txt")
+
+    vocabularies = {name: vocabulary(name) for name in direction}
+    checkpoint = checkpoint.as_ours(vocabulary, direction)
+    with new_folder(out) as staged:
         _write_weights(checkpoint, direction, vocabularies, staged, quantization)
         if manifest is None:
             logger.warning(
@@ -64,7 +65,6 @@ def export_model(
             if not has_words and (back := manifest.decoding.get(direction.target)):
                 reverse = Checkpoint.read(folder / back.checkpoint), direction.reversed()
                 _write_weights(*reverse, vocabularies, staged / REVERSE, quantization)
-        staged.rename(out)
 
 
 def _write_weights(
@@ -87,7 +87,8 @@ def _write_text_files(folder: Path, manifest: Manifest, direction: Direction, ou
     (out / DATA_BIN).mkdir()
     for name in direction:
         needed = [data_bin / f"dict.{name}.txt", subword_model(data_bin, manifest.subwords, name)]
-        for path in [*needed, *filter(Path.is_file, [lexicon_file(data_bin, name)])]:
+        optional = [lexicon_file(data_bin, name), preprocessing_file(data_bin, name)]
+        for path in [*needed, *filter(Path.is_file, optional)]:
             copy_file(path, out / DATA_BIN / path.name)
 
     plain = manifest.decoding[direction.source].fast_settings

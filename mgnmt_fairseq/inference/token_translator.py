@@ -20,9 +20,11 @@ from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import EOS, UNK, stack
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.external_models import ExternalModelLoader
-from mgnmt_fairseq.store.model_folder import DATA_BIN, Manifest, subword_model
+from mgnmt_fairseq.store.model_folder import DATA_BIN, Manifest
+from mgnmt_fairseq.store.subword_files import open_subwords
 from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
-from mgnmt_fairseq.text.subwords import SCHEMES, SLOT_SYMBOLS
+from mgnmt_fairseq.text.preprocessing import Preprocessed
+from mgnmt_fairseq.text.subwords import SLOT_SYMBOLS
 
 _BATCH_TOKENS = {"cpu": 1500, "cuda": 8000}
 
@@ -32,13 +34,15 @@ class Tokenizer:
 
     def __init__(self, data_bin: Path, scheme: str, language: str) -> None:
         self.vocabulary = Vocabulary.load(data_bin / f"dict.{language}.txt")
-        model = subword_model(data_bin, scheme, language)
-        self.subwords = SCHEMES[scheme](model, self.vocabulary.symbols)
+        self.subwords = open_subwords(data_bin, scheme, language, self.vocabulary.symbols)
 
-    @property
+    @cached_property
     def symbols(self) -> Sequence[str]:
-        """The subwords, without fairseq's special symbols."""
-        return self.vocabulary.symbols[len(SPECIAL_SYMBOLS) :]
+        """The subwords, without fairseq's special symbols, and what is rewritten into them."""
+        symbols = self.vocabulary.symbols[len(SPECIAL_SYMBOLS) :]
+        if isinstance(self.subwords, Preprocessed):
+            return [*self.subwords.hidden_characters(symbols), *symbols]
+        return symbols
 
     def indices(self, line: str) -> list[int]:
         return [*map(self.vocabulary.index, self.subwords.split(line))]

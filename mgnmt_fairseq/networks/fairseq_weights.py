@@ -1,5 +1,6 @@
 """Moving weights between our Transformer stacks and the state dicts of fairseq's."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 import torch
@@ -20,6 +21,34 @@ _LAYER_PARTS = {
     "feed_forward.block.contract": ["fc2"],
     "feed_forward.norm": ["final_layer_norm"],
 }
+# Buffers, and the copies that fairseq 0.12.2 keeps for a fast path of its encoder.
+_NO_WEIGHT = re.compile(
+    r".*\.(version|_float_tensor)|encoder\.layers\.\d+\.(in_proj|out_proj|fc[12])_(weight|bias)"
+)
+_EARLIER_NAMES = {
+    r"^(encoder.*)layer_norms\.1": r"\1final_layer_norm",
+    r"layer_norms\.0": "self_attn_layer_norm",
+    r"layer_norms\.1": "encoder_attn_layer_norm",
+    r"layer_norms\.2": "final_layer_norm",
+    r"embed_out$": "output_projection.weight",
+}
+
+
+def with_present_names(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The weights of any release of fairseq, and nothing else, as its latest names them."""
+    weights: dict[str, Tensor] = {}
+    for key, weight in stored.items():
+        if _NO_WEIGHT.fullmatch(key):
+            continue
+        for earlier, present in _EARLIER_NAMES.items():
+            key = re.sub(earlier, present, key)
+        attention, is_stacked, kind = key.partition("in_proj_")
+        if is_stacked:
+            names = (f"{attention}{part}_proj.{kind}" for part in "qkv")
+            weights.update(zip(names, weight.chunk(3), strict=True))
+        else:
+            weights[key] = weight
+    return weights
 
 
 @torch.no_grad()

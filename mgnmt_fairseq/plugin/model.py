@@ -1,5 +1,6 @@
 """A `MirrorNetwork` as a fairseq model, and its configuration as fairseq's flags."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, make_dataclass
@@ -12,22 +13,36 @@ from fairseq.tasks import FairseqTask
 from omegaconf import DictConfig, open_dict
 from torch import Tensor
 
-from mgnmt_fairseq.flags import flag
+from mgnmt_fairseq.flags import flag, flag_name
+from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.plugin import patches
 from mgnmt_fairseq.plugin.optimizer import mark_embeddings
 from mgnmt_fairseq.store.architectures import ARCHITECTURES, with_preset
 from mgnmt_fairseq.store.assembly import build_network
-from mgnmt_fairseq.store.checkpoints import TEACHER_PREFIX
+from mgnmt_fairseq.store.checkpoints import TASK, TEACHER_PREFIX
 from mgnmt_fairseq.store.config import ModelConfig
 from mgnmt_fairseq.store.metadata import (
     Metadata,
+    WrongWeights,
     check_weights,
     require_same_positions,
     require_same_ties,
 )
 from mgnmt_fairseq.store.vocabulary import Vocabulary, require_one_dictionary
 
+logger = logging.getLogger(__name__)
+
 Result = TypeVar("Result")
+
+_TRANSLATOR_SHAPE = (
+    *("backbone", "positions", "activation_fn", "encoder_embed_dim"),
+    *(
+        f"{side}_{name}"
+        for side in ("encoder", "decoder")
+        for name in ("layers", "attention_heads", "ffn_embed_dim", "normalize_before")
+    ),
+    *("share_all_embeddings", "untie_output_embeddings", "share_networks", "language_tags"),
+)
 
 # The fields of `ModelConfig`, each None until the user or the architecture sets it.
 _NetworkFlags: Any = make_dataclass(
@@ -79,8 +94,8 @@ class MirrorModel(BaseFairseqModel):
 
     @classmethod
     def from_pretrained(cls, *args: Any, **overrides: Any) -> Any:
-        """Naming the task has a checkpoint of any other refused before fairseq builds from it."""
-        return super().from_pretrained(*args, **overrides | {"task": patches.TASK})
+        """Naming the task has any other checkpoint converted or refused before it is built."""
+        return super().from_pretrained(*args, **overrides | {"task": TASK})
 
     def forward(self, compute: Callable[..., Result], **inputs: Tensor) -> Result:
         """Run `compute` on the network. Distributed training needs one call for the whole loss."""
@@ -102,13 +117,20 @@ class MirrorModel(BaseFairseqModel):
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
         origin = getattr(state_dict, "origin", "the checkpoint")
-        check_weights(state_dict, self.vocabularies, origin)
+        stock = getattr(state_dict, "stock_config", None)
+        known = stock.languages if stock else self.vocabularies
+        check_weights(
+            state_dict, {k: v for k, v in self.vocabularies.items() if k in known}, origin
+        )
         weights = {k: v for k, v in state_dict.items() if not k.startswith(TEACHER_PREFIX)}
         self.restored_teacher = {
             k.removeprefix(TEACHER_PREFIX): state_dict[k] for k in state_dict if k not in weights
         }
         self.restored = {key.split(".")[1] for key in weights if key.startswith("network.")}
-        if self.network.gates:  # gates, and an LM for them, can be added to a trained model
+        if stock:
+            self._require_shape(stock, origin)
+            weights = self._completed(weights)
+        elif self.network.gates:  # gates, and an LM for them, can be added to a trained model
             for part in {"gates", "language_models"} - self.restored:
                 weights |= getattr(self.network, part).state_dict(prefix=f"network.{part}.")
         own = self.state_dict()
@@ -116,8 +138,34 @@ class MirrorModel(BaseFairseqModel):
         require_same_ties(weights, own, origin)
         return super().load_state_dict(weights, *args, **kwargs)
 
+    def _require_shape(self, stock: ModelConfig, origin: str) -> None:
+        """Weights would load in spite of some differences, such as the number of heads."""
+        direction = Direction(*stock.languages)
+        if direction not in self.network.translators:
+            raise WrongWeights(f"{origin} translates {direction}, which this model does not")
+        needed, own = _translator_shape(stock), _translator_shape(self.config)
+        if needed != own:
+            flags = (flag_name(k) + f" {v}" * (v is not True) for k, v in needed.items() if v)
+            raise WrongWeights(
+                f"{origin} has another shape than this model: give an --arch that ends in _base, "
+                f"and of the flags of its translators only {' '.join(flags)}"
+            )
+
+    def _completed(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """With fresh weights for the parts that a stock checkpoint lacks, such as LMs and z."""
+        own = self.state_dict()
+        given = {own[key].data_ptr(): weights[key] for key in weights}
+        completed = {key: given.get(weight.data_ptr(), weight) for key, weight in own.items()}
+        if fresh := {key.split(".")[1] for key in own if completed[key] is own[key]}:
+            logger.info(f"not from the stock checkpoint: weights of {', '.join(sorted(fresh))}")
+        return completed
+
     def set_num_updates(self, num_updates: int) -> None:
         """Nothing here listens, so spare each update fairseq's walk over all the modules."""
+
+
+def _translator_shape(config: ModelConfig) -> dict[str, object]:
+    return {name: getattr(config, name) for name in _TRANSLATOR_SHAPE}
 
 
 def _values(flags: Namespace | DictConfig) -> dict[str, Any]:

@@ -8,7 +8,6 @@ import logging
 import os
 import sys
 import warnings
-from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -31,19 +30,21 @@ from torch import nn
 
 from mgnmt_fairseq.atomic import copy_file, replacing
 from mgnmt_fairseq.flags import refuse_if_set
-from mgnmt_fairseq.store.checkpoints import Checkpoint
-from mgnmt_fairseq.store.metadata import WrongWeights, is_ours
+from mgnmt_fairseq.networks.keyed import Direction
+from mgnmt_fairseq.plugin.stock_checkpoints import Recipient, loading_for, state_for_fairseq
+from mgnmt_fairseq.store.checkpoints import TASK
+from mgnmt_fairseq.store.metadata import WrongWeights
+from mgnmt_fairseq.store.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-TASK, CRITERION = "mirror_translation", "mirror_elbo"
 _PACKAGE = "mgnmt_fairseq"
 _DDP_BACKENDS = ("pytorch_ddp", "c10d", "legacy_ddp", "no_c10d")
 
 
 def install() -> None:
     checkpoint_utils.torch = _TorchWithSafeLoad()
-    wrapt.wrap_function_wrapper(checkpoint_utils, "load_checkpoint_to_cpu", _refuse_other_models)
+    wrapt.wrap_function_wrapper(checkpoint_utils, "load_model_ensemble_and_task", _load_models)
     wrapt.wrap_function_wrapper(checkpoint_utils, "load_checkpoint", _resume)
     wrapt.wrap_function_wrapper(checkpoint_utils, "torch_persistent_save", _save)
     wrapt.wrap_function_wrapper(PathManager, "copy", _copy)
@@ -222,29 +223,28 @@ class _TorchWithSafeLoad:
 
     @staticmethod
     def load(file: BinaryIO, **_: Any) -> dict[str, Any]:
-        checkpoint = Checkpoint.read(file.name)
-        state = checkpoint.state
-        if is_ours(checkpoint.weights):
-            _require_our_settings(checkpoint)
-            state["model"] = OrderedDict(checkpoint.weights)
-            state["model"].origin = file.name  # for the model's own checks, which get no path
-        return state
+        return state_for_fairseq(file.name)
 
 
-def _require_our_settings(checkpoint: Checkpoint) -> None:
-    """Some of fairseq's commands build the task, model and criterion that a checkpoint names."""
-    names = [checkpoint.section(part).get("_name") for part in ("task", "criterion")]
-    if checkpoint.config and (checkpoint.state.get("args") or names != [TASK, CRITERION]):
-        raise ValueError(f"{checkpoint.path} has a damaged configuration: it names {names}")
+def _load_models(load: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+    """fairseq would build the model that a checkpoint names, whatever the task that is to use it.
+
+    fairseq-generate gives the task. fairseq-validate and the hub give its name and its data.
+    """
+    given = dict(zip(("filenames", "arg_overrides", "task"), args, strict=False)) | kwargs
+    overrides, recipient = given.get("arg_overrides") or {}, _recipient(given.get("task"))
+    if recipient is None and overrides.get("task") == TASK:
+        folder = Path(str(overrides.get("data")).split(os.pathsep)[0])
+        names = [overrides.get(f"{side}_lang") for side in ("source", "target")]
+        direction = Direction(*map(str, names)) if all(names) else None
+        recipient = Recipient(direction, lambda name: Vocabulary.load(folder / f"dict.{name}.txt"))
+    with loading_for(recipient):
+        return load(*args, **kwargs)
 
 
-def _refuse_other_models(load: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
-    """Told to use our task, fairseq-validate and the hub would still build the stored one."""
-    given = dict(zip(("path", "arg_overrides"), args, strict=False)) | kwargs
-    state = load(*args, **kwargs)
-    if (given.get("arg_overrides") or {}).get("task") == TASK and not is_ours(state["model"]):
-        raise WrongWeights(f"{given['path']} does not hold a mgnmt_fairseq model")
-    return state
+def _recipient(task: Any, only: str | None = None) -> Recipient | None:
+    is_our_task = getattr(getattr(task, "cfg", None), "_name", None) == TASK
+    return Recipient(task.direction, task.vocabulary, only) if is_our_task else None
 
 
 def _train_step(step: Callable[..., Any], trainer: Trainer, args: Any, kwargs: Any) -> Any:
@@ -256,8 +256,12 @@ def _train_step(step: Callable[..., Any], trainer: Trainer, args: Any, kwargs: A
 
 def _resume(resume: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
     """fairseq blames the architecture for any weights that do not load, and hides our reason."""
+    given = dict(zip(("cfg", "trainer"), args, strict=False)) | kwargs
+    # A stock checkpoint_last.pt in --save-dir is not taken, as the run would overwrite it.
+    recipient = _recipient(given["trainer"].task, only=given["cfg"].finetune_from_model or "")
     try:
-        return resume(*args, **kwargs)
+        with loading_for(recipient):
+            return resume(*args, **kwargs)
     except Exception as error:
         if isinstance(error.__context__, WrongWeights):
             raise error.__context__ from None

@@ -9,9 +9,9 @@ from fairseq.dataclass.configs import FairseqConfig, GenerationConfig
 from mgnmt_fairseq.decoding.config import DecodingConfig, DecodingFlags
 from mgnmt_fairseq.flags import refuse_given, refuse_if_set
 from mgnmt_fairseq.plugin.generator import GENERATE_ONLY
-from mgnmt_fairseq.plugin.patches import CRITERION
 from mgnmt_fairseq.plugin.task_config import TRAINING_FLAGS
 from mgnmt_fairseq.store.architectures import ARCHITECTURES, KNOWN_ARCHITECTURES
+from mgnmt_fairseq.store.checkpoints import CRITERION
 
 
 def require_our_model(cfg: FairseqDataclass) -> None:

@@ -53,13 +53,14 @@ from mgnmt_fairseq.plugin.model import MirrorModel, MirrorModelFlags
 from mgnmt_fairseq.plugin.monitoring import TrainingMonitor, drop_bad_gradients
 from mgnmt_fairseq.plugin.task_config import MirrorTaskConfig, check_task_config
 from mgnmt_fairseq.plugin.training_log import report_progress
+from mgnmt_fairseq.store.checkpoints import TASK
 from mgnmt_fairseq.store.external_models import ExternalModelLoader
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
 Sample = Mapping[str, Any]  # a batch of real text, as our datasets give it
 
 
-@register_task(patches.TASK, dataclass=MirrorTaskConfig)
+@register_task(TASK, dataclass=MirrorTaskConfig)
 class MirrorTranslationTask(FairseqTask):
     """Translation in both directions, learnt from parallel and monolingual text."""
 

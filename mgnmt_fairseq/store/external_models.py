@@ -62,7 +62,7 @@ def load_language_model(path: str, language: str, vocabulary: Vocabulary) -> Pre
     """A frozen model of `language`, which must have been trained with `vocabulary`."""
     checkpoint = Checkpoint.read(path)
     if not is_ours(checkpoint.weights):
-        _check_stock_dictionary(checkpoint, vocabulary)
+        _check_stock_lm(checkpoint, vocabulary)
         with torch.random.fork_rng(devices=[]):
             return _convert_stock(checkpoint).requires_grad_(False).eval()
     network = checkpoint.network({language: vocabulary})
@@ -84,8 +84,7 @@ class _StockLmConfig:
     share_decoder_input_output_embed: bool
 
 
-def _check_stock_dictionary(checkpoint: Checkpoint, vocabulary: Vocabulary) -> None:
-    """Stock checkpoints do not record their dictionary, so look for it where it tends to be."""
+def _check_stock_lm(checkpoint: Checkpoint, vocabulary: Vocabulary) -> None:
     path, flags = checkpoint.path, checkpoint.section("model")
     table = checkpoint.weights.get("decoder.embed_tokens.weight")
     name = flags.get("_name") or flags.get("arch")
@@ -93,19 +92,10 @@ def _check_stock_dictionary(checkpoint: Checkpoint, vocabulary: Vocabulary) -> N
         raise ValueError(
             f"{path} is neither one of our models nor a transformer_lm with a plain embedding table"
         )
-    if len(table) != len(vocabulary):
-        raise ValueError(
-            f"{path} has {len(table):,} symbols, but {vocabulary.path} has {len(vocabulary):,}"
+    if not checkpoint.check_stock_dictionary("decoder.embed_tokens.weight", vocabulary, "dict.txt"):
+        logger.warning(
+            f"only the size of the dictionary of {path} is checked: no dict.txt is beside it"
         )
-    for folder in (path.parent, checkpoint.data_folder):
-        if (folder / "dict.txt").is_file():
-            own = Vocabulary.load(folder / "dict.txt")
-            if difference := vocabulary.difference_from(own.fingerprint):
-                raise ValueError(f"{path} was trained with {own.path}, but {difference}")
-            return
-    logger.warning(
-        f"only the size of the dictionary of {path} is checked: no dict.txt is beside it"
-    )
 
 
 def _convert_stock(checkpoint: Checkpoint) -> Predictor:

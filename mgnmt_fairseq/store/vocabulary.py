@@ -1,7 +1,7 @@
 """A language's dictionary, and how to tell it from another."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,14 +26,12 @@ class Vocabulary:
     def load(cls, path: Path) -> "Vocabulary":
         if not path.is_file():
             raise FileNotFoundError(f"{path} is missing: fairseq-preprocess writes it")
-        symbols = list(SPECIAL_SYMBOLS)
-        with path.open(encoding="utf-8") as file:
-            for number, line in enumerate(file, start=1):
-                symbol, space, count = line.rstrip().removesuffix(_MAY_REPEAT).rpartition(" ")
-                if not (space and count.lstrip("-").isdigit()):
-                    raise ValueError(f"{path} is not a fairseq dictionary: see line {number}")
-                symbols.append(symbol)
-        return cls(path, symbols)
+        return cls(path, [*SPECIAL_SYMBOLS, *(symbol for symbol, _ in _entries(path))])
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """How often each symbol was in the text, if fairseq-preprocess made the dictionary."""
+        return dict(_entries(self.path))
 
     @cached_property
     def fingerprint(self) -> Tensor:
@@ -63,6 +61,15 @@ class Vocabulary:
             f"{self.path} has other symbols on {len(differing):,} lines, "
             f"first {self.symbols[first]!r} on line {line}"
         )
+
+
+def _entries(path: Path) -> Iterator[tuple[str, int]]:
+    with path.open(encoding="utf-8") as file:
+        for number, line in enumerate(file, start=1):
+            symbol, space, count = line.rstrip().removesuffix(_MAY_REPEAT).rpartition(" ")
+            if not (space and count.removeprefix("-").isdecimal()):
+                raise ValueError(f"{path} is not a fairseq dictionary: see line {number}")
+            yield symbol, int(count)
 
 
 def require_one_dictionary(vocabularies: Mapping[str, Vocabulary], needed_by: str) -> None:

@@ -28,15 +28,7 @@ _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 _NARROW_SPACE = ("\u202f", "\ufdd6")  # escaped, since fairseq would split a subword at it
 
 
-class Subwords(Protocol):
-    SUFFIX: str
-
-    def __init__(self, model: Path, symbols: Iterable[str]) -> None: ...
-
-    @staticmethod
-    def learn(lines: Sequence[str], size: int, model: Path) -> list[str]:
-        """Write a model of about `size` subwords, and return them."""
-
+class Segmenter(Protocol):
     def split(self, line: str) -> list[str]:
         """Each slot becomes its symbol, whatever the spaces around it."""
 
@@ -50,6 +42,18 @@ class Subwords(Protocol):
         """Whether `piece` adds letters to a whole word, in a script that has case."""
 
 
+class Subwords(Segmenter, Protocol):
+    """The subword model of one library."""
+
+    SUFFIX: str
+
+    def __init__(self, model: Path, symbols: Iterable[str]) -> None: ...
+
+    @staticmethod
+    def learn(lines: Sequence[str], size: int, model: Path) -> list[str]:
+        """Write a model of about `size` subwords, and return them."""
+
+
 def fitted_size(parallel_bytes: int) -> int:
     """4,000 subwords for 10,000 short pairs, and 32,000 for some millions."""
     return min(100 * round(40 * (parallel_bytes / 1.3e6) ** 0.35), 32_000)
@@ -60,7 +64,8 @@ class SentencePiece:
 
     SUFFIX = "model"
     _ESCAPES = (("▁", "\ufdd0"), _NARROW_SPACE)  # in noncharacters, which clean text never has
-    _SLOT_IN_BYTES = re.compile(r"(?:(?<!\S)▁ )?<0xEF> <0xB7> <0xA([0-7])>")
+    # An imported model may have no bytes, and then gives an unseen character as it is.
+    _SPELT_SLOT = re.compile(rf"(?:(?<!\S)▁ )?(?:<0xEF> <0xB7> <0xA([0-7])>|([{SLOTS}]))")
 
     def __init__(self, model: Path, symbols: Iterable[str] = ()) -> None:
         try:
@@ -99,9 +104,12 @@ class SentencePiece:
     def split(self, line: str) -> list[str]:
         pieces = self.model.encode(_escape(line, self._ESCAPES), out_type=str)
         if SLOT.search(line):
-            spelt = " ".join(pieces)
-            return self._SLOT_IN_BYTES.sub(lambda slot: SLOT_SYMBOLS[int(slot[1])], spelt).split()
+            return self._SPELT_SLOT.sub(self._symbol_of_slot, " ".join(pieces)).split()
         return pieces
+
+    @staticmethod
+    def _symbol_of_slot(spelt: re.Match[str]) -> str:
+        return f" {SLOT_SYMBOLS[int(spelt[1]) if spelt[1] else SLOTS.index(spelt[2])]} "
 
     def join(self, pieces: Iterable[str]) -> str:
         text = ""

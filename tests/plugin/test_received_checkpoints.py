@@ -20,8 +20,7 @@ def from_pretrained(folder):
 
 
 def with_fairseqs_loader(folder):
-    """As a program would that had imported the function before the plugin wrapped it."""
-    return checkpoint_utils.load_checkpoint_to_cpu.__wrapped__(str(folder / "model.pt"))
+    return checkpoint_utils.load_checkpoint_to_cpu(str(folder / "model.pt"))
 
 
 every_door = pytest.mark.parametrize(

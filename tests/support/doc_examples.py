@@ -13,7 +13,7 @@ from pathlib import Path
 from xml.sax.saxutils import escape
 
 import mgnmt_fairseq
-from tests.support import cli, commands
+from tests.support import cli, commands, stock
 
 ROOT = Path(__file__).parents[2]
 LINES = {"train": 60, "mono": 30, "valid": 1, "test": 1}
@@ -108,6 +108,8 @@ class Reader:
         if program.startswith(("scripts/", "examples/", ".ci/")):  # these have tests of their own
             assert os.access(ROOT / program, os.X_OK), "no such script"
             return
+        if "stock/" in line and not Path("stock").exists():
+            stock.make(Path("stock"), Path("corpus"), updates=1)
         self._make_room(arguments)
         if program == "mgnmt":
             _mgnmt(_shrunk(arguments))

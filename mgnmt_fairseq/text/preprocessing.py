@@ -1,0 +1,114 @@
+"""What was done to an imported model's text before it was split: Moses' tokens, and case."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import regex
+
+from mgnmt_fairseq.text.languages import primary_code
+from mgnmt_fairseq.text.subwords import SLOT, SLOTS, Segmenter, is_byte
+
+_ESCAPED = "'\"&<>[]|"  # by Moses, as &apos; and so on
+# Moses takes a slot for punctuation, so it sees a word of disused letters instead.
+_SLOT_AS_WORD = "\u01f7\u01f6"
+_WORD_AS_SLOT = re.compile(rf"{_SLOT_AS_WORD}([a-h])")
+_FIRST_WORD = regex.compile(r"(?<=^\W*)\p{Lu}\p{Ll}*\b(?=.* )")
+_FIRST_LETTER = regex.compile(rf"(?<=^[^\w{SLOTS}]*)\p{{Ll}}")
+_LETTER_AND_COMMA = regex.compile(r"\p{L},")
+_STRAYS = 0.01  # of the tokens, which may go against a convention that a text follows
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    moses: bool = False
+    escapes: bool = False  # tokenizer.perl without -no-escape
+    splits_hyphens: bool = False  # tokenizer.perl -a
+    case: Literal["kept", "lower", "true"] = "kept"
+
+    @classmethod
+    def evident_from(cls, counts: Mapping[str, int], moses: bool | None) -> "Preprocessing":
+        """By the symbols of a dictionary and their counts. `moses` is the user's word, if any."""
+        symbols = [symbol for symbol in counts if not is_byte(symbol)]
+        text = " ".join(symbols)
+        case: Literal["kept", "lower"] = "lower" if text.islower() else "kept"
+        if not (_is_tokenised(counts) if moses is None else moses):
+            return cls(case=case)
+        escapes = "&" in text and not set("'\"") & set(text)
+        return cls(True, escapes, "@-@" in text, case)
+
+    def __str__(self) -> str:
+        steps = {
+            "Moses' tokens": self.moses,
+            "with entities such as &apos;": self.escapes,
+            "with hyphens as @-@": self.splits_hyphens,
+            "in lower case": self.case == "lower",
+            "truecased": self.case == "true",
+        }
+        return ", ".join(step for step, is_done in steps.items() if is_done) or "plain text"
+
+
+def _is_tokenised(counts: Mapping[str, int]) -> bool:
+    """Whether commas stood apart from the words before them."""
+    if any(symbol.startswith("▁") for symbol in counts):
+        return counts.get("▁,", 0) > counts.get(",", 0)
+    attached = sum(count for symbol, count in counts.items() if _LETTER_AND_COMMA.search(symbol))
+    return counts.get(",", 0) > 1 and attached <= _STRAYS * counts[","]
+
+
+class Preprocessed:
+    """Subwords that take and give plain text, though their model was learnt from other."""
+
+    def __init__(self, subwords: Segmenter, steps: Preprocessing, language: str) -> None:
+        self.subwords, self.steps = subwords, steps
+        self.word_of, self.is_suffix = subwords.word_of, subwords.is_suffix
+        if steps.moses:
+            from sacremoses import MosesDetokenizer, MosesTokenizer
+
+            self.tokenizer = MosesTokenizer(primary_code(language))
+            self.detokenizer = MosesDetokenizer(primary_code(language))
+
+    def rewritten(self, line: str) -> str:
+        """As the subword model expects it."""
+        if self.steps.case == "lower":
+            line = line.lower()
+        elif self.steps.case == "true":
+            line = _FIRST_WORD.sub(lambda word: self._usual_form(word[0]), line)
+        if not self.steps.moses:
+            return line
+        tokens = self.tokenizer.tokenize(
+            _slots_as_words(line), self.steps.splits_hyphens, escape=self.steps.escapes
+        )
+        return _words_as_slots(" ".join(tokens))
+
+    def split(self, line: str) -> list[str]:
+        return self.subwords.split(self.rewritten(line))
+
+    def join(self, pieces: Iterable[str]) -> str:
+        text = self.subwords.join(pieces)
+        if self.steps.moses:
+            tokens = _slots_as_words(text).split()
+            text = _words_as_slots(self.detokenizer.detokenize(tokens, unescape=self.steps.escapes))
+        if self.steps.case == "true":
+            return _FIRST_LETTER.sub(lambda letter: letter[0].title(), text)
+        return text
+
+    def hidden_characters(self, symbols: Iterable[str]) -> list[str]:
+        """Those that the model reads, although its dictionary has them only rewritten."""
+        known = set("".join(symbols))
+        capitals = sorted("".join(known).upper()) if self.steps.case == "lower" else []
+        candidates = [*(_ESCAPED if self.steps.escapes else ""), *capitals]
+        return [char for char in candidates if known.issuperset(self.rewritten(char))]
+
+    def _usual_form(self, word: str) -> str:
+        """In place of a truecasing model: the form that was frequent takes fewer subwords."""
+        return min(word.lower(), word, key=lambda form: len(self.subwords.split(form)))
+
+
+def _slots_as_words(text: str) -> str:
+    return SLOT.sub(lambda slot: _SLOT_AS_WORD + "abcdefgh"[SLOTS.index(slot[0])], text)
+
+
+def _words_as_slots(text: str) -> str:
+    return _WORD_AS_SLOT.sub(lambda word: SLOTS["abcdefgh".index(word[1])], text)

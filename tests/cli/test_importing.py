@@ -1,0 +1,105 @@
+import io
+from pathlib import Path
+
+import pytest
+import sentencepiece
+
+import mgnmt_fairseq
+from mgnmt_fairseq.store.checkpoints import Checkpoint
+from mgnmt_fairseq.text.preprocessing import Preprocessed, Preprocessing
+from mgnmt_fairseq.text.subwords import SLOT_SYMBOLS, SLOTS, SentencePiece
+from tests.support import cli
+from tests.support.commands import generate, texts
+
+STORED = Path(__file__).parents[1] / "formats"
+
+
+def flags(stock, out):
+    return f"--subwords {stock}/codes --tokenizer moses --out {out}"
+
+
+def test_it_translates_raw_text_as_fairseq_generate_did(stock, tmp_path):
+    cli.mgnmt("import", stock / "de-en.pt", flags(stock, tmp_path / "one"))
+    plain = "--task translation --post-process --tokenizer moses"
+    printed = generate(stock / "data-bin", stock / "de-en.pt", plain)
+    lines = cli.lines_of(stock / "raw.valid.de")
+    assert cli.translate(tmp_path / "one", lines) == texts(printed, "D")
+    assert cli.lines_of(tmp_path / "one/text/valid.de") == lines
+    assert "only from de to en" in cli.error_of("translate", tmp_path / "one", "--from en --to de")
+    assert str(stock) not in str(Checkpoint.read(tmp_path / "one/model.pt").state["cfg"])
+
+    cli.mgnmt("export", tmp_path / "one", "--from de --to en --out", tmp_path / "exported")
+    assert cli.translate(tmp_path / "exported", lines) == texts(printed, "D")
+
+
+def test_two_checkpoints_with_other_codes_and_fastbpe(stock, tmp_path):
+    _, *merges = cli.lines_of(stock / "codes")
+    (tmp_path / "codes").write_text("".join(f"{merge} 7\r\n" for merge in merges))
+    subwords = f"--subwords de={tmp_path}/codes --subwords fr={stock}/codes --langs nl,fr"
+    checkpoints = f"{stock}/de-en.pt {stock}/en-de.pt"
+    cli.mgnmt("import", checkpoints, subwords, f"--out {tmp_path}/both")
+    assert mgnmt_fairseq.load(tmp_path / "both").directions == (("nl", "fr"), ("fr", "nl"))
+    converted = tmp_path / "both/data-bin/subword-nmt.nl.codes"
+    assert converted.read_text() == (stock / "codes").read_text()
+
+
+def test_a_checkpoint_of_the_plugin_needs_no_options(tmp_path):
+    cli.mgnmt("import", STORED / "2/model.pt", "--out", tmp_path / "model")
+    printed = generate(STORED / "2/data-bin", STORED / "2/model.pt", "--post-process sentencepiece")
+    pairs = zip(texts(printed, "S"), texts(printed, "D"), strict=True)
+    untagged = {line: output for line, output in pairs if "<" not in line + output}
+    assert cli.translate(tmp_path / "model", untagged) == list(untagged.values()) != []
+    assert len(mgnmt_fairseq.load(tmp_path / "model").directions) == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("{stock}/de-en.pt", "give --subwords"),
+        ("{stock}/en-de.pt {stock}/en-de.pt --subwords {stock}/codes", "both checkpoints"),
+        ("{stock}/codes", "not a fairseq checkpoint"),
+        ("{stock}/de-en.pt --subwords {stock}/train.de", "does not hold BPE codes"),
+        ("{stock}/de-en.pt --subwords {stock}/de-en.pt", "does not hold BPE codes"),
+        ("{stock}/de-en.pt --subwords {tmp}/other", "did not make the subwords"),
+        ("{stock}/de-en.pt --data {stored}/2/data-bin", "symbols, but"),
+        ("{stock}/de-en.pt --subwords {stock}/codes --truecased", "has no capitals"),
+        ("{stored}/2/model.pt --subwords {stock}/codes", "not a sentencepiece model"),
+        ("{stored}/2/model.pt --langs nl,fr", "cannot rename"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_nothing(stock, tmp_path, arguments, cause):
+    (tmp_path / "other").write_text("#version: 0.2\nq q\n")
+    given = arguments.format(stock=stock, stored=STORED, tmp=tmp_path)
+    assert cause in cli.error_of("import", given, "--out", tmp_path / "model")
+    assert [path.name for path in tmp_path.iterdir()] == ["other"]
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [
+        ({",": 500, "&apos;s": 9, "@-@": 9, "A": 9}, Preprocessing(True, True, True)),
+        ({",": 500, "'s": 9, "&": 9, "a": 9}, Preprocessing(True, case="lower")),
+        ({",": 500, "s,": 90, "A": 9}, Preprocessing()),
+        ({"▁,": 500, ",": 3, "▁A": 9}, Preprocessing(True)),
+        ({"▁,": 3, ",": 500, "▁a": 9, "<0xA0>": 1}, Preprocessing(case="lower")),
+    ],
+)
+def test_a_dictionary_shows_how_its_text_was_prepared(counts, expected):
+    assert Preprocessing.evident_from(counts, None) == expected
+
+
+def test_text_survives_moses_and_a_sentencepiece_model_without_bytes(tmp_path):
+    written, line = io.BytesIO(), "the man &apos;s T @-@ shirt , &quot; Rex &quot; ."
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([line] * 9), model_writer=written, model_type="bpe", vocab_size=60
+    )
+    (tmp_path / "model").write_bytes(written.getvalue())
+    inner = SentencePiece(tmp_path / "model")
+    subwords = Preprocessed(inner, Preprocessing(True, True, True, "true"), "en")
+    assert subwords.split('The man\'s T-shirt, "Rex".') == inner.split(line)
+    assert subwords.hidden_characters(inner.split(line)) == ["'", '"', "&"]
+
+    text = f"The {SLOTS[1]}'s T-shirt, {SLOTS[0]}."
+    pieces = subwords.split(text)
+    assert [piece for piece in pieces if "slot" in piece] == [SLOT_SYMBOLS[1], SLOT_SYMBOLS[0]]
+    assert subwords.join(pieces) == text
