@@ -6,7 +6,6 @@ from pathlib import Path
 
 import click
 
-from mgnmt_fairseq import load
 from mgnmt_fairseq.cli import options
 
 logger = logging.getLogger(__name__)
@@ -34,6 +33,13 @@ logger = logging.getLogger(__name__)
     metavar="N",
     help="The most characters in a request.",
 )
+@click.option(
+    "--workers",
+    "worker_count",
+    type=click.IntRange(1, 64),
+    metavar="N",
+    help="Processes that translate.  [default: one a core, up to 4; with a GPU, 1]",
+)
 @options.fast
 @options.cpu
 def serve(
@@ -42,26 +48,22 @@ def serve(
     host: str,
     origins: tuple[str, ...],
     char_limit: int,
+    worker_count: int | None,
     fast: bool,
     device: str | None,
 ) -> None:
     """Serve LibreTranslate's API, and a page to translate in."""
     if not all(map(find_spec, ("aiohttp", "py3langid"))):
         raise click.ClickException("serving needs two libraries: pip install aiohttp py3langid")
-    from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
     from mgnmt_fairseq.server import app
     from mgnmt_fairseq.server.access import Access
     from mgnmt_fairseq.server.api import Api
     from mgnmt_fairseq.server.detection import Detector
-    from mgnmt_fairseq.server.errors import silence_libraries
-    from mgnmt_fairseq.server.models import Models
+    from mgnmt_fairseq.server.workers import WorkerConfig, started_workers
 
-    access = Access(host, origins)
-    with app.listen(host, port) as listener:
-        set_up_for_decoding()
-        models = Models(((str(each), load(each, device=device)) for each in folders), fast)
-        silence_libraries()
-        models.warm_up()
-        directions = ", ".join(" to ".join(direction) for direction in models.directions)
+    access, config = Access(host, origins), WorkerConfig(folders, device, fast, worker_count)
+    with app.listen(host, port) as listener, started_workers(config) as (workers, ready):
+        api = Api(ready.directions, [each.translate for each in workers], Detector(), char_limit)
+        directions = ", ".join(" to ".join(direction) for direction in ready.directions)
         logger.info(f"translating {directions}; Ctrl-C stops the server")
-        app.run(app.build_app(Api(models, Detector(), char_limit), access), listener)
+        app.run(app.build_app(api, access), listener)

@@ -9,10 +9,11 @@ from aiohttp import web
 
 from mgnmt_fairseq.inference.documents.document import Document, plain_text
 from mgnmt_fairseq.inference.documents.html import read_html
-from mgnmt_fairseq.server.batching import Batcher
+from mgnmt_fairseq.server.batching import Batcher, Work
 from mgnmt_fairseq.server.detection import Detector
 from mgnmt_fairseq.server.errors import invalid_request, json_response
-from mgnmt_fairseq.server.models import Models, Order, english_name
+from mgnmt_fairseq.server.languages import Languages, english_name
+from mgnmt_fairseq.server.models import Order
 from mgnmt_fairseq.server.requests import Texts, TranslationRequest, read_parameters
 
 _READERS = {"text": plain_text, "html": read_html}
@@ -20,9 +21,15 @@ _WAITING_REQUESTS = 32  # of the largest size, or more smaller ones
 
 
 class Api:
-    def __init__(self, models: Models, detector: Detector, char_limit: int) -> None:
-        self.models, self.detector, self.char_limit = models, detector, char_limit
-        self.batcher = Batcher(models.translate, _WAITING_REQUESTS * char_limit)
+    def __init__(
+        self,
+        directions: Sequence[tuple[str, str]],
+        workers: Sequence[Work[Order, list[str]]],
+        detector: Detector,
+        char_limit: int,
+    ) -> None:
+        self.offered, self.detector, self.char_limit = Languages(directions), detector, char_limit
+        self.batcher = Batcher(workers, _WAITING_REQUESTS * char_limit)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -46,12 +53,12 @@ class Api:
         with invalid_request():
             asked = await read_parameters(request, TranslationRequest, self.char_limit)
             documents = [_READERS[asked.format](text) for text in asked.texts]
-            target = self.models.language(asked.target)
+            target = self.offered.find(asked.target)
             is_auto = asked.source.lower() == "auto"
             source, confidence = (
                 self._detected(documents, target) if is_auto else (asked.source, 100)
             )
-            order = Order(self._source(source, target), target, asked.alternatives)
+            order = Order(self.offered.find_source(source, target), target, asked.alternatives)
         versions = [[text] for text in asked.texts]  # text in the target language stays
         if order.source != order.target:
             versions = await self._versions(documents, order)
@@ -66,16 +73,16 @@ class Api:
     async def detect(self, request: web.Request) -> web.Response:
         with invalid_request():
             asked = await read_parameters(request, Texts, self.char_limit)
-        found = self.detector.confidences("\n".join(asked.texts), self.models.languages)
+        found = self.detector.confidences("\n".join(asked.texts), self.offered.codes)
         likely = [each for each in found if each[1]] or found[:1]
         return json_response([_detection(*each) for each in likely])
 
     async def languages(self, _request: web.Request) -> web.Response:
-        codes = self.models.languages
-        return json_response([_named(c) | {"targets": self.models.targets(c)} for c in codes])
+        codes = self.offered.codes
+        return json_response([_named(c) | {"targets": self.offered.targets(c)} for c in codes])
 
     async def settings(self, _request: web.Request) -> web.Response:
-        source, target = map(_named, self.models.directions[0])
+        source, target = map(_named, self.offered.directions[0])
         absent = ("apiKeys", "keyRequired", "suggestions", "filesTranslation")
         return json_response(
             {
@@ -90,16 +97,10 @@ class Api:
     async def health(self, _request: web.Request) -> web.Response:
         return json_response({"status": "ok"})
 
-    def _source(self, wanted: str, target: str) -> str:
-        source = self.models.language(wanted)
-        if target not in (source, *self.models.targets(source)):
-            raise ValueError(f"{target} is not available as a target language from {source}")
-        return source
-
     def _detected(self, documents: Sequence[Document], target: str) -> tuple[str, float]:
         """One language for them all, since short texts say little on their own."""
         text = "\n".join(line for document in documents for line in document.lines)
-        found = self.detector.confidences(text, self.models.languages)
+        found = self.detector.confidences(text, self.offered.codes)
         source, confidence = found[0]
         if not confidence:  # it has no words
             return target, confidence

@@ -11,7 +11,7 @@ from yarl import URL
 
 from mgnmt_fairseq.server.access import Access, is_loopback
 from mgnmt_fairseq.server.api import Api
-from mgnmt_fairseq.server.errors import errors_as_json
+from mgnmt_fairseq.server.errors import errors_as_json, silence_libraries
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +62,7 @@ def run(app: web.Application, listener: socket.socket) -> None:
     host, port = listener.getsockname()[:2]
     if not is_loopback(host):
         logger.warning("anyone who can reach this address can use it, and nothing is encrypted")
+    silence_libraries()
     web.run_app(
         app,
         sock=listener,

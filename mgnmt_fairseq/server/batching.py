@@ -1,21 +1,25 @@
-"""Translating the lines of concurrent requests together, on one thread."""
+"""Translating the lines of concurrent requests together, and sharing them out among workers."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 Kind = TypeVar("Kind", bound=Hashable)  # lines can share a batch if theirs is equal
 Result = TypeVar("Result")
+# Blocks until it has a result for each line. It is also told how many workers have work.
+Work: TypeAlias = Callable[[Kind, list[str], int], list[Result]]
 
 _BATCH_LENGTH = 8_000  # characters: a short request waits for about so much of a long one
-# Clients that were just answered send more at once. A batch waits for them, for at most this
-# share of the time that the last one took, and at most so many seconds.
+# Clients that were just answered send more at once. A worker waits for them, for at most this
+# share of the time that its last batch took, and at most so many seconds.
 _PATIENCE, _LONGEST_WAIT = 0.2, 0.02
 
 
@@ -29,17 +33,18 @@ class _Job(Generic[Kind, Result]):
     lines: Sequence[str]
     answer: asyncio.Future[list[Result]]
     results: list[Result] = field(default_factory=list)  # of its first lines
+    taken: list[str] = field(default_factory=list)  # its next lines, while they are in a batch
 
 
 class Batcher(Generic[Kind, Result]):
     """`run` must be going on while anything is submitted."""
 
-    def __init__(self, work: Callable[[Kind, list[str]], list[Result]], capacity: int) -> None:
-        """`work` gives a result for each line. `capacity` characters may be waiting for it."""
-        self._work, self._room = work, capacity
-        self._jobs = deque[_Job[Kind, Result]]()
+    def __init__(self, workers: Sequence[Work[Kind, Result]], capacity: int) -> None:
+        """`capacity` is how many characters may be waiting."""
+        self._workers, self._room = workers, capacity
+        self._jobs: list[_Job[Kind, Result]] = []
         self._arrival = asyncio.Event()
-        self._thread = ThreadPoolExecutor(1)
+        self._threads = ThreadPoolExecutor(len(workers))
 
     async def submit(self, kind: Kind, lines: Sequence[str]) -> list[Result]:
         """If it is cancelled, the lines that are not in a batch yet are dropped."""
@@ -59,54 +64,58 @@ class Batcher(Generic[Kind, Result]):
             self._jobs.remove(job)
 
     async def run(self) -> None:
-        with self._thread:
-            while True:
-                await self._wait_for_jobs(1)
-                start = time.monotonic()
-                await self._translate(self._next_batch())
-                patience = min(_PATIENCE * (time.monotonic() - start), _LONGEST_WAIT)
-                with suppress(asyncio.TimeoutError):  # those just answered are still counted
-                    await asyncio.wait_for(self._wait_for_jobs(len(self._jobs)), patience)
+        await asyncio.gather(*map(self._keep_busy, self._workers))
 
-    def _unanswered(self) -> list[_Job[Kind, Result]]:
-        return [job for job in self._jobs if not job.answer.done()]
+    async def _keep_busy(self, work: Work[Kind, Result]) -> None:
+        while True:
+            await self._wait_for_jobs(1)
+            start = time.monotonic()
+            await self._translate(work, self._next_batch())
+            patience = min(_PATIENCE * (time.monotonic() - start), _LONGEST_WAIT)
+            with suppress(asyncio.TimeoutError):  # the share still counts those just answered
+                await asyncio.wait_for(self._wait_for_jobs(self._share()), patience)
+
+    def _share(self) -> int:
+        """The most jobs for one worker, so that the others have some too."""
+        return math.ceil(len(self._jobs) / len(self._workers))
+
+    def _waiting(self) -> list[_Job[Kind, Result]]:
+        return [job for job in self._jobs if not job.taken and not job.answer.done()]
 
     async def _wait_for_jobs(self, count: int) -> None:
-        while len(self._unanswered()) < count:
+        while len(self._waiting()) < count:
             self._arrival.clear()
             await self._arrival.wait()
 
-    def _next_batch(self) -> dict[_Job[Kind, Result], list[str]]:
+    def _next_batch(self) -> list[_Job[Kind, Result]]:
         """A line from each job of the first one's kind in turn. They then go to the back."""
-        waiting = self._unanswered()
-        turns = deque(job for job in waiting if job.kind == waiting[0].kind)
-        batch: dict[_Job[Kind, Result], list[str]] = {}
-        length = 0
+        waiting = self._waiting()
+        jobs = [job for job in waiting if job.kind == waiting[0].kind][: self._share()]
+        turns, length = deque(jobs), 0
         while turns and length < _BATCH_LENGTH:
             job = turns.popleft()
-            taken = batch.setdefault(job, [])
-            taken.append(job.lines[len(job.results) + len(taken)])
-            length += len(taken[-1]) + 1
-            if len(job.results) + len(taken) < len(job.lines):
+            job.taken.append(job.lines[len(job.results) + len(job.taken)])
+            length += len(job.taken[-1]) + 1
+            if len(job.results) + len(job.taken) < len(job.lines):
                 turns.append(job)
-        self._jobs = deque(sorted(self._jobs, key=batch.__contains__))
-        return batch
+        self._jobs.sort(key=lambda job: bool(job.taken))
+        return [job for job in jobs if job.taken]
 
-    async def _translate(self, batch: dict[_Job[Kind, Result], list[str]]) -> None:
+    async def _translate(self, work: Work[Kind, Result], batch: list[_Job[Kind, Result]]) -> None:
         """If the batch fails, each job is tried alone, so that only the cause gets the error."""
-        first, *others = batch
-        lines = [line for taken in batch.values() for line in taken]
-        loop = asyncio.get_running_loop()
+        lines = [line for job in batch for line in job.taken]
+        call = partial(work, batch[0].kind, lines, max(min(len(self._workers), len(self._jobs)), 1))
         try:
-            results = iter(await loop.run_in_executor(self._thread, self._work, first.kind, lines))
+            results = iter(await asyncio.get_running_loop().run_in_executor(self._threads, call))
         except Exception as error:
-            if others:
-                for job, taken in batch.items():
-                    await self._translate({job: taken})
-            elif not first.answer.done():
-                first.answer.set_exception(error)
+            if len(batch) > 1:
+                for job in batch:
+                    await self._translate(work, [job])
+            elif not batch[0].answer.done():
+                batch[0].answer.set_exception(error)
             return
-        for job, taken in batch.items():
-            job.results += islice(results, len(taken))
+        for job in batch:
+            job.results += islice(results, len(job.taken))
+            job.taken = []
             if len(job.results) == len(job.lines) and not job.answer.done():
                 job.answer.set_result(job.results)

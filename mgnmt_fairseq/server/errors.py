@@ -15,6 +15,10 @@ from mgnmt_fairseq.server.batching import Overloaded
 logger = logging.getLogger(__name__)
 
 
+class Failure(OSError):
+    """A worker's, whose message is free of users' text."""
+
+
 def json_response(content: object, status: int = 200) -> web.Response:
     body = msgspec.json.encode(content)
     return web.Response(body=body, status=status, content_type="application/json", charset="utf-8")
@@ -41,12 +45,13 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         response = json_response({"error": "Slowdown: too much text is waiting"}, 429)
         response.headers["Retry-After"] = "5"
     except Exception as error:
-        logger.error(f"a request failed with {_without_message(error)}")
+        cause = error if isinstance(error, Failure) else without_message(error)
+        logger.error(f"a request failed: {cause}")
         response = json_response({"error": "Cannot translate text: see the server's log"}, 500)
     return response
 
 
-def _without_message(error: BaseException) -> str:
+def without_message(error: BaseException) -> str:
     """Its class and where it was raised. Its message may quote the text."""
     frames = traceback.extract_tb(error.__traceback__)
     places = (f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames))
@@ -54,6 +59,6 @@ def _without_message(error: BaseException) -> str:
 
 
 def silence_libraries() -> None:
-    """aiohttp logs URLs and the bytes of malformed requests, and the translator warns of lines."""
-    for name in ("aiohttp", "asyncio", "mgnmt_fairseq.inference"):
+    """aiohttp logs URLs and the bytes of malformed requests."""
+    for name in ("aiohttp", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)

@@ -1,12 +1,10 @@
 """The models of a server, as one set of directions."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import langcodes
-
-from mgnmt_fairseq import Translator
-from mgnmt_fairseq.text.languages import find_language
+if TYPE_CHECKING:
+    from mgnmt_fairseq import Translator
 
 
 class Order(NamedTuple):
@@ -18,7 +16,7 @@ class Order(NamedTuple):
 
 
 class Models:
-    def __init__(self, translators: Iterable[tuple[str, Translator]], fast: bool = False) -> None:
+    def __init__(self, translators: Iterable[tuple[str, "Translator"]], fast: bool = False) -> None:
         """Takes each translator with its name, for messages."""
         self._fast = fast
         self._translators: dict[tuple[str, str], Translator] = {}
@@ -31,7 +29,6 @@ class Models:
                         f"{' to '.join(direction)}: serve them on two ports"
                     )
                 self._translators[direction], names[direction] = translator, name
-        self.languages = sorted({language for each in self._translators for language in each})
 
     def warm_up(self) -> None:
         """A direction's first translation is slow, since it learns about its language."""
@@ -42,16 +39,6 @@ class Models:
     def directions(self) -> list[tuple[str, str]]:
         return list(self._translators)
 
-    def targets(self, source: str) -> list[str]:
-        return sorted(to for origin, to in self._translators if origin == source)
-
-    def language(self, wanted: str) -> str:
-        """The server's own code for one such as `DE` or `de-AT`."""
-        place = find_language(wanted, self.languages)
-        if place is None:
-            raise ValueError(f"{wanted} is not supported: there are {', '.join(self.languages)}")
-        return self.languages[place]
-
     def translate(self, order: Order, lines: list[str]) -> list[list[str]]:
         """For each line, its translation and then any alternatives."""
         direction, count = (order.source, order.target), order.alternatives + 1
@@ -60,8 +47,3 @@ class Models:
             return [[each] for each in translator.translate(lines, *direction, fast=self._fast)]
         found = translator.nbest(lines, *direction, n=count, fast=self._fast)
         return [[each.text for each in best] or [""] for best in found]
-
-
-def english_name(language: str) -> str:
-    """Or the code, if it is one of the user's own making."""
-    return langcodes.get(language).display_name() if langcodes.tag_is_valid(language) else language

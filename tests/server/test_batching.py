@@ -9,18 +9,18 @@ from mgnmt_fairseq.server import batching
 from mgnmt_fairseq.server.batching import Batcher, Overloaded
 
 
-def batches_of(scenario, capacity=10**6):
+def batches_of(scenario, capacity=10**6, workers=1):
     """Runs `scenario` with a batcher that puts the kind before each line."""
     batches = []
 
-    def work(kind, lines):
+    def work(kind, lines, _busy_workers):
         batches.append(lines)
         if "bad" in lines:
             raise KeyError
         return [kind + line for line in lines]
 
     async def main():
-        batcher = Batcher(work, capacity)
+        batcher = Batcher([work] * workers, capacity)
         running = asyncio.create_task(batcher.run())
         await asyncio.wait_for(scenario(batcher), 30)
         running.cancel()
@@ -36,6 +36,13 @@ def test_requests_of_one_kind_share_a_batch():
         assert answers == [["+a", "+b"], ["-c"], ["+d"], []]
 
     assert batches_of(scenario) == [["a", "b", "d"], ["c"]]
+
+
+def test_requests_are_shared_out_among_the_workers():
+    async def scenario(batcher):
+        await asyncio.gather(*(batcher.submit("+", [line]) for line in "abcde"))
+
+    assert sorted(batches_of(scenario, workers=2)) == [["a", "b", "c"], ["d", "e"]]
 
 
 def test_a_long_request_takes_turns_with_short_ones(monkeypatch):
@@ -72,7 +79,8 @@ def test_a_client_that_leaves_gives_up_its_place(monkeypatch):
     assert batches_of(scenario, capacity=10) in ([["x"]], [["a"], ["x"]])
 
 
-def test_no_answer_is_lost_or_swapped_while_clients_come_and_go(monkeypatch):
+@pytest.mark.parametrize("workers", [1, 3])
+def test_no_answer_is_lost_or_swapped_while_clients_come_and_go(workers, monkeypatch):
     monkeypatch.setattr(batching, "_BATCH_LENGTH", 60)
     rng = random.Random(0)
 
@@ -86,6 +94,9 @@ def test_no_answer_is_lost_or_swapped_while_clients_come_and_go(monkeypatch):
             else:
                 assert await job == [kind + line for line in lines]
 
-    batches = batches_of(lambda batcher: asyncio.gather(*(client(batcher, n) for n in range(16))))
+    async def scenario(batcher):
+        await asyncio.gather(*(client(batcher, name) for name in range(16)))
+
+    batches = batches_of(scenario, workers=workers)
     lines = [line for batch in batches for line in batch]
     assert len(set(lines)) == len(lines) > 500

@@ -1,5 +1,7 @@
 """`mgnmt serve` as a process of its own, with the stored model of the toy language."""
 
+import multiprocessing
+import os
 import signal
 import socket
 import subprocess
@@ -7,6 +9,11 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
+
+from mgnmt_fairseq.server.errors import Failure
+from mgnmt_fairseq.server.models import Order
+from mgnmt_fairseq.server.workers import WorkerConfig, started_workers
 from tests.support.cli import error_of, lines_of
 from tests.support.serving import ask, receive, send
 
@@ -17,7 +24,8 @@ DE_EN = {"source": "de", "target": "en"}
 def test_it_translates_logs_no_text_and_finishes_its_work_when_stopped():
     pairs = [line.split("\t")[:2] for line in lines_of(MODEL / "output.tsv")[:5]]
     pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(["mgnmt", "serve", MODEL, "--port", "0"], text=True, **pipes) as server:
+    command = ["mgnmt", "serve", MODEL, "--port", "0", "--workers", "2"]
+    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as server:
         try:
             url = server.stdout.readline().strip()
             assert urlsplit(url).hostname == "127.0.0.1"
@@ -37,7 +45,7 @@ def test_it_translates_logs_no_text_and_finishes_its_work_when_stopped():
             lines = [f"{source} {number}" for number in range(40) for source, _ in pairs]
             with closing(send(url, "/translate", DE_EN | {"q": lines})) as under_way:
                 ask(url, "/health")
-                server.send_signal(signal.SIGTERM)
+                os.killpg(server.pid, signal.SIGTERM)  # to its workers too, as systemd sends it
                 assert len(receive(under_way).content["translatedText"]) == len(lines)
             printed = server.communicate(timeout=30)
         finally:
@@ -52,3 +60,15 @@ def test_a_port_in_use_or_a_wrong_folder_gets_a_message(tmp_path):
         error = error_of("serve", MODEL, f"--port {port}")
     assert f"cannot listen on 127.0.0.1, port {port}: Address already in use" in error
     assert "model.json" in error_of("serve", tmp_path, "--port 0")
+
+
+def test_a_worker_keeps_text_out_of_its_errors_and_is_replaced_if_it_dies():
+    others = set(multiprocessing.active_children())
+    with started_workers(WorkerConfig([MODEL], "cpu", False, 1)) as ([worker], _):
+        with pytest.raises(Failure, match=r"^KeyError at models.py:\d+, from workers.py:\d+$"):
+            worker.translate(Order("secret", "en", 0), ["secret"], 1)
+        (process,) = set(multiprocessing.active_children()) - others
+        process.kill()
+        process.join()
+        assert worker.translate(Order("de", "en", 0), ["bär vogel."], 1) == [["bird bear."]]
+    assert set(multiprocessing.active_children()) <= others

@@ -24,7 +24,9 @@ detector = cache(Detector)
 def serving(*translators, origins=(), char_limit=500):
     """Gives the server's URL."""
     models = Models((f"model {n}", each) for n, each in enumerate(translators))
-    app = build_app(Api(models, detector(), char_limit), Access("127.0.0.1", origins))
+    workers = [lambda order, lines, _: models.translate(order, lines)]
+    api = Api(models.directions, workers, detector(), char_limit)
+    app = build_app(api, Access("127.0.0.1", origins))
     runner, loop = web.AppRunner(app, handler_cancellation=True), asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)
 
