@@ -44,6 +44,7 @@ setup(
         "langcodes[data]",
         "msgspec>=0.18",
         "polib",
+        "protobuf",
         "regex",
         "sentencex>=1.0",
         "tqdm",

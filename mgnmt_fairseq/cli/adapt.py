@@ -15,16 +15,14 @@ from mgnmt_fairseq.cli.train import run_options, run_training, take_run_options
 @corpus_options.new_domain
 @run_options
 def adapt(model: Path, **text: Any) -> None:
-    """Make a copy of MODEL that has learnt a new domain from its monolingual text.
+    """Make a copy of MODEL that has learnt from new text, or for longer from its own.
 
     Any other flags go to fairseq-train.
     """
     began, run = time.monotonic(), take_run_options(text)
-    if not text["mono"]:
-        raise click.UsageError("Missing option '--mono'.")
 
     from mgnmt_fairseq.recipe.adaptation import BaseModel
 
-    base = BaseModel.read(model, has_new_valid=bool(text["valid"]))
+    base = BaseModel.read(model)
     sources = base.sources(**text)
     run_training(began, text=sources, system=base.manifest.system, base=base, **run)

@@ -70,9 +70,9 @@ text = together(
 )
 
 new_domain = together(
+    _corpus("--train", f"New pairs, to join those of MODEL: {CORPUS_HELP} May be repeated."),
     _mono,
-    _corpus("--valid", f"Parallel text to tune on: {CORPUS_HELP}  [default: that of MODEL]"),
-    _corpus("--train", "Parallel text to mix in.  [default: that of MODEL]"),
+    _corpus("--valid", "Pairs to tune on.  [default: some of --train, or else those of MODEL]"),
     _test,
     encoding,
     _checks,

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +10,7 @@ from tempfile import TemporaryDirectory
 from mgnmt_fairseq.prepare.cached_corpus import CachedCorpus, Reservoir
 from mgnmt_fairseq.prepare.checks.repeats import Repeats
 from mgnmt_fairseq.prepare.checks.review import garbling, is_markup
+from mgnmt_fairseq.prepare.inherited_text import HELD_OUT, Row
 from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.text.corpora import MonolingualCorpus, Pair, Tally
 from mgnmt_fairseq.text.files import line_writer, write_lines
@@ -17,7 +19,9 @@ logger = logging.getLogger(__name__)
 
 LEFT_OUT = "left-out.jsonl"
 
-_REPEATED = "repeated too often"
+_REPEATED, _INHERITED = "repeated too often", "that the model has already"
+# Of the new pairs of an adapted model, a tenth is held out, where that is within these numbers.
+_NEW_PAIRS_FOR_ONE_HELD, _NEW_PAIRS_HELD = 10, (10, 200)
 
 
 def write_clean_text(sources: Sources, folder: Path) -> list[str]:
@@ -36,28 +40,42 @@ class _Preparation:
             split: [CachedCorpus(each, scratch / f"{split}{n}") for n, each in enumerate(corpora)]
             for split, corpora in sources.parallel.items()
         }
-        self.train = self.splits["train"]
-        # Other text is held against the languages of the largest corpus.
-        self.reference = max(self.train, key=lambda cached: cached.tally.kept)
+        self.train = self.splits.get("train", [])
+        self.inherited = sources.inheritance.text if sources.inheritance else None
+        self.reference = self._reference(scratch)
         self.monolingual_account: list[str] = []
         self.notes: list[str] = []
+
+    def _reference(self, scratch: Path) -> CachedCorpus:
+        """The corpus whose languages all other text is held against."""
+        if self.inherited and self.inherited.has("train"):
+            return CachedCorpus(self.inherited.corpus("train"), scratch / "inherited")
+        if corpora := self.train or self.splits.get("valid"):
+            return max(corpora, key=lambda cached: cached.tally.kept)
+        if self.inherited and self.inherited.has("valid"):
+            return CachedCorpus(self.inherited.corpus("valid"), scratch / "inherited")
+        raise self._lack_of_valid()
 
     def run(self) -> list[str]:
         for split, corpora in self.splits.items():
             for cached in corpora:
                 self._check(cached, may_thin=split == "train")
+        self._pass_over_inherited()
         repeats = self._count_repeats()
         held, reasons = self._held_splits(repeats)
         self._limit_repeats(repeats)
-        # For each language, why a sentence cannot be trained on.
-        barred = [
-            {pair[n]: reasons[split] for split in held for pair in held[split]} for n in (0, 1)
-        ]
-        overlap = f"also in {' or '.join(held)}"
-
         for split, pairs in held.items():
             write_lines(self._paths(split), pairs)
-        self._write_training_pairs(barred, overlap)
+
+        # For each language, why a sentence cannot be trained on.
+        barred: list[dict[str, str]] = [{}, {}]
+        inherited = [row for stem in HELD_OUT for row in self._inherited_rows(stem)]
+        for side, sentences in enumerate(barred):
+            sentences.update((row[side], "also in the model's valid or test") for row in inherited)
+            sentences.update((pair[side], reasons[split]) for split in held for pair in held[split])
+        overlap = f"also in {' or '.join(held) or 'valid'}"
+        if self.train:
+            self._write_training_pairs(barred, overlap)
         for language, texts in self.sources.monolingual.items():
             side = self.sources.languages.index(language)
             lines = ([x] for each in texts for x in self._sentences(each, barred[side], overlap))
@@ -78,11 +96,40 @@ class _Preparation:
             if split != "train"
         }
         reasons = {split: f"also in {split}" for split in held}
-        if "valid" not in held:
-            held["valid"] = self._sound_pairs_at(repeats.held_out())
+        if "valid" not in held and (places := self._places_to_hold_out(repeats)):
+            held["valid"] = self._sound_pairs_at(places)
             reasons["valid"] = "held out as valid, or repeating it"
             self.notes.append(f"valid: {len(held['valid']):,} pairs held out")
         return held, reasons
+
+    def _places_to_hold_out(self, repeats: Repeats) -> list[int]:
+        """A few new pairs are all trained on: they are too few to show whether adapting helped."""
+        if not self.inherited:
+            return repeats.held_out()
+        size, (least, most) = repeats.distinct // _NEW_PAIRS_FOR_ONE_HELD, _NEW_PAIRS_HELD
+        if size >= least:
+            return repeats.held_out(min(size, most))
+        if not self.inherited.has("valid"):
+            raise self._lack_of_valid()
+        return []
+
+    def _lack_of_valid(self) -> ValueError:
+        least = _NEW_PAIRS_FOR_ONE_HELD * _NEW_PAIRS_HELD[0]
+        return ValueError(
+            "the model has no valid pairs, so nothing could show that adapting did no harm: "
+            f"give --valid, or --train with at least {least} pairs"
+        )
+
+    def _inherited_rows(self, stem: str) -> Iterable[Row]:
+        return self.inherited.rows(stem) if self.inherited else ()
+
+    def _pass_over_inherited(self) -> None:
+        """A pair that the model has is not new, and would flatter it if it were held out."""
+        stems = ("train", *HELD_OUT) if self.train else ()
+        known = {hash(row) for stem in stems for row in self._inherited_rows(stem)}
+        for cached, place, pair in self._sound_pairs() if known else ():
+            if hash(pair) in known:
+                cached.faults[place] = _INHERITED
 
     def _paths(self, split: str) -> list[Path]:
         return [self.folder / f"{split}.{language}" for language in self.sources.languages]
@@ -153,7 +200,7 @@ class _Preparation:
                         yield pair
                         continue
                     cached.tally.skipped[reason] += 1
-                    if place in cached.faults:
+                    if place in cached.faults and reason != _INHERITED:
                         texts = dict(zip(self.sources.languages, pair, strict=True))
                         record = {"corpus": str(cached.corpus), "line": line, "reason": reason}
                         note(json.dumps({**record, "translation": texts}, ensure_ascii=False))
@@ -161,12 +208,13 @@ class _Preparation:
         path = self.folder / LEFT_OUT
         with line_writer(path) as note:
             count = write_lines(self._paths("train"), kept(note))
-        if not count:
+        reasons = Counter(reason for each in self.train for reason in each.faults.values())
+        if not (count or reasons[_INHERITED]):
             raise ValueError(
                 f"{self.train[0].corpus} has nothing left to train on: "
                 f"every pair has a sentence that is {overlap}"
             )
-        if faults := sum(len(cached.faults) for cached in self.train):
+        if faults := reasons.total() - reasons[_INHERITED]:
             self.notes.append(
                 f"left out for their content: {faults:,}, listed in {self.folder.name}/{LEFT_OUT}"
             )

@@ -2,20 +2,22 @@
 
 import logging
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mgnmt_fairseq.atomic import copy_file
+from mgnmt_fairseq.inference.lexicon import lexicon_file
 from mgnmt_fairseq.prepare import fairseq_commands
 from mgnmt_fairseq.prepare.clean_text import write_clean_text
+from mgnmt_fairseq.prepare.inherited_text import Domain, TextFolder
 from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.prepare.subword_text import (
     Size,
     Splitter,
-    copy_file,
-    copy_subwords,
+    extend_inherited_subwords,
     learn_subwords,
     write_lexicons,
 )
@@ -28,7 +30,8 @@ from mgnmt_fairseq.store.folders import (
     write_record,
 )
 from mgnmt_fairseq.store.model_folder import DATA_BIN, subword_model
-from mgnmt_fairseq.text.files import write_lines
+from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
+from mgnmt_fairseq.text.files import read_lines, write_lines
 from mgnmt_fairseq.text.languages import check_languages
 from mgnmt_fairseq.text.subwords import SCHEMES
 
@@ -36,6 +39,8 @@ logger = logging.getLogger(__name__)
 
 TEXT, SUBWORD_TEXT = "text", "subwords"
 RECORD, COMMANDS = "prepared.json", "commands.sh"
+NEW_PAIRS = "new pairs"  # among the sizes: the first of train, in an adapted model
+_SPLITS = ("train", "valid", "test")
 _MADE_HERE = (RECORD, TEXT, SUBWORD_TEXT, DATA_BIN, COMMANDS)
 
 
@@ -45,9 +50,10 @@ class Prepared:
     subwords: str
     joint: bool
     symbols: int  # in the larger dictionary
-    sizes: dict[str, Size]  # of train, valid, perhaps test, and mono.LANG
+    sizes: dict[str, Size]  # of train, valid, perhaps test, mono.LANG and NEW_PAIRS
     account: list[str]
     identity: dict[str, Any]
+    domain: Domain | None = None  # of an adapted model
 
     @classmethod
     def read(cls, folder: Path) -> "Prepared":
@@ -96,42 +102,97 @@ def write_prepared(sources: Sources, out: Path) -> Prepared:
         account = write_clean_text(sources, out / TEXT)
         for folder in (SUBWORD_TEXT, DATA_BIN):
             (out / folder).mkdir()
-        if sources.known_subwords:
-            symbols = copy_subwords(sources, sources.known_subwords, out / DATA_BIN)
+        text, domain = TextFolder(out / TEXT, sources.languages), None
+        logger.info("Learning subwords")
+        if sources.inheritance:
+            symbols = _inherit_subwords(sources, sources.inheritance.data_bin, out)
+            domain = sources.inheritance.join(text)
         else:
-            logger.info("Learning subwords")
             symbols = learn_subwords(sources, out / TEXT, out / DATA_BIN)
         write_lexicons(sources, out / TEXT, out / DATA_BIN)
-        subwords = {}
-        for language, known in symbols.items():
-            write_lines([out / SUBWORD_TEXT / f"dict.{language}.txt"], ([f"{s} 1"] for s in known))
-            model = subword_model(out / DATA_BIN, sources.subwords, language)
-            subwords[language] = SCHEMES[sources.subwords](model, known)
-
-        splitter = Splitter(subwords, symbols, out / TEXT, out / SUBWORD_TEXT)
-        splits = list(dict.fromkeys(["train", "valid", *sources.parallel]))
-        sizes = {split: splitter.split(split, sources.languages) for split in splits}
-        sizes |= {f"mono.{name}": splitter.split("mono", [name]) for name in sources.monolingual}
-        counts = ", ".join(f"{len(known):,} for {name}" for name, known in symbols.items())
-        kind = "joint" if sources.joint else "separate"
-        account += [f"subwords: {kind} {sources.subwords}, {counts}", *splitter.account]
+        sizes, of_splitting = _split(sources.subwords, symbols, out, domain.pairs if domain else 0)
+        account += [_account_of_subwords(sources, symbols, out), *of_splitting]
 
         logger.info("Binarising")
-        _binarise(out, sources.languages, splits)
-        for language in sources.monolingual:
+        _binarise(out, sources.languages, [split for split in _SPLITS if text.has(split)])
+        for language in text.monolingual_languages:
             _binarise(out, [language], ["train"])
-        largest = max(map(len, symbols.values()))
         prepared = Prepared(
             sources.languages,
             sources.subwords,
             sources.joint,
-            largest,
+            max(map(len, symbols.values())),
             sizes,
             account,
             sources.identity(),
+            domain,
         )
         write_record(out / RECORD, prepared)
         return prepared
+
+
+def _inherit_subwords(sources: Sources, data_bin: Path, out: Path) -> dict[str, list[str]]:
+    """Each language's symbols: those of `data_bin`, and then any that the new text needs."""
+    new_text, symbols = TextFolder(out / TEXT, sources.languages), {}
+    for language, added in extend_inherited_subwords(sources, new_text, out / DATA_BIN).items():
+        rows = ([" ".join([symbol, *parts])] for symbol, parts in added.items())
+        write_lines([out / SUBWORD_TEXT / f"added.{language}.txt"], rows)
+        old = Vocabulary.load(data_bin / f"dict.{language}.txt").symbols[len(SPECIAL_SYMBOLS) :]
+        symbols[language] = [*old, *added]
+        model = subword_model(out / DATA_BIN, sources.subwords, language)
+        copy_file(model, out / SUBWORD_TEXT / model.name)
+    return symbols
+
+
+def added_subwords(folder: Path, language: str) -> dict[str, list[str]]:
+    """Those that adapting has added, each with the old subwords that it stands for."""
+    path = folder / SUBWORD_TEXT / f"added.{language}.txt"
+    rows = [line.split(" ") for line in read_lines(path)] if path.exists() else []
+    return {symbol: parts for symbol, *parts in rows}
+
+
+def install_subwords(origin: Path, folder: Path, data: Prepared) -> None:
+    """Make the dictionaries and subword models in `origin` those that `folder` translates with."""
+    for language in data.languages:
+        for name in (f"dict.{language}.txt", subword_model(origin, data.subwords, language).name):
+            copy_file(origin / name, folder / DATA_BIN / name)
+
+
+def withdraw_subwords(old_data_bin: Path, folder: Path, data: Prepared) -> None:
+    """Go back to the old subwords and words. Text that was binarised with the new is of no use."""
+    for suffix in ("bin", "idx"):
+        for path in (folder / DATA_BIN).glob(f"*.{suffix}"):
+            path.unlink()
+    install_subwords(old_data_bin, folder, data)
+    for language in data.languages:
+        if (words := lexicon_file(old_data_bin, language)).is_file():
+            copy_file(words, lexicon_file(folder / DATA_BIN, language))
+
+
+def _split(
+    scheme: str, symbols: Mapping[str, Sequence[str]], out: Path, new_pairs: int
+) -> tuple[dict[str, Size], list[str]]:
+    """Write the dictionaries and the text in subwords. Return its sizes, and an account of it."""
+    text, subwords = TextFolder(out / TEXT, list(symbols)), {}
+    for language, known in symbols.items():
+        write_lines([out / SUBWORD_TEXT / f"dict.{language}.txt"], ([f"{s} 1"] for s in known))
+        subwords[language] = SCHEMES[scheme](subword_model(out / DATA_BIN, scheme, language), known)
+    splitter = Splitter(subwords, symbols, out / TEXT, out / SUBWORD_TEXT, new_pairs)
+    sizes = {"train": Size()}  # an imported model may have no pairs
+    sizes |= {split: splitter.split(split, text.languages) for split in _SPLITS if text.has(split)}
+    sizes |= {f"mono.{name}": splitter.split("mono", [name]) for name in text.monolingual_languages}
+    if splitter.size_of_new_pairs.lines:
+        sizes[NEW_PAIRS] = splitter.size_of_new_pairs
+    return sizes, splitter.account
+
+
+def _account_of_subwords(sources: Sources, symbols: Mapping[str, Sequence[str]], out: Path) -> str:
+    counts = []
+    for language, known in symbols.items():
+        added = len(added_subwords(out, language))
+        counts.append(f"{len(known):,} for {language}" + (f" ({added:,} new)" if added else ""))
+    kind = "joint" if sources.joint else "separate"
+    return f"subwords: {kind} {sources.subwords}, {', '.join(counts)}"
 
 
 def copy_prepared(data: Path, out: Path) -> Prepared:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from mgnmt_fairseq.prepare.inherited_text import Inheritance
 from mgnmt_fairseq.text.corpora import MonolingualCorpus, ParallelCorpus
 from mgnmt_fairseq.text.files import TextFile
 from mgnmt_fairseq.text.languages import check_languages, find_language
@@ -14,12 +15,12 @@ from mgnmt_fairseq.text.languages import check_languages, find_language
 @dataclass(frozen=True)
 class Sources:
     languages: Sequence[str]
-    parallel: Mapping[str, Sequence[ParallelCorpus]]  # by split: train, and perhaps valid and test
+    parallel: Mapping[str, Sequence[ParallelCorpus]]  # by split: train, valid and test, where given
     monolingual: Mapping[str, Sequence[MonolingualCorpus]]  # by language
     subwords: str
     joint: bool
     vocab_size: int | None
-    known_subwords: Path | None = None  # a data-bin whose subwords are used instead of new ones
+    inheritance: Inheritance | None = None  # of the model that is to be adapted
     encoding: str | None = None
     insist: bool = False  # go on with text that fails the checks
     keep_all_pairs: bool = False  # and not only those that pass them
@@ -69,8 +70,14 @@ class Sources:
         )
 
     def files(self) -> dict[str, list[TextFile]]:
-        """By the option that names them."""
+        """By the option that names them. A model's own pairs stand in for any not given."""
+        own = self.inheritance.text if self.inheritance else None
         return {
+            **{
+                f"--{s}": list(own.corpus(s).files)
+                for s in ("train", "valid")
+                if own and own.has(s)
+            },
             **{
                 f"--{split}": [file for corpus in corpora for file in corpus.files]
                 for split, corpora in self.parallel.items()
@@ -108,7 +115,7 @@ class Sources:
 
 
 def _find_corpus(path: Path, languages: Sequence[str], encoding: str | None) -> ParallelCorpus:
-    """`mgnmt adapt` reads a model's own text again, which is UTF-8 whatever --encoding says."""
+    """The text of a prepared folder is clean, and UTF-8 whatever --encoding says."""
     corpus = ParallelCorpus.find(path, languages, encoding)
     in_prepared_folder = (
         path.parent.name == "text" and (path.parents[1] / "prepared.json").is_file()

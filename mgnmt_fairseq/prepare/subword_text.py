@@ -3,16 +3,18 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
 from mgnmt_fairseq.atomic import copy_file
 from mgnmt_fairseq.inference.lexicon import lexicon_file, ordinary_words
+from mgnmt_fairseq.prepare.inherited_text import HELD_OUT, TextFolder
+from mgnmt_fairseq.prepare.new_subwords import Texts, extend_subwords
 from mgnmt_fairseq.prepare.slot_pairs import LEAST_PAIRS, MOST_PAIRS, SlotPairs, slot_pairs
 from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.store.model_folder import subword_model
-from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
+from mgnmt_fairseq.store.vocabulary import Vocabulary
 from mgnmt_fairseq.text.files import read_lines, write_lines
 from mgnmt_fairseq.text.subwords import (
     SCHEMES,
@@ -38,6 +40,10 @@ class Size:
     tokens: int = 0
     longest: int = 0
 
+    def add(self, length: int) -> None:
+        self.lines, self.tokens = self.lines + 1, self.tokens + length + 1
+        self.longest = max(self.longest, length)
+
 
 def learn_subwords(sources: Sources, text: Path, models: Path) -> dict[str, list[str]]:
     """Write each language's model, and return its symbols, with slots if they can be taught."""
@@ -49,9 +55,9 @@ def learn_subwords(sources: Sources, text: Path, models: Path) -> dict[str, list
     slots = SLOT_SYMBOLS if pairs >= LEAST_PAIRS else ()
 
     symbols: dict[str, list[str]] = {}
-    for group in [languages] if sources.joint else [[language] for language in languages]:
+    for group in _sharing_subwords(sources):
         paths = [text / f"{split}.{name}" for name in group for split in ("train", "mono")]
-        lines = [line for path in paths if path.exists() for line in _spread(path, quota)]
+        lines = [line for path in paths for line in _spread(path, quota)]
         least = smallest_size(scheme, lines) + len(slots)
         size = sources.vocab_size or max(fitted + max(least - _USUAL_ALPHABET, 0), least)
         if size < least:
@@ -66,15 +72,38 @@ def learn_subwords(sources: Sources, text: Path, models: Path) -> dict[str, list
     return symbols
 
 
-def copy_subwords(sources: Sources, known: Path, models: Path) -> dict[str, list[str]]:
-    """As `learn_subwords`, with those of the data-bin `known`."""
-    symbols = {}
-    for language in sources.languages:
-        model = subword_model(known, sources.subwords, language)
-        copy_file(model, models / model.name)
-        vocabulary = Vocabulary.load(known / f"dict.{language}.txt")
-        symbols[language] = list(vocabulary.symbols[len(SPECIAL_SYMBOLS) :])
-    return symbols
+def extend_inherited_subwords(
+    sources: Sources, new: TextFolder, models: Path
+) -> dict[str, dict[str, list[str]]]:
+    """Write the models, and return each language's new symbols with the old ones in them."""
+    assert sources.inheritance is not None
+    old, data_bin = sources.inheritance.text, sources.inheritance.data_bin
+    added: dict[str, dict[str, list[str]]] = {}
+    for group in _sharing_subwords(sources):
+        texts = _texts(replace(new, languages=group), replace(old, languages=group))
+        first, *others = (subword_model(models, sources.subwords, language) for language in group)
+        copy_file(data_bin / first.name, first)
+        symbols = Vocabulary.load(data_bin / f"dict.{group[0]}.txt").symbols
+        added |= dict.fromkeys(group, extend_subwords(sources.subwords, first, symbols, texts))
+        for other in others:
+            copy_file(first, other)
+    return added
+
+
+def _sharing_subwords(sources: Sources) -> list[Sequence[str]]:
+    return [sources.languages] if sources.joint else [[name] for name in sources.languages]
+
+
+def _texts(new: TextFolder, old: TextFolder) -> Texts:
+    files = [path for stem in ("train", "mono") for path in new.files(stem) if path.exists()]
+    alphabet: set[str] = set()
+    for line in chain.from_iterable(map(read_lines, files)):
+        alphabet.update(line)
+    new_sample, old_sample = (
+        [line for path in paths for line in _spread(path, _SAMPLE_LINES[1])]
+        for paths in (files, old.files("train") if files else [])
+    )
+    return Texts(alphabet, new_sample, old_sample)
 
 
 def write_lexicons(sources: Sources, text: Path, data_bin: Path) -> None:
@@ -82,12 +111,11 @@ def write_lexicons(sources: Sources, text: Path, data_bin: Path) -> None:
     sides = [list(_spread(text / f"train.{name}", _SAMPLE_LINES[1])) for name in sources.languages]
     for side, language in enumerate(sources.languages):
         known: Iterable[str] = ()
-        if sources.known_subwords:
-            if not lexicon_file(sources.known_subwords, language).is_file():
+        if sources.inheritance:
+            if not lexicon_file(sources.inheritance.data_bin, language).is_file():
                 continue
-            known = read_lines(lexicon_file(sources.known_subwords, language))
-        mono = text / f"mono.{language}"
-        lines = _spread(mono, _SAMPLE_LINES[1]) if mono.exists() else ()
+            known = read_lines(lexicon_file(sources.inheritance.data_bin, language))
+        lines = _spread(text / f"mono.{language}", _SAMPLE_LINES[1])
         words = ordinary_words(zip(sides[side], sides[1 - side], strict=True), lines, language)
         unique = {word.lower(): word for word in chain(known, words)}
         write_lines([lexicon_file(data_bin, language)], ([word] for word in unique.values()))
@@ -102,11 +130,20 @@ class Splitter:
         symbols: Mapping[str, Sequence[str]],
         text: Path,
         out: Path,
+        new_pairs: int = 0,
     ) -> None:
+        """`new_pairs` are the first lines of train, whose size is wanted too."""
         self.subwords = subwords
         self.known = {name: {s for s in symbols[name] if not is_byte(s)} for name in symbols}
         self.text, self.out = text, out
         self.account: list[str] = []
+        self.new_pairs, self.size_of_new_pairs = new_pairs, Size()
+        # An adapted model keeps all its old text, so some of that may be in a newer valid set.
+        folder = TextFolder(text, list(subwords))
+        self.barred = {
+            name: {line for stem in HELD_OUT for (line,) in folder.side(name).rows(stem)}
+            for name in subwords
+        }
 
     def split(self, stem: str, languages: Sequence[str]) -> Size:
         size, counts = Size(), Counter[str]()
@@ -116,13 +153,18 @@ class Splitter:
 
         def rows() -> Iterator[list[str]]:
             files = [read_lines(self.text / f"{stem}.{language}") for language in languages]
-            for row in zip(*files, strict=True):
+            for place, row in enumerate(zip(*files, strict=True)):
+                if stem not in HELD_OUT and self._is_barred(row, languages):
+                    counts["barred"] += 1
+                    continue
                 sides = self._pieces(variants.pop(row, row), languages)
                 length = max(map(len, sides))
                 if length > limit:
                     counts["too long"] += 1
                     continue
-                size.tokens, size.longest = size.tokens + length + 1, max(size.longest, length)
+                size.add(length)
+                if stem == "train" and place < self.new_pairs:
+                    self.size_of_new_pairs.add(length)
                 for name, pieces in zip(languages, sides, strict=True):
                     counts["subwords"] += len(pieces)
                     counts["unknown"] += sum(piece not in self.known[name] for piece in pieces)
@@ -130,8 +172,10 @@ class Splitter:
 
         added = [[*map(" ".join, self._pieces(pair, languages))] for pair in fragments]
         paths = [self.out / f"{stem}.{name}" for name in languages]
-        size.lines = write_lines(paths, chain(rows(), added)) - len(added)
+        write_lines(paths, chain(rows(), added))
         name = f"{stem} {'-'.join(languages)}"
+        if not (size.lines or counts["too long"]):
+            raise ValueError(f"every line of {name} is also in valid or test")
         if not size.lines:
             raise ValueError(
                 f"every line of {name} has over {limit} subwords: give one sentence a line"
@@ -142,10 +186,15 @@ class Splitter:
         )
         if counts["too long"]:
             line += f"; skipped {counts['too long']:,} of over {limit} subwords"
+        if counts["barred"]:
+            line += f"; skipped {counts['barred']:,} also in valid or test"
         if added:
             line += taught
         self.account.append(line)
         return size
+
+    def _is_barred(self, row: Sequence[str], languages: Sequence[str]) -> bool:
+        return any(line in self.barred[name] for name, line in zip(languages, row, strict=True))
 
     def _slot_pairs(self, languages: Sequence[str]) -> SlotPairs:
         """There are none unless both dictionaries have the slots."""
@@ -162,5 +211,7 @@ class Splitter:
 
 def _spread(path: Path, quota: int) -> Iterator[str]:
     """At most `quota` lines from all over a file, and of each no more than a sentence can hold."""
+    if not path.exists():
+        return iter(())
     step = math.ceil(sum(1 for _ in read_lines(path)) / quota)
     return (line[: 8 * MAX_SUBWORDS] for line in islice(read_lines(path), 0, None, step))

@@ -6,17 +6,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import cast
 
-from mgnmt_fairseq.atomic import copy_file
 from mgnmt_fairseq.flags import flag_name
-from mgnmt_fairseq.prepare.prepared import DATA_BIN, TEXT
+from mgnmt_fairseq.prepare import prepared
+from mgnmt_fairseq.prepare.inherited_text import Domain, Inheritance, TextFolder
+from mgnmt_fairseq.prepare.prepared import DATA_BIN, TEXT, Prepared
 from mgnmt_fairseq.prepare.sources import Sources, digest
+from mgnmt_fairseq.recipe.grown_weights import save_grown
 from mgnmt_fairseq.recipe.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.run_state import last_checkpoint
 from mgnmt_fairseq.recipe.sizing import ModelSize, Preset
-from mgnmt_fairseq.recipe.systems import SYSTEMS, Stage
+from mgnmt_fairseq.recipe.systems import BASE, SYSTEMS
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.config import ModelConfig
 from mgnmt_fairseq.store.folders import refuse_links
+from mgnmt_fairseq.store.metadata import check_weights
 from mgnmt_fairseq.store.model_folder import MAIN_CHECKPOINT, Manifest
+from mgnmt_fairseq.store.vocabulary import Vocabulary
 
 # Fields of `ModelConfig` that the weights do not depend on, and so may change.
 _FREE = ("architecture", "model_languages", "dropout", "attention_dropout", "activation_dropout")
@@ -26,34 +31,40 @@ _USUAL_LAYERS = 3  # Transformer layers, in each stack, that cost as much as a r
 
 @dataclass(frozen=True)
 class BaseModel:
+    """Each of its checkpoints gets a folder among the stages of the new run, to start from."""
+
     folder: Path
     manifest: Manifest
-    has_new_valid: bool  # the user has given a valid set, which is taken to be of the new domain
 
     @classmethod
-    def read(cls, folder: Path, has_new_valid: bool) -> "BaseModel":
+    def read(cls, folder: Path) -> "BaseModel":
+        refuse_links(folder / TEXT)
         manifest = Manifest.read(folder)
-        adaptable = [name for name, system in SYSTEMS.items() if system.adaptation]
-        if manifest.system not in adaptable:
-            raise ValueError(
-                f"{folder} is of --system {manifest.system}, and only these can adapt: "
-                f"{', '.join(adaptable)}"
-            )
-        return cls(folder, manifest, has_new_valid)
+        if manifest.system not in SYSTEMS:
+            raise ValueError(f"{folder} is of an unknown --system {manifest.system}")
+        return cls(folder, manifest)
 
-    @property
-    def stages(self) -> Sequence[Stage]:
-        return SYSTEMS[self.manifest.system].adaptation
+    @cached_property
+    def stage_names(self) -> dict[str, str]:
+        """By the file's name. The main checkpoint is first; a direction may have an older one."""
+        decodings = self.manifest.decoding.values()
+        translators = {decoding.checkpoint for decoding in decodings}
+        main = MAIN_CHECKPOINT if MAIN_CHECKPOINT in translators else min(translators)
+        others = sorted({name for decoding in decodings for name in decoding.files} - {main})
+        return {main: BASE, **{name: f"{BASE}-{n}" for n, name in enumerate(others, 2)}}
 
-    @property
-    def checkpoint(self) -> Path:
-        """The weights to start from. A direction may have kept older ones of its own."""
-        names = {decoding.checkpoint for decoding in self.manifest.decoding.values()}
-        return self.folder / (MAIN_CHECKPOINT if MAIN_CHECKPOINT in names else min(names))
+    def stage_of(self, source: str) -> str:
+        """The one with the weights that translate from `source`."""
+        return self.stage_names[self.manifest.decoding[source].checkpoint]
+
+    @cached_property
+    def checkpoints(self) -> dict[str, Checkpoint]:
+        """By stage."""
+        return {new: Checkpoint.read(self.folder / old) for old, new in self.stage_names.items()}
 
     def sources(
         self,
-        mono: Sequence[tuple[str, Path]],
+        mono: Sequence[tuple[str, Path]] = (),
         train: Sequence[Path] = (),
         valid: Sequence[Path] = (),
         test: Sequence[Path] = (),
@@ -61,13 +72,17 @@ class BaseModel:
         insist: bool = False,
         keep_all_pairs: bool = False,
     ) -> Sources:
-        """The user's text, with the model's subwords, and its own pairs where none are given."""
+        """The user's text, with the model's own text and subwords."""
         data_bin, languages = self.folder / DATA_BIN, self.manifest.languages
-        first, second = ((data_bin / f"dict.{name}.txt").read_bytes() for name in languages)
+        vocabularies = _vocabularies(self.folder, languages)
+        for checkpoint in self.checkpoints.values():
+            known = {name: vocabularies[name] for name in checkpoint.config.languages}
+            check_weights(checkpoint.weights, known, str(checkpoint.path))
+        first, second = (vocabulary.symbols for vocabulary in vocabularies.values())
         found = Sources.find(
             ",".join(languages),
-            train or [self._own_text("train")],
-            valid or [self._own_text("valid")],
+            train,
+            valid,
             test,
             mono,
             encoding,
@@ -76,32 +91,33 @@ class BaseModel:
             insist=insist,
             keep_all_pairs=keep_all_pairs,
         )
-        return replace(found, known_subwords=data_bin)
-
-    def _own_text(self, split: str) -> Path:
-        refuse_links(self.folder / TEXT)
-        prefix = self.folder / TEXT / split
-        if not (first := Path(f"{prefix}.{self.manifest.languages[0]}")).is_file():
-            raise FileNotFoundError(f"{first} is gone: give --{split}")
-        return prefix
+        has_record = (self.folder / prepared.RECORD).exists()
+        domain = Prepared.read(self.folder).domain if has_record else None
+        text = TextFolder(self.folder / TEXT, languages)
+        return replace(found, inheritance=Inheritance(text, data_bin, domain or Domain()))
 
     def identity(self) -> dict[str, str]:
         """What must be the same for a run to resume."""
-        return {"MODEL": digest(self.checkpoint)}
+        return {"MODEL": digest(self.checkpoints[BASE].path)}
 
     def refuse_reshaping(self, passed: PassedFlags) -> None:
         fixed = map(flag_name, ("arch", *_FIXED, "source_lm", "target_lm", "fusion_lm"))
         if given := passed.first_of(*fixed):
             raise ValueError(f"{given} cannot be honoured: the model keeps its shape")
 
-    def copy_weights(self, destination: Path) -> None:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        copy_file(self.checkpoint, destination)
+    def write_starting_weights(self, out: Path) -> None:
+        """With rows for the subwords that `out` has added."""
+        missing = [name for name in self.checkpoints if not last_checkpoint(out, name).exists()]
+        for stage in missing:
+            vocabularies = _vocabularies(out, self.manifest.languages)
+            parts = {name: prepared.added_subwords(out, name) for name in vocabularies}
+            source = self.checkpoints[stage].path
+            save_grown(source, last_checkpoint(out, stage), vocabularies, parts)
 
     @property
     def size(self) -> ModelSize:
-        config, width = self._config, self._config.encoder_embed_dim
-        is_recurrent = config.backbone == "rnmt"
+        config = self.checkpoints[BASE].config
+        width, is_recurrent = config.encoder_embed_dim, config.backbone == "rnmt"
         return ModelSize(
             cast(Preset, config.architecture.rpartition("_")[2]),
             width,
@@ -111,11 +127,11 @@ class BaseModel:
             least_tokens=0,
         )
 
-    @cached_property
-    def _config(self) -> ModelConfig:
-        return Checkpoint.read(self.checkpoint).config
-
 
 def fixed_shape(config: ModelConfig) -> dict[str, str | int | float | bool]:
     """The options that build the network again, without those that training may change."""
     return {name: value for name, value in config.to_flags().items() if name in _FIXED}
+
+
+def _vocabularies(folder: Path, languages: Sequence[str]) -> dict[str, Vocabulary]:
+    return {name: Vocabulary.load(folder / DATA_BIN / f"dict.{name}.txt") for name in languages}

@@ -3,16 +3,14 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from mgnmt_fairseq.atomic import copy_file
 from mgnmt_fairseq.prepare.prepared import Prepared
-from mgnmt_fairseq.recipe.adaptation import BaseModel
 from mgnmt_fairseq.recipe.averaging import is_translators_only, save_mean
+from mgnmt_fairseq.recipe.run_state import Change
 from mgnmt_fairseq.recipe.selection import (
     Choice,
-    Comparison,
     GreedyScorer,
     Selection,
     Weights,
@@ -29,63 +27,74 @@ logger = logging.getLogger(__name__)
 
 _NEVER_CUT, _ALWAYS_CUT = 48, 200  # subwords in a line to translate
 _LMS_CHECKPOINT = "lms.pt"
-_NEW_DOMAIN_UNCHECKED = (
-    "No --valid was given, so nothing shows whether adapting helped in the new domain. These "
-    "scores are on the old domain's valid set, and the adapted weights are kept even if they fell."
-)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: TrialModel
+    findings: list[str]  # sentences that tell the user what training gained
+    old_domain: dict[str, Change] = field(default_factory=dict)  # by source, after adapting
 
 
 class Finisher:
     """Chooses the weights of a run, saves them in its folder, and tunes their decoding."""
 
-    def __init__(
-        self, out: Path, system: str, data: Prepared, device: str | None, base: BaseModel | None
-    ) -> None:
-        self.out, self.data, self.device, self.base = out, data, device, base
+    def __init__(self, out: Path, system: str, data: Prepared, device: str | None) -> None:
+        self.out, self.data, self.device = out, data, device
         self.system, self.valid = SYSTEMS[system], stored_valid(out, data.languages)
+        self.lms_path = out / _LMS_CHECKPOINT
         longest = min(max(data.sizes["train"].longest, _NEVER_CUT), _ALWAYS_CUT)
-        longest = max(longest, base.manifest.longest) if base else longest
         decoding = {source: Decoding(MAIN_CHECKPOINT) for source in data.languages}
         self.manifest = Manifest(system, data.languages, data.subwords, longest, decoding)
-        # The valid set of the old domain must not veto an adaptation to a new one.
-        self.valid_is_in_domain = base is None or base.has_new_valid
+        self.starting_weights: dict[str, Weights] = {}  # by source, if the run began from a model
+        self.valid_is_in_domain = True
 
-    def finish(self, stages: Sequence[Stage], seconds: float) -> tuple[TrialModel, list[str]]:
-        """The model, and sentences that tell the user what its training gained."""
+    def finish(self, stages: Sequence[Stage], seconds: float) -> Outcome:
+        choices, tuned = self.choose_and_tune(stages, seconds)
+        findings = [
+            f"{self.manifest.direction(source)}: {finding}."
+            for source, choice in choices.items()
+            if (finding := _gain_from_monolingual(choice))
+        ]
+        return Outcome(self.tuned_model(choices, tuned), findings)
+
+    def choose_and_tune(
+        self, stages: Sequence[Stage], seconds: float, previous: TrialModel | None = None
+    ) -> tuple[dict[str, Choice], dict[str, Tuned]]:
+        """Both by source language. `previous` is measured on the same sentences."""
         deadline = time.monotonic() + seconds
         choices = self._choose(stages, seconds)
         for stage in stages:
             if stage.name == self.system.decoding_lms:
-                best = stage_candidates(self.out, stage)[0]  # by training's own valid loss
-                save_mean(best.checkpoints, self.out / _LMS_CHECKPOINT)
-        model = self._model({s: self._untuned(name) for s, name in self._save(choices).items()})
-
+                # The best is that of training's own valid loss.
+                best = stage_candidates(self.out, stage, self.valid_is_in_domain)[0]
+                save_mean(best.checkpoints, self.lms_path)
+        model = self.model({s: self._untuned(name) for s, name in self.save(choices).items()})
         logger.info("Tuning the decoding weights on valid")
-        base = self.base
-        previous = TrialModel(base.folder, base.manifest, self.device) if base else None
-        tuned = tune(model, self.valid, deadline - time.monotonic(), previous)
-        if base and self.valid_is_in_domain:
-            self._undo_losses(base, choices, tuned)
-        model = self._model({source: each.decoding for source, each in tuned.items()})
+        return choices, tune(model, self.valid, deadline - time.monotonic(), previous)
+
+    def tuned_model(self, choices: Mapping[str, Choice], tuned: Mapping[str, Tuned]) -> TrialModel:
         kept = {tuned[source].decoding.checkpoint: c.weights for source, c in choices.items()}
         for name, weights in kept.items():
             logger.info(f"{name} is {weights.description}")
-        return model, self._findings(choices, tuned)
+        return self.model({source: each.decoding for source, each in tuned.items()})
 
-    def _model(self, decoding: dict[str, Decoding]) -> TrialModel:
+    def model(self, decoding: dict[str, Decoding]) -> TrialModel:
         return TrialModel(self.out, replace(self.manifest, decoding=decoding), self.device)
 
     def _choose(self, stages: Sequence[Stage], seconds: float) -> dict[str, Choice]:
-        languages, starting = self.data.languages, {}
-        if self.base and self.valid_is_in_domain:
-            starting = {source: _starting_weights(self.base, source) for source in languages}
+        competing = self.starting_weights if self.valid_is_in_domain else {}
         scorer = GreedyScorer(self.out, self.manifest, self.valid, self.device)
         size = self.data.sizes["valid"]
         seconds *= 1 if self.device == "cpu" else GPU_DECODING_GAIN
-        selection = Selection(self.out, scorer, size, seconds, starting, self.valid_is_in_domain)
-        return selection.choose(stages, languages)
+        selection = Selection(self.out, scorer, size, seconds, competing, self.valid_is_in_domain)
+        trained = selection.choose(stages, self.data.languages)
+        return {
+            source: trained.get(source) or Choice(self.starting_weights[source], is_baseline=True)
+            for source in self.manifest.decoding
+        }
 
-    def _save(self, choices: Mapping[str, Choice]) -> dict[str, str]:
+    def save(self, choices: Mapping[str, Choice]) -> dict[str, str]:
         """Write the checkpoints, and return the name of each direction's."""
         own = {source: f"{self.manifest.direction(source)}.pt" for source in choices}
         main = min(choices.values(), key=lambda choice: choice.is_baseline).weights
@@ -108,56 +117,10 @@ class Finisher:
             settings["lm_path"] = _LMS_CHECKPOINT
         return Decoding(checkpoint, settings, {**plain})
 
-    def _undo_losses(
-        self, base: BaseModel, choices: dict[str, Choice], tuned: dict[str, Tuned]
-    ) -> None:
-        """Where the tuned result is below the old model, take back its weights and its settings."""
-        worse = [source for source, each in tuned.items() if each.after < each.before]
-        if not worse:
-            return
-        for source in (source for source in worse if not choices[source].is_baseline):
-            lost = tuned[source]
-            comparison = Comparison(lost.metric, len(lost.pairs), lost.before, lost.after)
-            choices[source] = Choice(_starting_weights(base, source), True, comparison)
-        for source, name in self._save(choices).items():
-            decoding = replace(tuned[source].decoding, checkpoint=name)
-            if source in worse:
-                old = base.manifest.decoding[source]
-                for other in old.files - {old.checkpoint}:
-                    copy_file(base.folder / other, self.out / other)
-                decoding = replace(old, checkpoint=name, valid_before=decoding.valid_before)
-            tuned[source] = replace(tuned[source], decoding=decoding)
-        model = self._model({source: each.decoding for source, each in tuned.items()})
-        for source in worse:
-            tuned[source].decoding.valid = model.measure(source, tuned[source].pairs)
 
-    def _findings(self, choices: Mapping[str, Choice], tuned: Mapping[str, Tuned]) -> list[str]:
-        findings = []
-        for source, choice in choices.items():
-            finding = self._of_adapting(choice, tuned[source]) if self.base else _of_mixing(choice)
-            findings += [f"{self.manifest.direction(source)}: {finding}."] if finding else []
-        return findings if self.valid_is_in_domain else [*findings, _NEW_DOMAIN_UNCHECKED]
-
-    def _of_adapting(self, choice: Choice, tuned: Tuned) -> str:
-        change = f"{tuned.metric} went from {tuned.before:.1f} to {tuned.after:.1f}"
-        if not self.valid_is_in_domain:
-            return f"in the old domain, {change}"
-        if choice.is_baseline:
-            return (
-                "adapting gained nothing, so this direction keeps the starting weights. "
-                f"With the adapted ones, {choice.comparison}"
-            )
-        return f"adapting {'helped' if tuned.after > tuned.before else 'gained nothing'}: {change}"
-
-
-def _of_mixing(choice: Choice) -> str | None:
+def _gain_from_monolingual(choice: Choice) -> str | None:
     if not (found := choice.comparison):
         return None
     outcome = "helped" if found.after > found.before else "gained nothing"
     kept = f", so this direction keeps {choice.weights.description}" if choice.is_baseline else ""
     return f"training with monolingual text {outcome}: {found}{kept}"
-
-
-def _starting_weights(base: BaseModel, source: str) -> Weights:
-    checkpoint = base.folder / base.manifest.decoding[source].checkpoint
-    return Weights("the starting weights", (checkpoint,))

@@ -9,7 +9,7 @@ import msgspec
 
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.recipe.sizing import Budget, ModelSize, Preset, Scale
-from mgnmt_fairseq.recipe.systems import BASE, Stage, check_order
+from mgnmt_fairseq.recipe.systems import Stage, check_order
 
 # The work of one update, relative to that of two plain translators.
 _COSTS = {"mgnmt": 1.3, "mgnmt_rnmt": 1.3, "gnmt_m_ssl": 1.3, "gnmt": 0.8, "mirror_lm": 0.4}
@@ -63,6 +63,7 @@ class Hyperparameters:
     kl_anneal_updates: int | None = None
     share_all_embeddings: bool = False
     bf16: bool = False
+    train_subset: str | None = None
 
 
 @dataclass(frozen=True)
@@ -101,13 +102,13 @@ def plan(
     size = scale.size.balanced() if any(stage.kind == "lms" for stage in stages) else scale.size
     shares, steps = _shares(stages, scale), []
     # By stage, what its last weights are. An existing model is taken to know its pairs well.
-    passes: dict[str, float] = {BASE: _PASSES_BEFORE_MIXING}
-    shapes: dict[str, Shape | None] = {BASE: None}
+    passes: dict[str, float] = {}
+    shapes: dict[str, Shape | None] = {}
     for stage in stages:
-        earlier_passes = passes[stage.start] if stage.start else 0
+        earlier_passes = passes.get(stage.start, _PASSES_BEFORE_MIXING) if stage.start else 0
         exposure = _Exposure(stage, scale, shares[stage.name], earlier_passes)
         passes[stage.name] = earlier_passes + exposure.parallel_passes
-        shape = shapes[stage.start] if stage.start else _new_shape(stage, size, data.joint)
+        shape = shapes.get(stage.start) if stage.start else _new_shape(stage, size, data.joint)
         if shape and shape.share_networks and stage.kind == "mixed":
             # Few pairs teach one network more than two, but with pseudo pairs it runs out of room.
             shape = replace(shape, share_networks=False, language_tags=True)

@@ -6,10 +6,18 @@ from pathlib import Path
 from mgnmt_fairseq.recipe.planning import Plan
 from mgnmt_fairseq.store.folders import load_record, write_record
 from mgnmt_fairseq.store.migrations import recover_progress
-from mgnmt_fairseq.store.model_folder import RUN
+from mgnmt_fairseq.store.model_folder import RUN, Figures
 from mgnmt_fairseq.store.progress import Event, EventReader
 
 STAGES = "stages"
+
+
+@dataclass(frozen=True)
+class Change:
+    """One direction's figures on the same sentences, before and after adapting."""
+
+    before: Figures
+    after: Figures
 
 
 @dataclass
@@ -20,6 +28,7 @@ class RunState:
     allotted: dict[str, float] = field(default_factory=dict)  # minutes, by stage, once it has begun
     finished: list[str] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)  # what training gained, for the report
+    old_domain: dict[str, Change] = field(default_factory=dict)  # by source language
 
     @classmethod
     def read(cls, folder: Path) -> "RunState":

@@ -138,14 +138,14 @@ class Selection:
     valid_is_in_domain: bool  # if not, its best checkpoint would be the least adapted one
 
     def choose(self, stages: Sequence[Stage], languages: Sequence[str]) -> dict[str, Choice]:
-        """By source language."""
+        """By source language, for the directions that a stage has trained."""
         translating = [stage for stage in stages if stage.kind != "lms"]
         if all(stage.direction == "both" for stage in translating):
             return self._choose(translating, languages)
         choices: dict[str, Choice] = {}
         for source, direction in zip(languages, ("forward", "backward"), strict=True):
             able = [stage for stage in translating if stage.direction in ("both", direction)]
-            choices |= self._choose(able, [source])
+            choices |= self._choose(able, [source]) if able else {}
         return choices
 
     def _choose(self, stages: Sequence[Stage], sources: Sequence[str]) -> dict[str, Choice]:

@@ -71,13 +71,18 @@ class Stage:
         return {name for name in names if name}
 
 
+def is_base(name: str) -> bool:
+    """Whether it names an existing model's checkpoint: base, and then base-2 and so on."""
+    return name.partition("-")[0] == BASE
+
+
 def check_order(stages: Sequence[Stage]) -> None:
     """Refuse a sequence in which a stage needs weights that do not exist yet."""
-    known = {BASE}
+    known: set[str] = set()
     for stage in stages:
-        if stage.name in known:
+        if stage.name in known or is_base(stage.name):
             raise ValueError(f"the stage name {stage.name} is taken")
-        if missing := stage.inputs - known:
+        if missing := [name for name in stage.inputs - known if not is_base(name)]:
             raise ValueError(f"stage {stage.name} needs an earlier stage {min(missing)}")
         known.add(stage.name)
 
@@ -88,7 +93,7 @@ class System:
     tuned: Sequence[str] = ("lenpen",)  # fields of `DecodingConfig`
     fixed_settings: Mapping[str, float] = field(default_factory=dict)  # likewise, but not tuned
     decoding_lms: str | None = None  # the stage whose LMs take part in decoding
-    adaptation: Sequence[Stage] = ()  # what `mgnmt adapt` runs; empty if it cannot
+    adaptation: Sequence[Stage] = ()  # for new monolingual text; if empty, that of jbt
     needs_monolingual: bool = True
     needs_joint_vocabulary: bool = False
 

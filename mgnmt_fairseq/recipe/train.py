@@ -4,6 +4,7 @@ import logging
 import math
 import shutil
 import time
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,13 @@ from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.recipe import machine_speed
 from mgnmt_fairseq.recipe.adaptation import BaseModel
+from mgnmt_fairseq.recipe.adaptation_outcome import AdaptationFinisher
+from mgnmt_fairseq.recipe.adaptation_plan import (
+    AdaptationArguments,
+    Material,
+    adaptation_stages,
+    plan_adaptation,
+)
 from mgnmt_fairseq.recipe.arguments import TrainArguments
 from mgnmt_fairseq.recipe.finishing import Finisher
 from mgnmt_fairseq.recipe.passed_flags import PassedFlags
@@ -26,12 +34,11 @@ from mgnmt_fairseq.recipe.report import REPORT, publish
 from mgnmt_fairseq.recipe.run_state import (
     STAGES,
     RunState,
-    last_checkpoint,
     stage_folder,
 )
 from mgnmt_fairseq.recipe.runner import StageRunner
 from mgnmt_fairseq.recipe.sizing import GPU_DECODING_GAIN, Budget
-from mgnmt_fairseq.recipe.systems import BASE, SYSTEMS, Stage
+from mgnmt_fairseq.recipe.systems import SYSTEMS, Stage
 from mgnmt_fairseq.store import model_folder
 from mgnmt_fairseq.store.folders import claim, require_same
 from mgnmt_fairseq.text.scoring import bleu_for
@@ -40,6 +47,7 @@ logger = logging.getLogger(__name__)
 
 _FINISHING_SHARE = 0.1  # of the budget, at most
 _FINISHING_SECONDS = 0.011  # for each token of valid, with a small model on two cores
+_COMPARING_SECONDS = 120  # for an adapted model and its base, in the new domain and the old
 _REPORT_SECONDS = 3
 _GPU_PRECISIONS = ("--fp16", "--memory-efficient-fp16", "--amp")
 
@@ -62,7 +70,10 @@ def train(request: Request, began: float) -> None:
     """`began` is when the command did, by `time.monotonic`."""
     out, base = request.out, request.base
     text = request.text if isinstance(request.text, Sources) else Prepared.read(request.text)
-    stages = base.stages if base else _stages(request.system, text)
+    if base and isinstance(text, Sources):
+        stages: Sequence[Stage] = adaptation_stages(base, Material.expected(text))
+    else:
+        stages = _stages(request.system, text)
     passed = PassedFlags(request.fairseq_flags, stages)
     if base:
         base.refuse_reshaping(passed)
@@ -86,11 +97,11 @@ def train(request: Request, began: float) -> None:
             require_same(out, "a model", state.options, options)
         else:
             data = _prepared(request, identity)
-            planned = plan(stages, data, budget, base.size if base else None)
+            planned = (
+                plan_adaptation(base, data, budget, passed) if base else plan(stages, data, budget)
+            )
             state = RunState(options, planned, time.monotonic() - began)
             state.write(out)
-            if base:
-                base.copy_weights(last_checkpoint(out, BASE))
         if not is_finished:
             _complete(request, state, arguments, budget)
     logger.info(f"The model is {out}, and its report {out / REPORT}")
@@ -102,21 +113,40 @@ def _complete(request: Request, state: RunState, arguments: TrainArguments, budg
     total = 60 * request.minutes if request.minutes else math.inf
     slowness = 1 / GPU_DECODING_GAIN if budget.gpus else budget.slowness
     finishing = _FINISHING_SECONDS * slowness * data.sizes["valid"].tokens
+    finishing += _COMPARING_SECONDS * slowness if request.base else 0
     reserve = min(_FINISHING_SHARE * total, finishing) + _REPORT_SECONDS
+    if request.base:
+        request.base.write_starting_weights(out)
+        arguments = _for_adapting(arguments, request.base, data)
     StageRunner(out, state, arguments, budget, reserve).run_unfinished()
 
     began, device = time.monotonic(), None if budget.gpus else "cpu"
     torch.set_num_threads(budget.threads)
     keep_freed_memory()
     seconds = total - state.seconds - _REPORT_SECONDS
-    finisher = Finisher(out, request.system, data, device, request.base)
-    model, state.findings = finisher.finish(state.plan.stages, seconds)
+    finisher = _finisher(request, data, device)
+    outcome = finisher.finish(state.plan.stages, seconds)
+    state.findings, state.old_domain = outcome.findings, outcome.old_domain
     state.seconds += time.monotonic() - began
     state.write(out)
-    publish(model, finisher.valid, state.findings)
+    publish(outcome.model, finisher.valid, state.findings)
     for stage in state.plan.stages:
         for checkpoint in stage_folder(out, stage.name).glob("checkpoint_*_*.pt*"):
             checkpoint.unlink()
+
+
+def _for_adapting(usual: TrainArguments, base: BaseModel, data: Prepared) -> TrainArguments:
+    """With the model's own seed, every run would begin with the batches that it has seen most."""
+    seed = zlib.crc32(base.identity()["MODEL"].encode(), usual.seed) // 2
+    has_pairs = Material.found(data).has_pairs
+    return AdaptationArguments(**{**vars(usual), "seed": seed}, base=base, has_pairs=has_pairs)
+
+
+def _finisher(request: Request, data: Prepared, device: str | None) -> Finisher:
+    if request.base and isinstance(request.text, Sources):
+        has_new_valid = "valid" in request.text.parallel
+        return AdaptationFinisher(request.out, data, device, request.base, has_new_valid)
+    return Finisher(request.out, request.system, data, device)
 
 
 def _stages(name: str, text: Sources | Prepared) -> Sequence[Stage]:
@@ -170,7 +200,7 @@ def _prepared(request: Request, identity: dict[str, object]) -> Prepared:
         if not (out / model_folder.RUN).exists():
             require_same(out, "data", data.identity, identity)
         shutil.rmtree(out / STAGES, ignore_errors=True)
-        if data.identity == identity:
+        if data.identity == identity and not request.base:
             return data
     if isinstance(request.text, Path):
         return prepared.copy_prepared(request.text, out)

@@ -9,7 +9,7 @@ from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
 from mgnmt_fairseq.plugin.data import batch_stream
 from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits, BatchStream
 from mgnmt_fairseq.plugin.data.corpus import Corpus, Side
-from mgnmt_fairseq.plugin.data.training import Mixture, TrainingData
+from mgnmt_fairseq.plugin.data.training import Favoured, Mixture, TrainingData
 
 LIMITS = BatchLimits(120, None, 8, {"de": 50, "en": 50})
 
@@ -121,3 +121,15 @@ def test_bad_corpora_are_refused():
         Corpus({"de": side([2, 2]), "en": side([2])})
     with pytest.raises(ValueError, match="holds token 10"):
         side([3], token=10).batch([0], 1)
+
+
+def test_favoured_pairs_get_their_share_of_the_batches_and_the_others_are_all_read():
+    pairs = corpus(101, "de", "en")
+    favoured = Favoured([pairs.head(9)], Fraction(3, 4))
+    data = TrainingData([pairs], {}, Mixture(), favoured=favoured)
+    data.plan(LIMITS, seed=1, batches_per_update=1)
+    batches = [data.parallel_streams[0][number] for number in data.epoch(1)]
+    usual = [rows.tolist() for text, rows in batches if text is pairs]
+    assert len(batches) == 4 * len(usual)
+    assert sorted(line for rows in usual for line in rows) == list(range(101))
+    assert {line for text, rows in batches if text is not pairs for line in rows} == set(range(9))

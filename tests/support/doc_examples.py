@@ -24,6 +24,7 @@ CORPORA = {
     "corpus/valid": "valid",
     "corpus/test": "test",
     "CORPUS": "valid",
+    "medical/train": "mono",
     "medical/valid": "valid",
     "medical": "mono",
     "news": "mono",

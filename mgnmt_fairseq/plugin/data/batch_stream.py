@@ -5,6 +5,7 @@ import math
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -119,3 +120,23 @@ class BatchStream:
             )
             batches += [(corpus, cut) for cut in cuts]
         return _Pool(batches, random.permutation(len(batches)))
+
+
+class WeightedStream:
+    """Evenly spaced batches that make up `share` come from `favoured`, the rest from `usual`."""
+
+    def __init__(self, usual: BatchStream, favoured: BatchStream, share: Fraction) -> None:
+        self.usual, self.favoured, self.share = usual, favoured, share
+        self.batches_per_pass = math.ceil(usual.batches_per_pass / (1 - share))
+
+    def __getitem__(self, position: int) -> Batch:
+        stream, place = self._find(position)
+        return stream[place]
+
+    def neighbours(self, position: int) -> list[Batch]:
+        stream, place = self._find(position)
+        return stream.neighbours(place)
+
+    def _find(self, position: int) -> tuple[BatchStream, int]:
+        before, after = (math.ceil(count * self.share) for count in (position, position + 1))
+        return (self.favoured, before) if after > before else (self.usual, position - before)

@@ -1,6 +1,7 @@
 """Choosing the training text from the flags, the model and the files that are there."""
 
 import logging
+import re
 from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -10,7 +11,7 @@ from fairseq import utils
 from mgnmt_fairseq.flags import or_default, refuse_given
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.plugin.data.corpus import Corpus, CorpusFinder
-from mgnmt_fairseq.plugin.data.training import Mixture, TrainingData
+from mgnmt_fairseq.plugin.data.training import Favoured, Mixture, TrainingData
 from mgnmt_fairseq.plugin.task_config import (
     MONOLINGUAL_FLAGS,
     PSEUDO_FLAGS,
@@ -20,6 +21,9 @@ from mgnmt_fairseq.plugin.task_config import (
 from mgnmt_fairseq.training.terms import terms_for
 
 logger = logging.getLogger(__name__)
+
+# --train-subset train[:900]=0.75 sets three parallel batches in four aside for the first 900 pairs.
+_WEIGHTED_SPLIT = re.compile(r"(?P<split>.+)\[:(?P<lines>[1-9]\d*)\]=(?P<share>0\.\d+)")
 
 
 def folders(paths: str | None) -> list[Path]:
@@ -39,6 +43,8 @@ def find_training_data(
     network: MirrorNetwork,
     length_multiple: int,
 ) -> TrainingData:
+    weighted = _WEIGHTED_SPLIT.fullmatch(split)
+    split = weighted["split"] if weighted else split
     # Language models learn from monolingual text alone, unless a ratio asks for both kinds.
     mono_only = cfg.mono_only or (not network.translators and cfg.mono_ratio is None)
     parallel = [] if mono_only else _find_parallel(finder, cfg, split)
@@ -49,8 +55,14 @@ def find_training_data(
     else:
         ratio = Fraction(str(or_default(cfg.mono_ratio, 1))) if monolingual else Fraction(0)
         mixture = Mixture(ratio / (1 + ratio), or_default(cfg.mono_start_update, 0))
+    favoured = None
+    if weighted and mono_only:
+        raise ValueError(f"--train-subset {weighted[0]} cannot be honoured: no pairs are read")
+    if weighted:
+        first = _first_lines(parallel, int(weighted["lines"]))
+        favoured = Favoured(first, Fraction(weighted["share"]))
     return TrainingData(
-        parallel, monolingual, mixture, length_multiple, has_fixed_translations(cfg)
+        parallel, monolingual, mixture, length_multiple, has_fixed_translations(cfg), favoured
     )
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from fairseq.data import FairseqDataset
 from torch import Tensor
 
-from mgnmt_fairseq.plugin.data.batch_stream import Batch, BatchLimits, BatchStream
+from mgnmt_fairseq.plugin.data.batch_stream import Batch, BatchLimits, BatchStream, WeightedStream
 from mgnmt_fairseq.plugin.data.corpus import Corpus
 
 
@@ -35,6 +35,14 @@ class Mixture:
         return self.monolingual_before(update + 1) > self.monolingual_before(update)
 
 
+@dataclass(frozen=True)
+class Favoured:
+    """Pairs that get a `share` of the parallel batches, besides their place among all the pairs."""
+
+    pairs: Sequence[Corpus]
+    share: Fraction
+
+
 class TrainingData(FairseqDataset):
     """Indexed by batch number. A batch's `parts` each map languages to their real sentences.
 
@@ -50,8 +58,9 @@ class TrainingData(FairseqDataset):
         mixture: Mixture,
         length_multiple: int = 1,
         same_mono_batches: bool = False,  # in every pass, so that their translations can be kept
+        favoured: Favoured | None = None,
     ) -> None:
-        self.parallel = parallel
+        self.parallel, self.favoured = parallel, favoured
         self.monolingual = monolingual
         self.mixture = mixture
         self.length_multiple = length_multiple
@@ -63,9 +72,7 @@ class TrainingData(FairseqDataset):
             return
         self._plan = (limits, seed, batches_per_update)
         self.batches_per_update = batches_per_update
-        self.parallel_streams = (
-            [BatchStream("parallel", self.parallel, limits, seed)] if self.parallel else []
-        )
+        self.parallel_streams = [self._parallel_stream(limits, seed)] if self.parallel else []
         languages = max(len(self.monolingual), 1)
         self.turns = 1 if batches_per_update % languages else languages
         share = limits.shared_by(languages // self.turns)
@@ -73,6 +80,13 @@ class TrainingData(FairseqDataset):
             BatchStream(f"monolingual {name}", text, share, seed, self.same_mono_batches)
             for name, text in sorted(self.monolingual.items())
         ]
+
+    def _parallel_stream(self, limits: BatchLimits, seed: int) -> BatchStream | WeightedStream:
+        usual = BatchStream("parallel", self.parallel, limits, seed)
+        if self.favoured is None:
+            return usual
+        favoured = BatchStream("favoured parallel", self.favoured.pairs, limits, seed)
+        return WeightedStream(usual, favoured, self.favoured.share)
 
     def epoch(self, number: int) -> range:
         """The batches of one pass over the parallel text, or else over the longest text.
@@ -100,7 +114,7 @@ class TrainingData(FairseqDataset):
         batches = map(self._sentences, streams[part].neighbours(position))
         return [tokens for batch in batches for tokens in batch.values()]
 
-    def _find(self, number: int) -> tuple[Sequence[BatchStream], int, int | None]:
+    def _find(self, number: int) -> tuple[Sequence[BatchStream | WeightedStream], int, int | None]:
         """The streams of a batch's parts, its position in them, and any pass that it begins."""
         update, offset = divmod(number, self.batches_per_update)
         if not self.mixture.is_monolingual(update):

@@ -45,7 +45,7 @@ class Repeats:
         )
         return excess & is_swamped
 
-    def held_out(self) -> list[int]:
+    def held_out(self, least: int = 1) -> list[int]:
         """The places of a sample of distinct pairs, which depends on the text alone."""
         places = np.flatnonzero(self._is_first)
         share = _HELD_OUT_SHARE * (self.total - int(self.excess().sum())) / self._usual
@@ -54,7 +54,7 @@ class Repeats:
         lots = np.fromiter((draw() for _ in places), float)
         other_pairs_lost = (self._barred - self._copies)[places]
         order = np.lexsort((lots, self._copies[places] > self._usual, other_pairs_lost))
-        return places[order[: max(size, 1)]].tolist()
+        return places[order[: max(size, least)]].tolist()
 
 
 def _occurrences(keys: NDArray[np.int64]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

@@ -1,0 +1,236 @@
+"""The stages of `mgnmt adapt`, the weight of new pairs in them, and their command lines."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, cast
+
+from mgnmt_fairseq.prepare.inherited_text import Domain
+from mgnmt_fairseq.prepare.prepared import NEW_PAIRS, Prepared
+from mgnmt_fairseq.prepare.sources import Sources
+from mgnmt_fairseq.prepare.subword_text import Size
+from mgnmt_fairseq.recipe.adaptation import BaseModel, fixed_shape
+from mgnmt_fairseq.recipe.arguments import Options, TrainArguments
+from mgnmt_fairseq.recipe.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.planning import Plan, PlannedStage, learning_rate, plan
+from mgnmt_fairseq.recipe.run_state import last_checkpoint
+from mgnmt_fairseq.recipe.sizing import Budget, Scale
+from mgnmt_fairseq.recipe.systems import BASE, SYSTEMS, Family, Stage, Teacher
+from mgnmt_fairseq.store.architectures import system_of
+from mgnmt_fairseq.store.checkpoints import Checkpoint
+
+_PASSES_OVER_NEW_PAIRS = 30  # in a stage: more would only learn them by heart
+_LARGEST_WEIGHT = 0.75  # of the parallel batches; the rest keep the old domain from being lost
+_MONO_RATIOS = (1, 6)  # with new monolingual text: at least, and at most
+_REHEARSAL_RATIO = 0.5  # for the model's own monolingual text, beside new pairs
+_LEAST_RATE_SHARE = 0.2  # of the usual learning rate, for a run much shorter than the last one
+_MOST_DROPOUT_FOR_NEW_PAIRS = 0.2  # their weight limits the passes over them
+_LMS_SHARE = 0.2  # of the budget, for LMs that are separate from the translators
+_FROZEN = Teacher("never", search="beam", tags_sources=False)
+
+
+@dataclass(frozen=True)
+class Material:
+    """The kinds of text that there are to learn from, the user's and the model's together."""
+
+    has_pairs: bool
+    has_new_pairs: bool
+    monolingual: Sequence[str]  # its languages
+    is_monolingual_new: bool
+
+    @classmethod
+    def expected(cls, sources: Sources) -> "Material":
+        """Before the text is read, which may show that the model has all the pairs already."""
+        assert sources.inheritance is not None
+        text, domain = sources.inheritance.text, sources.inheritance.domain
+        given = "train" in sources.parallel
+        return cls(
+            given or text.has("train"),
+            given or bool(domain.pairs),
+            list(sources.monolingual) or text.monolingual_languages,
+            bool(sources.monolingual) or domain.monolingual,
+        )
+
+    @classmethod
+    def found(cls, data: Prepared) -> "Material":
+        is_new = (data.domain or Domain()).monolingual
+        return cls(
+            bool(data.sizes["train"].lines), NEW_PAIRS in data.sizes, [*data.monolingual], is_new
+        )
+
+
+def adaptation_stages(base: BaseModel, material: Material) -> list[Stage]:
+    if not (material.has_pairs or material.monolingual):
+        raise ValueError(
+            f"{base.folder} has no text of its own to go on with: give --train or --mono"
+        )
+    is_one_way = base.checkpoints[BASE].config.translators == "forward"
+    translating = _one_way(base, material) if is_one_way else _both_ways(base, material)
+    return [*_separate_lms(base, material), *translating]
+
+
+def _both_ways(base: BaseModel, material: Material) -> list[Stage]:
+    system, family = SYSTEMS[base.manifest.system], _family(base, BASE)
+    # Dual learning's reward LMs are no part of a finished model, so it back-translates too.
+    teaching = system if system.adaptation else SYSTEMS["jbt"]
+    if material.monolingual and (material.is_monolingual_new or not material.has_pairs):
+        stages = [replace(stage, family=family) for stage in teaching.adaptation]
+        # Without real pairs, nothing would hold a teacher that learns to the right language.
+        return stages if material.has_pairs else [replace(stages[0], teacher=_FROZEN)]
+    if material.monolingual and any(stage.kind == "mixed" for stage in system.stages):
+        start = next(n for n, stage in enumerate(teaching.stages) if stage.kind == "mixed")
+        mixed, *later = (replace(stage, family=family) for stage in teaching.stages[start:])
+        ratio = _REHEARSAL_RATIO if material.has_new_pairs else mixed.mono_ratio
+        return [replace(mixed, start=BASE, mono_ratio=ratio), *later]
+    return [Stage("parallel", family, "parallel", start=BASE)]
+
+
+def _one_way(base: BaseModel, material: Material) -> list[Stage]:
+    """A stage for each network. The other one, frozen, back-translates for it."""
+    manifest, stages = base.manifest, []
+    if material.is_monolingual_new and len(manifest.decoding) == 1:
+        (source,) = manifest.decoding
+        raise ValueError(
+            f"{base.folder} translates only {manifest.direction(source)}, and learning from "
+            "monolingual text needs both directions: import both, or give only --train"
+        )
+    directions: Sequence[Literal["forward", "backward"]] = ("forward", "backward")
+    for source, direction in zip(manifest.languages, directions, strict=True):
+        if source not in manifest.decoding:
+            continue
+        start = base.stage_of(source)
+        stage = Stage(direction, _family(base, start), "parallel", direction, start)
+        if material.is_monolingual_new and manifest.target_of(source) in material.monolingual:
+            stages.append(replace(stage, kind="mixed", teacher=_FROZEN))
+        elif material.has_pairs:
+            stages.append(stage)
+    return stages
+
+
+def _separate_lms(base: BaseModel, material: Material) -> list[Stage]:
+    """The LMs that take part in decoding. They learn from the pairs too."""
+    name, start = SYSTEMS[base.manifest.system].decoding_lms, starting_lms(base)
+    if not (name and start and material.monolingual and material.has_pairs):
+        return []
+    return [Stage(name, "mirror_lm", "lms", start=start)]
+
+
+def starting_lms(base: BaseModel) -> str | None:
+    """The stage that holds the model's separate LMs, if it has any."""
+    names = [decoding.settings.get("lm_path") for decoding in base.manifest.decoding.values()]
+    return min((base.stage_names[str(name)] for name in names if name), default=None)
+
+
+def _family(base: BaseModel, stage: str) -> Family:
+    return cast(Family, system_of(base.checkpoints[stage].config.architecture))
+
+
+def plan_adaptation(base: BaseModel, data: Prepared, budget: Budget, passed: PassedFlags) -> Plan:
+    material = Material.found(data)
+    if not material.has_pairs:  # the batches and the passes then follow the monolingual text
+        data = replace(data, sizes={**data.sizes, "train": Size(1, data.monolingual_tokens)})
+    stages, steps, ranks = adaptation_stages(base, material), [], 1
+    lms, translating = ([s for s in stages if (s.kind == "lms") == flag] for flag in (True, False))
+    parts = [(lms, _LMS_SHARE), (translating, 1 - _LMS_SHARE)] if lms else [(translating, 1)]
+    for part, share in parts:
+        planner = _Planner(base, material, Scale(base.size, data, _part_of(budget, share)), passed)
+        usual = plan([*map(planner.with_mono_ratio, part)], data, planner.scale.budget, base.size)
+        steps += [replace(planner.adjusted(step), share=share * step.share) for step in usual.steps]
+        ranks = max(ranks, usual.ranks)
+    return Plan(ranks, steps)
+
+
+def _part_of(budget: Budget, share: float) -> Budget:
+    updates = budget.updates and max(round(share * budget.updates), 1)
+    return replace(budget, minutes=budget.minutes and share * budget.minutes, updates=updates)
+
+
+def weight_of_new_pairs(batches: float, parallel_updates: float) -> float:
+    """The share of parallel batches that is set aside for new pairs, which fill `batches`."""
+    wanted = _PASSES_OVER_NEW_PAIRS * math.ceil(batches) / parallel_updates
+    return min(round(wanted, 4), _LARGEST_WEIGHT)
+
+
+@dataclass(frozen=True)
+class _Planner:
+    """Where a run that goes on from a model departs from one that begins with nothing."""
+
+    base: BaseModel
+    material: Material
+    scale: Scale
+    passed: PassedFlags
+
+    def with_mono_ratio(self, stage: Stage) -> Stage:
+        """New monolingual text takes the updates that new pairs have no use for."""
+        if stage.kind != "mixed" or not self.material.is_monolingual_new:
+            return stage
+        least, most = _MONO_RATIOS
+        if not self.material.has_new_pairs:
+            return replace(stage, mono_ratio=stage.mono_ratio or most)
+        needed = _PASSES_OVER_NEW_PAIRS * self._batches_of_new_pairs / _LARGEST_WEIGHT
+        return replace(stage, mono_ratio=min(max(self.scale.updates() / needed - 1, least), most))
+
+    def adjusted(self, step: PlannedStage) -> PlannedStage:
+        changed = step.hyperparameters
+        updates = min(step.share * self.scale.updates(), changed.max_update)
+        if step.stage.kind == "parallel":
+            changed = replace(changed, lr=self._rate(step, updates), dropout=self._dropout(step))
+        sizes = self.scale.data.sizes
+        if self.material.has_new_pairs and sizes[NEW_PAIRS].lines < sizes["train"].lines:
+            parallel_updates = updates / (1 + changed.mono_ratio)
+            weight = weight_of_new_pairs(self._batches_of_new_pairs, parallel_updates)
+            changed = replace(changed, train_subset=f"train[:{sizes[NEW_PAIRS].lines}]={weight}")
+        return replace(step, hyperparameters=changed)
+
+    def _rate(self, step: PlannedStage, updates: float) -> float:
+        """A short run has no time to recover from the rate that a long one began with."""
+        if self.material.has_new_pairs:
+            return learning_rate(replace(step.stage, kind="mixed"), self.base.size.width)
+        history = self._start(step).state.get("optimizer_history") or [{"num_updates": 0}]
+        share = math.sqrt(updates / max(history[-1]["num_updates"], 1))
+        return round(step.hyperparameters.lr * min(max(share, _LEAST_RATE_SHARE), 1), 6)
+
+    def _dropout(self, step: PlannedStage) -> float:
+        """The model's own, or more if the pairs that this run dwells on would need more alone."""
+        data, budget = self.scale.data, _part_of(self.scale.budget, step.share)
+        data = replace(
+            data, sizes={**data.sizes, "train": data.sizes.get(NEW_PAIRS, data.sizes["train"])}
+        )
+        (alone,) = plan([replace(step.stage, start=None)], data, budget, self.base.size).steps
+        most = _MOST_DROPOUT_FOR_NEW_PAIRS if self.material.has_new_pairs else 1
+        return max(self._start(step).config.dropout, min(alone.hyperparameters.dropout, most))
+
+    def _start(self, step: PlannedStage) -> Checkpoint:
+        return self.base.checkpoints.get(step.stage.start or BASE, self.base.checkpoints[BASE])
+
+    @property
+    def _batches_of_new_pairs(self) -> float:
+        """In updates, each of which has a batch from every process."""
+        given = self.passed.value_of("--max-tokens")
+        batch = int(given) * self.scale.ranks if given else self.scale.batch
+        return self.scale.data.sizes[NEW_PAIRS].tokens / batch
+
+
+@dataclass(frozen=True)
+class AdaptationArguments(TrainArguments):
+    """Each stage has the shape of the weights that it starts from."""
+
+    base: BaseModel
+    has_pairs: bool
+
+    def _network(self, step: PlannedStage) -> Options:
+        stage = step.stage
+        config = Checkpoint.read(last_checkpoint(self.out, stage.start or BASE)).config
+        options: Options = {"arch": config.architecture, **fixed_shape(config)}
+        if not self.has_pairs:
+            options = {**options, "mono_only": True, "mono_ratio": None}
+        if stage.kind == "mixed" and stage.direction != "both":
+            target = self.languages[stage.direction == "forward"]
+            teacher = last_checkpoint(self.out, self.base.stage_of(target))
+            options = {
+                **options,
+                "mono_langs": target,
+                "teacher_path": teacher,
+                "teacher_refresh": None,
+            }
+        return options
