@@ -12,6 +12,7 @@ from mgnmt_fairseq.networks.transformer import TransformerTranslator
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.exported_folder import REVERSE, ExportRecord
 from mgnmt_fairseq.store.model_folder import DATA_BIN, RECORD, Manifest, subword_model
+from mgnmt_fairseq.store.stock_checkpoints import as_ours
 from mgnmt_fairseq.store.subword_files import preprocessing_file
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
@@ -51,7 +52,7 @@ def export_model(
         return Vocabulary.load(data / f"dict.{name}.txt")
 
     vocabularies = {name: vocabulary(name) for name in direction}
-    checkpoint = checkpoint.as_ours(vocabulary, direction)
+    checkpoint = as_ours(checkpoint, vocabulary, direction)
     with new_folder(out) as staged:
         _write_weights(checkpoint, direction, vocabularies, staged, quantization)
         if manifest is None:

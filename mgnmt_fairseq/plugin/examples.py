@@ -28,8 +28,7 @@ from mgnmt_fairseq.plugin.task_config import (
     has_fixed_translations,
 )
 from mgnmt_fairseq.store.architectures import system_of
-from mgnmt_fairseq.store.checkpoints import load_translators
-from mgnmt_fairseq.store.external_models import load_language_model
+from mgnmt_fairseq.store.external_models import load_language_model, load_translators
 from mgnmt_fairseq.store.vocabulary import require_one_dictionary
 from mgnmt_fairseq.training import pseudo_pairs
 from mgnmt_fairseq.training.dual import DualLearning

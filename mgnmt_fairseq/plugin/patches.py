@@ -31,7 +31,7 @@ from torch import nn
 from mgnmt_fairseq.atomic import copy_file, replacing
 from mgnmt_fairseq.flags import refuse_if_set
 from mgnmt_fairseq.networks.keyed import Direction
-from mgnmt_fairseq.plugin.stock_checkpoints import Recipient, loading_for, state_for_fairseq
+from mgnmt_fairseq.plugin.loading import Recipient, loading_for, state_for_fairseq
 from mgnmt_fairseq.store.checkpoints import TASK
 from mgnmt_fairseq.store.metadata import WrongWeights
 from mgnmt_fairseq.store.vocabulary import Vocabulary

@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -89,12 +90,18 @@ def binarised_direction(data: Path) -> list[str] | None:
     return found[0] if len(found) == 1 and len(found[0]) == 2 else None
 
 
-def binarised_pairs(
-    data: Path, split: str, tokenizers: Mapping[str, Tokenizer]
-) -> Iterator[list[str]]:
+def binarised_pairs(data: Path, split: str, tokenizers: Mapping[str, Tokenizer]) -> list[list[str]]:
     """A sample of a split as plain text, in the order of `tokenizers`, which are by -s and -t."""
-    if not any(data.glob(f"{split}.*.idx")):
-        return
+    try:
+        return list(_pairs(data, split, tokenizers)) if any(data.glob(f"{split}.*.idx")) else []
+    except (ValueError, AssertionError, LookupError, struct.error) as error:
+        raise ValueError(
+            f"cannot read the binarised {split} of {data} ({error}): "
+            "give --data a folder with only the dictionaries"
+        ) from None
+
+
+def _pairs(data: Path, split: str, tokenizers: Mapping[str, Tokenizer]) -> Iterator[list[str]]:
     from mgnmt_fairseq.plugin.data.corpus import CorpusFinder  # fairseq takes seconds to import
 
     vocabularies = {name: Vocabulary.load(data / f"dict.{name}.txt") for name in tokenizers}

@@ -31,6 +31,7 @@ from mgnmt_fairseq.store.model_folder import (
     Manifest,
     subword_model,
 )
+from mgnmt_fairseq.store.stock_checkpoints import converted, require_stock_transformer
 from mgnmt_fairseq.store.subword_files import preprocessing_file
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 from mgnmt_fairseq.text.files import write_lines
@@ -74,7 +75,7 @@ class Import:
         stored = [Checkpoint.read(path) for path in self.paths]
         for checkpoint in stored:
             if not is_ours(checkpoint.weights):
-                checkpoint.require_stock_transformer()
+                require_stock_transformer(checkpoint)
             elif self.langs and self.langs.split(",") != checkpoint.config.languages[:2]:
                 raise ValueError(f"--langs cannot rename the languages of {checkpoint.path}")
         return stored
@@ -114,17 +115,17 @@ class Import:
     @cached_property
     def _checkpoints(self) -> list[Checkpoint]:
         """As checkpoints of ours. One that has recorded no direction has that of its place."""
-        converted = []
+        ours = []
         for stored, default in zip(self._stored, permutations(self._codes), strict=False):
             names = stored.direction or default
             if is_ours(stored.weights):
-                converted.append(stored)
+                ours.append(stored)
             elif set(names) != set(self._codes):
                 raise ValueError(f"{stored.path} is of other languages than {self.paths[0]}")
             else:
                 direction = Direction(*(self._codes[name] for name in names))
-                converted.append(stored.converted(direction, self._vocabularies))
-        return converted
+                ours.append(converted(stored, direction, self._vocabularies))
+        return ours
 
     def _write_checkpoints(self, folder: Path) -> dict[str, Decoding]:
         """Without optimizer, and without the paths of the machine that trained them."""
@@ -187,7 +188,7 @@ class Import:
         """The pairs of the data-bin, for `adapt` and `tune`, and their words, to tell names by."""
         data_bin, codes = folder / DATA_BIN, self._codes
         tokenizers = {name: Tokenizer(data_bin, scheme, code) for name, code in codes.items()}
-        splits = {s: list(binarised_pairs(self._data, s, tokenizers)) for s in ("train", "valid")}
+        splits = {s: binarised_pairs(self._data, s, tokenizers) for s in ("train", "valid")}
         for split, pairs in splits.items():
             if pairs:
                 (folder / TEXT).mkdir(exist_ok=True)

@@ -5,7 +5,7 @@ import pickle
 import re
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,14 +17,10 @@ from torch import Tensor
 
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
-from mgnmt_fairseq.store import stock_transformer
 from mgnmt_fairseq.store.assembly import build_network
 from mgnmt_fairseq.store.config import ModelConfig
 from mgnmt_fairseq.store.metadata import (
-    Metadata,
-    WrongWeights,
     check_weights,
-    is_ours,
     saved_fingerprint,
 )
 from mgnmt_fairseq.store.vocabulary import Vocabulary
@@ -103,7 +99,7 @@ class Checkpoint:
 
     @cached_property
     def config(self) -> ModelConfig:
-        """The validated configuration. A stock checkpoint is refused: see `as_ours`."""
+        """The validated configuration. A stock checkpoint is refused."""
         check_weights(self.weights, {}, str(self.path))
         flags = self.section("model")
         try:
@@ -124,97 +120,6 @@ class Checkpoint:
         except (KeyError, RuntimeError) as error:
             raise ValueError(f"the weights of {self.path} do not fit its configuration") from error
         return network.requires_grad_(False).eval()
-
-    def as_ours(
-        self, vocabulary: Callable[[str], Vocabulary], direction: Direction | None = None
-    ) -> "Checkpoint":
-        """Itself, or a stock `transformer` converted. `direction` serves if it has recorded none.
-
-        Of a stock checkpoint's settings only the shape is kept, so fairseq acts on no others.
-        """
-        if is_ours(self.weights):
-            return self
-        self.require_stock_transformer()
-        if not (direction := self.direction or direction):
-            raise WrongWeights(f"{self.path} does not record its languages: give -s and -t")
-        return self.converted(direction, {name: vocabulary(name) for name in direction})
-
-    def require_stock_transformer(self) -> None:
-        flags = self.section("model")
-        name = str(flags.get("_name") or flags.get("arch"))
-        if name not in stock_transformer.STOCK_ARCHITECTURES:
-            raise WrongWeights(
-                f"{self.path} does not hold a mgnmt_fairseq model or one of fairseq's own "
-                f"transformer architectures, but a {name}"
-            )
-        task = self.section("task").get("task") or self.section("task").get("_name")
-        if task not in (None, "translation"):  # others add language tags, or tokens of their own
-            raise WrongWeights(f"{self.path} was trained with --task {task}, not translation")
-
-    def converted(
-        self, direction: Direction, vocabularies: Mapping[str, Vocabulary]
-    ) -> "Checkpoint":
-        """A stock `transformer` as a checkpoint of ours, with its languages named `direction`."""
-        try:
-            config, network = stock_transformer.convert(
-                self.section("model"), self.weights, direction
-            )
-            updates = int(self.state.get("optimizer_history", [{}])[-1].get("num_updates", 0))
-        except stock_transformer.Unsupported as error:
-            raise WrongWeights(f"{self.path} {error}") from None
-        except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
-            raise WrongWeights(f"{self.path} is a damaged transformer: {error}") from None
-        for side, language in zip(("encoder", "decoder"), direction, strict=True):
-            given = vocabularies[language]
-            self.check_stock_dictionary(f"{side}.embed_tokens.weight", given, given.path.name)
-        version = Metadata(vocabularies, local_positions=False).state_dict(prefix="version.")
-        task = {"source_lang": direction.source, "target_lang": direction.target}
-        model = {"model_languages": config.model_languages, **config.to_flags()}
-        state = {
-            "cfg": {
-                "model": {"_name": config.architecture, **model},
-                "task": {"_name": TASK, "data": "data-bin", **task},
-                "criterion": {"_name": CRITERION},
-            },
-            "model": {**network.state_dict(prefix=NETWORK_PREFIX), **version},
-            "optimizer_history": [
-                {"optimizer_name": "", "lr_scheduler_state": {}, "num_updates": updates}
-            ],
-            "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
-        }
-        return Checkpoint(self.path, state)
-
-    def check_stock_dictionary(self, table: str, vocabulary: Vocabulary, file_name: str) -> bool:
-        """Stock checkpoints do not record their dictionary, so look for it where it tends to be.
-
-        False if it is not there, and only its size could be checked.
-        """
-        if (size := len(self.weights[table])) != len(vocabulary):
-            raise WrongWeights(
-                f"{self.path} has {size:,} symbols, but {vocabulary.path} has {len(vocabulary):,}"
-            )
-        for folder in (self.path.parent, self.data_folder):
-            if (folder / file_name).is_file():
-                own = Vocabulary.load(folder / file_name)
-                if difference := vocabulary.difference_from(own.fingerprint):
-                    raise WrongWeights(f"{self.path} was trained with {own.path}, but {difference}")
-                return True
-        return False
-
-
-def load_translators(
-    path: Path | str, directions: Sequence[Direction], vocabularies: Mapping[str, Vocabulary]
-) -> MirrorNetwork:
-    """A frozen network that translates all the `directions`."""
-    needed = {name: vocabularies[name] for direction in directions for name in direction}
-    checkpoint = Checkpoint.read(path)
-    if not is_ours(checkpoint.weights) and checkpoint.direction not in (None, *directions):
-        raise ValueError(f"{path} has no {directions[0]} translator: it is {checkpoint.direction}")
-    network = checkpoint.as_ours(needed.__getitem__, directions[0]).network(needed)
-    for direction in directions:
-        if direction not in network.translators:
-            raise ValueError(f"{path} has no {direction} translator")
-    return network
 
 
 def _is_of_network(key: object) -> bool:

@@ -1,8 +1,9 @@
-"""Separately trained models that a flag names: our own, or fairseq's stock `transformer_lm`."""
+"""Separately trained models that a flag names: our own, or stock fairseq's."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 import torch
@@ -14,11 +15,13 @@ from mgnmt_fairseq.flags import flag_name
 from mgnmt_fairseq.networks.embedding import Embedding
 from mgnmt_fairseq.networks.fairseq_weights import load_from_fairseq, to_fairseq
 from mgnmt_fairseq.networks.keyed import Direction
+from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.predictor import Predictor
 from mgnmt_fairseq.networks.transformer import TransformerLanguageModel
 from mgnmt_fairseq.networks.transformer_layers import ACTIVATIONS, StackConfig
-from mgnmt_fairseq.store.checkpoints import Checkpoint, load_translators
+from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.metadata import is_ours
+from mgnmt_fairseq.store.stock_checkpoints import as_ours, check_stock_dictionary
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -58,6 +61,24 @@ class ExternalModelLoader:
         return self._loaded[path, direction]
 
 
+def load_translators(
+    path: Path | str, directions: Sequence[Direction], vocabularies: Mapping[str, Vocabulary]
+) -> MirrorNetwork:
+    """A frozen network that translates all the `directions`."""
+    needed = {name: vocabularies[name] for direction in directions for name in direction}
+
+    def vocabulary(language: str) -> Vocabulary:
+        if language not in needed:
+            raise ValueError(f"{path} is a translator of {language}, and not {directions[0]}")
+        return needed[language]
+
+    network = as_ours(Checkpoint.read(path), vocabulary, directions[0]).network(needed)
+    for direction in directions:
+        if direction not in network.translators:
+            raise ValueError(f"{path} has no {direction} translator")
+    return network
+
+
 def load_language_model(path: str, language: str, vocabulary: Vocabulary) -> Predictor:
     """A frozen model of `language`, which must have been trained with `vocabulary`."""
     checkpoint = Checkpoint.read(path)
@@ -92,7 +113,9 @@ def _check_stock_lm(checkpoint: Checkpoint, vocabulary: Vocabulary) -> None:
         raise ValueError(
             f"{path} is neither one of our models nor a transformer_lm with a plain embedding table"
         )
-    if not checkpoint.check_stock_dictionary("decoder.embed_tokens.weight", vocabulary, "dict.txt"):
+    if not check_stock_dictionary(
+        checkpoint, "decoder.embed_tokens.weight", vocabulary, "dict.txt"
+    ):
         logger.warning(
             f"only the size of the dictionary of {path} is checked: no dict.txt is beside it"
         )

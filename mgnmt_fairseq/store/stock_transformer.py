@@ -15,16 +15,8 @@ from mgnmt_fairseq.networks.transformer_layers import ACTIVATIONS
 from mgnmt_fairseq.store.assembly import build_network
 from mgnmt_fairseq.store.config import ModelConfig
 
-ARCHITECTURE = "mirror_transformer_base"  # it turns no flag on, so flags can give it any shape
+_ARCHITECTURE = "mirror_transformer_base"  # it turns no flag on, so flags can give it any shape
 
-# By name, since another model may compute something else with weights of the same names.
-STOCK_ARCHITECTURES = {
-    f"transformer{size}"
-    for size in (
-        *("", "_tiny", "_iwslt_de_en", "_wmt_en_de", "_wmt_en_de_big", "_wmt_en_de_big_t2t"),
-        *("_vaswani_wmt_en_de_big", "_vaswani_wmt_en_fr_big"),
-    )
-}
 _SIDES = ("encoder", "decoder")
 _SAME_FLAGS = (
     *(f"{side}_{name}" for side in _SIDES for name in ("attention_heads", "normalize_before")),
@@ -61,7 +53,7 @@ def convert(
     settings["model_languages"] = ",".join(direction)
     settings["share_all_embeddings"] = source.equal(target)
     settings["untie_output_embeddings"] = not output.float().equal(target.float())
-    config = ModelConfig.from_flags(ARCHITECTURE, settings)
+    config = ModelConfig.from_flags(_ARCHITECTURE, settings)
     with torch.random.fork_rng(devices=[]):  # opening a file must not move a run's draws
         network = build_network(
             config, dict(zip(direction, map(len, (source, target)), strict=True))

@@ -1,4 +1,5 @@
 import io
+import shutil
 from pathlib import Path
 
 import pytest
@@ -72,6 +73,15 @@ def test_a_mistake_is_named_and_leaves_nothing(stock, tmp_path, arguments, cause
     given = arguments.format(stock=stock, stored=STORED, tmp=tmp_path)
     assert cause in cli.error_of("import", given, "--out", tmp_path / "model")
     assert [path.name for path in tmp_path.iterdir()] == ["other"]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # in fairseq
+@pytest.mark.parametrize("name", ["train.de-en.de.bin", "valid.de-en.en.idx"])
+def test_a_binarised_file_that_is_cut_short_is_refused(stock, tmp_path, name):
+    data = shutil.copytree(stock / "data-bin", tmp_path / "data")
+    (data / name).write_bytes((data / name).read_bytes()[:12])
+    given = f"{stock}/de-en.pt --data {data} {flags(stock, tmp_path / 'model')}"
+    assert f"cannot read the binarised {name[:5]}" in cli.error_of("import", given)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ from fairseq.data import Dictionary
 from fairseq.models import ARCH_MODEL_REGISTRY
 
 from mgnmt_fairseq.networks.tokens import decoder_input, lengths
-from mgnmt_fairseq.store.checkpoints import Checkpoint, load_translators
+from mgnmt_fairseq.store.checkpoints import Checkpoint
+from mgnmt_fairseq.store.external_models import load_translators
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 from tests.support import commands, tiny
 from tests.support.checkpoints import MakesAFolder, edited, weights

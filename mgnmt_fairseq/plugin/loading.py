@@ -1,4 +1,4 @@
-"""Handing fairseq's loader a checkpoint of ours where our task is given a stock `transformer`."""
+"""What fairseq's loader gets of a checkpoint: plain data, and for our task only our models."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -15,6 +15,7 @@ from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.store.checkpoints import CRITERION, TASK, Checkpoint
 from mgnmt_fairseq.store.config import ModelConfig
 from mgnmt_fairseq.store.metadata import is_ours
+from mgnmt_fairseq.store.stock_checkpoints import as_ours
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
 
@@ -51,7 +52,7 @@ def state_for_fairseq(path: str) -> dict[str, Any]:
     stored = checkpoint = Checkpoint.read(path)
     recipient = _recipient.get()
     if recipient and recipient.only in (None, path):
-        checkpoint = stored.as_ours(recipient.vocabulary, recipient.direction)
+        checkpoint = as_ours(stored, recipient.vocabulary, recipient.direction)
     if not is_ours(checkpoint.weights):
         return checkpoint.state
     _require_our_settings(checkpoint)
