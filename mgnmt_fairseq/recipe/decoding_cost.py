@@ -16,7 +16,7 @@ _SURCHARGES = {
     "rerank_lm_weight": 0.5,
 }
 _DRAFT = 0.5
-_NEGLIGIBLE = 0.1  # BLEU or chrF that is not worth paying for, however sure
+_PRICE = 0.2  # the BLEU or chrF that the time of one more plain pass must earn
 _ONE_STANDARD_ERROR = 0.32  # as a two-sided p-value
 _RANDOMISATION_TRIALS = 300
 
@@ -39,12 +39,11 @@ class Trial:
 
 
 def cheapest_of_the_best(trials: Sequence[Trial], metric: Metric) -> Trial:
-    """The cheapest trial that is within one standard error of the best."""
-    best = max(trials, key=lambda trial: trial.score)
+    """The cheapest trial within one standard error of the one that is best for its price."""
+    best = max(trials, key=lambda trial: trial.score - _PRICE * cost(trial.settings))
 
     def is_as_good(trial: Trial) -> bool:
-        theirs, ours = (metric.from_counts(each.counts.sum(0)) for each in (best, trial))
-        if theirs - ours <= _NEGLIGIBLE:
+        if metric.from_counts(trial.counts.sum(0)) >= metric.from_counts(best.counts.sum(0)):
             return True
         chance = approximate_randomisation(metric, trial.counts, best.counts, _RANDOMISATION_TRIALS)
         return chance > _ONE_STANDARD_ERROR

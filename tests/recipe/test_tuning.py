@@ -87,9 +87,13 @@ def test_the_grid_grows_until_the_best_weight_is_inside():
     assert 8 < weights["rerank_backward_weight"] < 15 and score == pytest.approx(100)
 
 
-@pytest.mark.parametrize(("won", "lost", "reranks"), [(11, 10, False), (20, 10, True)])
-def test_dearer_decoding_must_gain_more_than_chance(won, lost, reranks):
-    table = two_candidates(backward=(-2.0, -1.0), right=[1] * won + [0] * lost)
+@pytest.mark.parametrize(
+    ("won", "lost", "others", "reranks"),
+    [(11, 10, 0, False), (20, 10, 0, True), (5, 0, 4000, False)],
+)
+def test_dearer_decoding_must_gain_more_than_chance_and_than_its_price(won, lost, others, reranks):
+    changed = two_candidates(backward=(-2.0, -1.0), right=[1] * won + [0] * lost)
+    table = CandidateTable.joined([changed, two_candidates((-2.0, -2.0), [0] * (1 + others))])
     plain, reranked = (
         Trial({"em_iterations": 0, **weights}, table.score(weights, BLEU), table.winners(weights))
         for weights in ({}, {"rerank_backward_weight": 1})
