@@ -45,7 +45,7 @@ class EmDecoder:
     def __call__(
         self, source: Tensor, prefix: Tensor | None = None, constraints: Constraints | None = None
     ) -> list[Translation]:
-        latents = self._draw(self.ensemble.priors(source), round_number=0)
+        latents = self._from_priors(source)
         no_history: list[list[Hypothesis]] = [[] for _ in range(len(source))]
         if self.rounds == 0:
             found = self._search_and_rerank(source, latents, prefix, constraints)
@@ -80,8 +80,11 @@ class EmDecoder:
     def score(self, source: Tensor, target: Tensor) -> Tensor:
         """The decoding score of each token of `target`, at the z that a next round would use."""
         ensemble = self.ensemble
-        gaussians = ensemble.posteriors(source, target) if self.rounds else ensemble.priors(source)
-        return ensemble.fused(source, self._draw(gaussians, round_number=0)).score(target)
+        if self.rounds:
+            latents = self._draw(ensemble.posteriors(source, target), round_number=0)
+        else:
+            latents = self._from_priors(source)
+        return ensemble.fused(source, latents).score(target)
 
     def _search_and_rerank(
         self,
@@ -105,6 +108,11 @@ class EmDecoder:
         return [
             at for at, each in enumerate(translations) if moved[at] and not _repeats(each.history)
         ]
+
+    def _from_priors(self, source: Tensor) -> Latents:
+        if not self.latent_samples:
+            return [None] * len(self.ensemble.networks)  # their mean, which costs nothing to add
+        return self._draw(self.ensemble.priors(source), round_number=0)
 
     def _draw(self, gaussians: Sequence[Gaussian | None], round_number: int) -> Latents:
         if not self.latent_samples:

@@ -1,12 +1,13 @@
 """What a search returns."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from mgnmt_fairseq.networks.tokens import lengths, trim
+from mgnmt_fairseq.networks.tokens import PAD, lengths, trim
 
 
 class Hypothesis(NamedTuple):
@@ -37,14 +38,13 @@ class NBest:
     def unbind(self) -> list[list[Hypothesis]]:
         """Each sentence's candidates, without padding or empty slots, on the CPU."""
         tokens, token_scores = self.tokens.cpu(), self.token_scores.cpu()
-        sizes = lengths(tokens).tolist()
+        is_real, sizes = tokens.ne(PAD), lengths(tokens).flatten().tolist()
+        columns = tokens[is_real].split(sizes), token_scores[is_real].split(sizes)
+        slots = [*map(Hypothesis, *columns, self.scores.flatten().tolist())]
+        width = tokens.size(1)
         return [
-            [
-                Hypothesis(tokens[row, rank, :size], token_scores[row, rank, :size], score)
-                for rank, (size, score) in enumerate(zip(sizes[row], scores, strict=True))
-                if score > -float("inf")
-            ]
-            for row, scores in enumerate(self.scores.tolist())
+            [each for each in slots[start : start + width] if each.score > -math.inf]
+            for start in range(0, len(slots), width)
         ]
 
 

@@ -12,7 +12,7 @@ from mgnmt_fairseq.networks.tokens import lengths, trim
 
 TERMS = ("forward", "target_lm", "backward", "source_lm", "kl")
 
-_CPU_GROUP_SIZE = 96  # candidates of like length scored together: little padding, warm caches
+_CPU_GROUP_SIZE = 120  # candidates scored together: few enough to keep the caches warm
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,8 @@ class Reranker:
             return found
         real = found.scores.isfinite()
         terms = found.scores.new_zeros(*real.shape, len(TERMS))
-        by_length = real.nonzero()[lengths(found.tokens)[real].argsort(stable=True)]
         group_size = _CPU_GROUP_SIZE if source.is_cpu else real.numel()
-        for group in by_length.split(group_size):
+        for group in real.nonzero().split(group_size):
             rows, ranks = group.unbind(1)
             x, y = trim(source[rows]), trim(found.tokens[rows, ranks])
             terms[rows, ranks] = self._score_terms(

@@ -11,6 +11,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from mgnmt_fairseq.networks.output import FrozenOutputLayer
 from mgnmt_fairseq.networks.predictor import Cursor, Predictor
 from mgnmt_fairseq.networks.tokens import decoder_input
 
@@ -42,7 +43,7 @@ class PredictorScorer(Scorer):
         temperature: float = 1.0,
     ) -> None:
         self.predictor = predictor
-        self.output_layer = predictor.output_layer
+        self.output_layer = FrozenOutputLayer(predictor.output_layer)
         self.source = source
         self.z = z
         self.temperature = temperature
@@ -59,7 +60,7 @@ class PredictorScorer(Scorer):
 
     def score(self, target: Tensor) -> Tensor:
         states = self.predictor(decoder_input(target), self.source, self.z)
-        return self.output_layer.log_probs_of(target, states / self.temperature)[0]
+        return self.output_layer.log_probs_of(target, states / self.temperature)
 
 
 class _Combination(Scorer):

@@ -2,17 +2,18 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from mgnmt_fairseq.decoding.hypotheses import NBest, per_token
 from mgnmt_fairseq.decoding.rules import Rules, force_end
 from mgnmt_fairseq.decoding.scorers import Scorer
-from mgnmt_fairseq.decoding.strategies import Best, Strategy
+from mgnmt_fairseq.decoding.strategies import Best, Continuations, Endings, Strategy
 from mgnmt_fairseq.networks.predictor import follow_beams, keep
-from mgnmt_fairseq.networks.tokens import EOS, PAD, lengths, trim
+from mgnmt_fairseq.networks.tokens import EOS, PAD, lengths
 
 
 @dataclass(frozen=True)
@@ -25,46 +26,38 @@ class Search:
     rules: Rules = field(default_factory=Rules)
 
     def __call__(self, scorer: Scorer, source: Tensor, prefix: Tensor | None = None) -> NBest:
+        # As quick as inference mode, whose tensors would spoil tables that training shares.
+        with torch.no_grad(), torch._C._AutoDispatchBelowADInplaceOrView():
+            finished = self._search(scorer, source, prefix)
+        return finished.ranked(self.length_penalty, source.device)
+
+    def _search(self, scorer: Scorer, source: Tensor, prefix: Tensor | None) -> "_Finished":
         limits = self.rules.limits(lengths(source))
         shortest, longest = (int(limit) for limit in limits.aminmax())
         check_every = _steps_between_checks(source.device)
-        finished = _Finished(len(source), self.width, longest + 1, source.device)
-
-        rows = torch.arange(len(source), device=source.device)  # of the sentences still searched
+        finished, beams = _Finished(len(source), self.width), _Beams.empty(source)
         last = source.new_full((len(source), 1), EOS)
-        totals = torch.zeros(len(source), 1, device=source.device)
-        history = source.new_empty(len(source), 1, 0)
-        past_totals = totals.new_empty(len(source), 1, 0)
 
         for step in range(longest + 1):
             scores = scorer.step(last)
-            self.rules.apply(scores, history, keep(prefix, rows))
+            self.rules.apply(scores, beams.tokens, prefix)
             if step >= shortest:
-                force_end(scores, limits[rows] <= step)
-            totals, beams, last = self.strategy.propose(scores, totals, self.width)
-            history = _extend(history, beams, last)
-            past_totals = _extend(past_totals, beams, totals)
+                force_end(scores, limits <= step)
+            chosen, endings = self.strategy.propose(scores, beams.totals[:, :, -1], self.width)
+            finished.note(beams, endings)
 
-            ends = last.eq(EOS)
-            full = finished.add(rows, ends & totals.isfinite(), history, past_totals)
-            totals = totals.masked_fill(ends | full.unsqueeze(1), -math.inf)
-            totals, chosen = totals.topk(min(self.width, totals.size(1)))
-
-            going_on = None
-            if (step + 1) % check_every == 0:
-                alive = _compacted(totals[:, 0].isfinite())
-                if len(alive) == 0:
+            kept = None
+            if (step + 1) % check_every == 0 or step == longest:
+                rows = finished.collect(chosen.totals.amax(1).tolist())
+                if not rows:
                     break
-                if len(alive) < len(rows):
-                    going_on = alive
-                    rows, totals, chosen = rows[alive], totals[alive], chosen[alive]
-                    beams, last = beams[alive], last[alive]
-            last = last.gather(1, chosen)
-            history = follow_beams(history, going_on, chosen)
-            past_totals = follow_beams(past_totals, going_on, chosen)
-            scorer.select(going_on, beams.gather(1, chosen))
-
-        return finished.ranked(self.length_penalty)
+                if len(rows) < len(last):
+                    kept = source.new_tensor(rows)
+                    chosen = Continuations(*(each.index_select(0, kept) for each in chosen))
+                    limits, prefix = limits.index_select(0, kept), keep(prefix, kept)
+            beams, last = beams.extended(kept, chosen), chosen.tokens
+            scorer.select(kept, chosen.beams)
+        return finished
 
 
 def _steps_between_checks(device: torch.device) -> int:
@@ -72,47 +65,84 @@ def _steps_between_checks(device: torch.device) -> int:
     return 1 if device.type == "cpu" else 4
 
 
-def _compacted(alive: Tensor) -> Tensor:
-    """The indices in the mask `alive`, ordered so that few move: the last ones fill the gaps."""
-    indices = alive.nonzero().squeeze(1)
-    count = len(indices)
-    places = torch.arange(count, device=alive.device)
-    return places.masked_scatter(~alive[:count], indices.flip(0))
+class _Beams(NamedTuple):
+    """The unfinished hypotheses of the sentences that are still searched."""
 
+    tokens: Tensor  # [sentences, beams, steps]
+    totals: Tensor  # [sentences, beams, steps + 1]: 0, and then the score up to each token
 
-def _extend(past: Tensor, beams: Tensor, latest: Tensor) -> Tensor:
-    return torch.cat([follow_beams(past, None, beams), latest.unsqueeze(2)], dim=2)
+    @classmethod
+    def empty(cls, source: Tensor) -> "_Beams":
+        totals = torch.zeros(len(source), 1, 1, device=source.device)
+        return cls(source.new_empty(len(source), 1, 0), totals)
+
+    def extended(self, sentences: Tensor | None, by: Continuations) -> "_Beams":
+        def extend(past: Tensor, latest: Tensor) -> Tensor:
+            return torch.cat([follow_beams(past, sentences, by.beams), latest.unsqueeze(2)], dim=2)
+
+        return _Beams(extend(self.tokens, by.tokens), extend(self.totals, by.totals))
 
 
 class _Finished:
-    """The first `width` hypotheses to end for each sentence, kept on the device."""
+    """The first `width` hypotheses to end for each sentence, as their tokens and totals."""
 
-    def __init__(self, sentences: int, width: int, length: int, device: torch.device) -> None:
+    def __init__(self, sentences: int, width: int) -> None:
         self.width = width
-        self.counts = torch.zeros(sentences, dtype=torch.long, device=device)
-        # The extra slot takes the writes of hypotheses that have not ended.
-        self.tokens = torch.full((sentences, width + 1, length), PAD, device=device)
-        self.totals = torch.zeros(sentences, width + 1, length, device=device)
+        self.found: list[list[tuple[list[int], list[float]]]] = [[] for _ in range(sentences)]
+        self.searched = self.found  # the entries of the search's rows, in their order
+        self.steps: list[tuple[_Beams, Endings]] = []
 
-    def add(self, rows: Tensor, ends: Tensor, history: Tensor, past_totals: Tensor) -> Tensor:
-        """Record the leading continuations marked in `ends`; tell which sentences are full."""
-        ends = ends[:, : self.width]
-        counts = self.counts[rows].unsqueeze(1) + ends.cumsum(1)
-        slots = (counts - 1).where(ends, self.width).clamp(max=self.width)
-        where = (rows.unsqueeze(1), slots, slice(history.size(2)))
-        self.tokens[where] = history[:, : self.width]
-        self.totals[where] = past_totals[:, : self.width]
-        self.counts[rows] = counts[:, -1]
-        return counts[:, -1] >= self.width
+    def note(self, beams: _Beams, endings: Endings) -> None:
+        """Keep a step for `collect`, without waiting for the device."""
+        self.steps.append((beams, endings))
 
-    def ranked(self, length_penalty: float) -> NBest:
-        if not self.counts.all():
+    def collect(self, best_totals: list[float]) -> list[int]:
+        """Record what has ended, and return the rows to go on with. The others must leave."""
+        for beams, endings in self.steps:
+            self._record(beams, endings)
+        self.steps.clear()
+        rows = _compacted(
+            [
+                len(found) < self.width and math.isfinite(total)
+                for found, total in zip(self.searched, best_totals, strict=True)
+            ]
+        )
+        self.searched = [self.searched[row] for row in rows]
+        return rows
+
+    def _record(self, beams: _Beams, endings: Endings) -> None:
+        ends = endings.totals.gt(-math.inf).nonzero(as_tuple=True)
+        if not ends[0].numel():
+            return
+        parents = ends[0], endings.beams[ends]
+        columns = ends[0], beams.tokens[parents], beams.totals[parents], endings.totals[ends]
+        for row, tokens, totals, total in zip(*(each.tolist() for each in columns), strict=True):
+            if len(self.searched[row]) < self.width:
+                self.searched[row].append(([*tokens, EOS], [*totals, total]))
+
+    def ranked(self, length_penalty: float, device: torch.device) -> NBest:
+        if not all(self.found):
             raise FloatingPointError("no translation has a finite score: are the weights finite?")
-        tokens = trim(self.tokens[:, :-1])
-        totals = self.totals[:, :-1, : tokens.size(2)]
-        token_scores = (totals - F.pad(totals, (1, -1))).masked_fill(tokens.eq(PAD), 0)
-        sizes = lengths(tokens)
-        scores = per_token(token_scores.sum(2), sizes, length_penalty)
-        scores = scores.masked_fill(sizes == 0, -math.inf)
-        tokens[:, :, 0].masked_fill_(sizes == 0, EOS)  # so that empty slots can be scored safely
-        return NBest(tokens, token_scores, scores).ranked_by(scores)
+        length = max(len(tokens) for found in self.found for tokens, _ in found)
+        shape = (len(self.found), self.width, length)
+        tokens, totals = np.full(shape, PAD), np.zeros((*shape[:2], length + 1), dtype=np.float32)
+        for row, found in enumerate(self.found):
+            for slot, (ids, sums) in enumerate(found):
+                tokens[row, slot, : len(ids)], totals[row, slot, : len(sums)] = ids, sums
+        return _as_nbest(
+            torch.from_numpy(tokens).to(device), torch.from_numpy(totals).to(device), length_penalty
+        )
+
+
+def _as_nbest(tokens: Tensor, totals: Tensor, length_penalty: float) -> NBest:
+    token_scores, sizes = totals.diff().masked_fill(tokens.eq(PAD), 0), lengths(tokens)
+    scores = per_token(token_scores.sum(2), sizes, length_penalty)
+    scores = scores.masked_fill(sizes == 0, -math.inf)
+    tokens[:, :, 0].masked_fill_(sizes == 0, EOS)  # so that empty slots can be scored safely
+    return NBest(tokens, token_scores, scores).ranked_by(scores)
+
+
+def _compacted(is_kept: list[bool]) -> list[int]:
+    """The places that are kept, ordered so that few move: the last ones fill the gaps."""
+    kept = [place for place, stays in enumerate(is_kept) if stays]
+    return [place if is_kept[place] else kept.pop() for place in range(len(kept))]

@@ -7,33 +7,47 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from mgnmt_fairseq.networks.tokens import EOS
+
 _BLOCK = 64
 
 
 class Continuations(NamedTuple):
-    """Each [sentences, continuations]. Only the first `width` of a sentence may end it."""
+    """Each [sentences, continuations]. A total of -inf marks one that does not count."""
 
     totals: Tensor
     beams: Tensor
     tokens: Tensor
 
 
+class Endings(NamedTuple):
+    """Continuations by EOS, in the same form and in the order in which they are accepted."""
+
+    totals: Tensor
+    beams: Tensor
+
+
 class Strategy(Protocol):
-    def propose(self, scores: Tensor, totals: Tensor, width: int) -> Continuations:
+    def propose(self, scores: Tensor, totals: Tensor, width: int) -> tuple[Continuations, Endings]:
         """Continue beams with `totals` [sentences, beams], given and overwriting their `scores`."""
 
 
 @dataclass(frozen=True)
 class Best:
-    """Beam search, which at width 1 is greedy search."""
+    """Beam search, which at width 1 is greedy search.
 
-    def propose(self, scores: Tensor, totals: Tensor, width: int) -> Continuations:
-        vocabulary = scores.size(2)
-        extended = scores.add_(totals.unsqueeze(2)).flatten(1)
-        # Each beam can end once, and `width` others must go on. A lone beam that ends is done.
-        wanted = 1 if width == 1 else min(width + scores.size(1), extended.size(1))
-        best, index = top_k(extended, wanted)
-        return Continuations(best, index // vocabulary, index % vocabulary)
+    The `width` best without EOS go on, and a beam ends if that is among the `width` best of all.
+    """
+
+    def propose(self, scores: Tensor, totals: Tensor, width: int) -> tuple[Continuations, Endings]:
+        _, beams, vocabulary = scores.shape
+        extended = scores.add_(totals.unsqueeze(2))
+        ended = extended[:, :, EOS].clone()
+        extended[:, :, EOS] = -math.inf
+        best, index = top_k(extended.flatten(1), min(width, beams * vocabulary))
+        leading, place = torch.cat([ended, best], dim=1).topk(best.size(1))
+        endings = Endings(leading.masked_fill_(place >= beams, -math.inf), place)
+        return Continuations(best, index // vocabulary, index % vocabulary), endings
 
 
 @dataclass(frozen=True)
@@ -43,14 +57,17 @@ class Sample:
     top_k: int | None = None
     top_p: float | None = None
 
-    def propose(self, scores: Tensor, totals: Tensor, width: int) -> Continuations:
+    def propose(self, scores: Tensor, totals: Tensor, width: int) -> tuple[Continuations, Endings]:
         scores = scores.expand(-1, width, -1)
         cumulative = self._allowed(scores).softmax(2).nan_to_num_().cumsum_(2)
         # One random number for each beam, where `multinomial` would draw one for each token.
         threshold = (1 - torch.rand_like(cumulative[:, :, :1])) * cumulative[:, :, -1:]
         tokens = torch.searchsorted(cumulative, threshold)
         beams = torch.arange(totals.size(1), device=totals.device).expand(len(totals), width)
-        return Continuations(totals + scores.gather(2, tokens).squeeze(2), beams, tokens.squeeze(2))
+        totals, tokens = totals + scores.gather(2, tokens).squeeze(2), tokens.squeeze(2)
+        ends = tokens.eq(EOS)
+        going_on = Continuations(totals.masked_fill(ends, -math.inf), beams, tokens)
+        return going_on, Endings(totals.where(ends, -math.inf), beams)
 
     def _allowed(self, scores: Tensor) -> Tensor:
         if self.top_k is not None:

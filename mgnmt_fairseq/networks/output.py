@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.kernels.matmul import linear
+from mgnmt_fairseq.networks.kernels.packed import PackedMatrix
 from mgnmt_fairseq.networks.kernels.softmax import log_partition
 from mgnmt_fairseq.networks.tokens import PAD
+
+_CHUNK_ROWS = 256  # few enough for their logits to stay in the cache
 
 
 @dataclass(frozen=True)
@@ -50,3 +54,40 @@ class OutputLayer:
         # As in fairseq, the smoothing mass goes to the tokens other than the target.
         spread = smoothing * len(self.weight) / (len(self.weight) - 1)
         return torch.lerp(of_token, of_any, spread), of_token
+
+
+class FrozenOutputLayer:
+    """A quicker `OutputLayer` for decoding. It gives no gradient, and sees no later update."""
+
+    def __init__(self, layer: OutputLayer) -> None:
+        self.layer = layer
+        self._logits = PackedMatrix(layer.weight)
+
+    def log_probs(self, states: Tensor) -> Tensor:
+        """[..., width] to [..., vocabulary]."""
+        if not states.is_cpu:
+            return self.layer.log_probs(states)
+        logits = self._logits(states.detach().flatten(0, -2)).float()
+        return torch.log_softmax(logits, 1, out=logits).unflatten(0, states.shape[:-1])
+
+    def log_probs_of(self, tokens: Tensor, states: Tensor) -> Tensor:
+        """Each token's log-probability, with 0 at padding.
+
+        On a CPU, equal states share one softmax: an LM has them wherever candidates begin alike.
+        """
+        if not states.is_cpu or states.dtype != torch.float32:
+            return self.layer.log_probs_of(tokens, states)[0]
+        is_real = tokens.ne(PAD)
+        wanted, (distinct, places) = tokens[is_real], _distinct_rows(states.detach()[is_real])
+        scores, chunk_of = states.new_empty(len(wanted)), places // _CHUNK_ROWS
+        for number, chunk in enumerate(distinct.split(_CHUNK_ROWS)):
+            here = chunk_of.eq(number)
+            scores[here] = self.log_probs(chunk)[places[here] % _CHUNK_ROWS, wanted[here]]
+        return scores.new_zeros(tokens.shape).masked_scatter_(is_real, scores)
+
+
+def _distinct_rows(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """As `unique(dim=0, return_inverse=True)`, but in any order and far sooner."""
+    as_bytes = matrix.numpy().view(f"V{matrix.size(1) * matrix.element_size()}").ravel()
+    _, firsts, places = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return matrix[torch.from_numpy(firsts)], torch.from_numpy(places)

@@ -11,6 +11,7 @@ from mgnmt_fairseq.decoding.rules import Rules
 from mgnmt_fairseq.decoding.scorers import Fusion, PredictorScorer, expectation, mean_probability
 from mgnmt_fairseq.decoding.search import Search
 from mgnmt_fairseq.decoding.strategies import Sample, top_k
+from mgnmt_fairseq.networks.output import FrozenOutputLayer, OutputLayer
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
 from tests.support import tiny
 
@@ -151,7 +152,7 @@ def test_no_ngram_repeats(size):
 )
 def test_samples_follow_the_distribution(strategy, expected):
     scores = torch.tensor([[[0.1, 0.0, 0.5, 0.15, 0.25]]]).log()
-    tokens = strategy.propose(scores, torch.zeros(1, 1), 20_000).tokens[0]
+    tokens = strategy.propose(scores, torch.zeros(1, 1), 20_000)[0].tokens[0]
     shares = tokens.bincount(minlength=5) / len(tokens)
     assert shares.tolist() == pytest.approx(expected, abs=0.012)
     assert shares.eq(0).tolist() == [share == 0 for share in expected]
@@ -191,3 +192,26 @@ def test_broken_weights_are_an_error_and_not_an_empty_translation():
     network.translators[tiny.DE_EN].output_layer.weight.fill_(torch.nan)
     with pytest.raises(FloatingPointError, match="finite"):
         translate(Search(2), tiny.batch(3), network)
+
+
+@pytest.mark.parametrize("sentences", [2, 150])
+def test_the_frozen_output_layer_is_the_softmax(sentences):
+    """With few rows and with several chunks of them, some of which repeat."""
+    weight, states = torch.randn(300, 8), torch.randn(sentences, 5, 8)
+    states[1::2, :2] = states[::2, :2]
+    tokens = tiny.batch(*[4, 2] * (sentences // 2), vocabulary=300)
+    layer, expected = FrozenOutputLayer(OutputLayer(weight)), (states @ weight.T).log_softmax(2)
+    assert_close(layer.log_probs(states), expected)
+    chosen = expected.gather(2, tokens.unsqueeze(2)).squeeze(2).where(tokens.ne(PAD), 0)
+    assert_close(layer.log_probs_of(tokens, states), chosen)
+
+
+def test_a_search_sees_the_latest_weights():
+    """Optimizers write through `.data`, which leaves no trace that a cache could check."""
+    network, source = tiny.mgnmt(), tiny.batch(*[3] * 50)
+    translator = network.translators[tiny.DE_EN]
+    translate(Search(3), source, network)
+    translator.output_layer.weight.data.mul_(0.5)
+    best = translate(Search(3, length_penalty=0), source, network)[0][0]
+    expected = tiny.naive_log_likelihood(translator, best.tokens[None], source[:1])
+    assert best.score == pytest.approx(float(expected), abs=1e-3)
