@@ -4,7 +4,7 @@ import logging
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -201,7 +201,7 @@ def copy_prepared(data: Path, out: Path) -> Prepared:
             (out / folder).mkdir()
             for file in (data / folder).iterdir():
                 copy_file(file, out / folder / file.name)
-        write_record(out / RECORD, Prepared.read(data))
+        write_record(out / RECORD, replace(Prepared.read(data), domain=None))
     return Prepared.read(out)
 
 

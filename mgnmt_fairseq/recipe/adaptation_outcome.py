@@ -20,6 +20,7 @@ from mgnmt_fairseq.recipe.systems import Stage
 from mgnmt_fairseq.recipe.tuning import Tuned
 from mgnmt_fairseq.recipe.validation import TrialModel, oriented
 from mgnmt_fairseq.store.model_folder import DATA_BIN, Decoding
+from mgnmt_fairseq.text.corpora import Pair
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,8 @@ _NEW_DOMAIN_UNCHECKED = (
 
 
 class AdaptationFinisher(Finisher):
+    """`has_new_valid` says that the user has given --valid, which is of the new domain."""
+
     def __init__(
         self, out: Path, data: Prepared, device: str | None, base: BaseModel, has_new_valid: bool
     ) -> None:
@@ -60,36 +63,31 @@ class AdaptationFinisher(Finisher):
             copy_file(last_checkpoint(self.out, lms), self.lms_path)  # unless a stage has better
         share = 1 - _OLD_DOMAIN_SHARE if self.old_valid else 1
         choices, tuned = self.choose_and_tune(stages, share * seconds, self.previous)
-        remarks = []
+        remarks = [_NEW_DOMAIN_UNCHECKED]
         if self.valid_is_in_domain:
-            self._undo_losses(choices, tuned)
-            remarks = [remark for source in tuned for remark in self._guard_fast(source, tuned)]
+            restored = self._undo_losses(choices, tuned)
+            adapted = [source for source in tuned if source not in restored]
+            remarks = [remark for source in adapted for remark in self._guard_fast(source, tuned)]
         model = self.tuned_model(choices, tuned)
         old_domain = self._old_domain(model, deadline - time.monotonic())
 
         findings = []
         for source, each in tuned.items():
-            direction = self.manifest.direction(source)
-            findings.append(f"{direction}: {self._finding(choices[source], each)}.")
-            if change := old_domain.get(source):
-                before, after = (scores[each.metric] for scores in (change.before, change.after))
-                findings.append(
-                    f"{direction}: in the old domain, {each.metric} went from {before:.1f} to "
-                    f"{after:.1f} on {change.after['sentences']:,} sentences."
-                )
-        unchecked = [] if self.valid_is_in_domain else [_NEW_DOMAIN_UNCHECKED]
-        return Outcome(model, [*findings, *remarks, *unchecked], old_domain)
+            found = [self._finding(choices[source], each)]
+            found += [_in_old_domain(old_domain[source], each.metric)] if old_domain else []
+            findings += [f"{self.manifest.direction(source)}: {finding}." for finding in found]
+        return Outcome(model, [*findings, *remarks], old_domain)
 
-    def _undo_losses(self, choices: dict[str, Choice], tuned: dict[str, Tuned]) -> None:
-        """Where the tuned result is below the old model, take back its weights and its settings."""
+    def _undo_losses(self, choices: dict[str, Choice], tuned: dict[str, Tuned]) -> list[str]:
+        """Give the old model back to the directions that are below it, and return their sources."""
         losers = [source for source, each in tuned.items() if each.after < each.before]
         if self.has_new_subwords:
             if not all(source in losers or choices[source].is_baseline for source in tuned):
-                return  # both directions have one set of subwords, and the other needs the new
+                return []  # both directions have one set of subwords, and the other needs the new
             losers = list(tuned)
             prepared.withdraw_subwords(self.base.folder / DATA_BIN, self.out, self.data)
         if not losers:
-            return
+            return []
         for source in losers:
             old, lost = self.base.manifest.decoding[source], tuned[source]
             comparison = choices[source].comparison
@@ -103,6 +101,7 @@ class AdaptationFinisher(Finisher):
                 figures = decoding.valid_before
                 decoding = replace(self._old_decoding(source), valid=figures, valid_before=figures)
             tuned[source] = replace(tuned[source], decoding=replace(decoding, checkpoint=name))
+        return losers
 
     def _old_decoding(self, source: str) -> Decoding:
         """With its own copies of any LMs, as the other direction may keep the adapted ones."""
@@ -153,21 +152,15 @@ class AdaptationFinisher(Finisher):
         began, changes = time.monotonic(), self._changes(model, shuffled[:least])
         spent = time.monotonic() - began
         affordable = int(min(least * (seconds - spent) / spent, len(shuffled)))
-        is_worth_more = affordable > least and (
-            affordable == len(shuffled) or affordable > 2 * least
-        )
-        return self._changes(model, shuffled[:affordable]) if is_worth_more else changes
+        return self._changes(model, shuffled[:affordable]) if affordable > least else changes
 
-    def _changes(self, model: TrialModel, valid: Sequence[tuple[str, str]]) -> dict[str, Change]:
-        return {
-            source: Change(
-                *(
-                    each.measure(source, oriented(valid, self.manifest, source))
-                    for each in (self.previous, model)
-                )
-            )
-            for source in self.manifest.decoding
-        }
+    def _changes(self, model: TrialModel, valid: Sequence[Pair]) -> dict[str, Change]:
+        changes = {}
+        for source in self.manifest.decoding:
+            pairs = oriented(valid, self.manifest, source)
+            before, after = (each.measure(source, pairs) for each in (self.previous, model))
+            changes[source] = Change(before, after)
+        return changes
 
     def _finding(self, choice: Choice, tuned: Tuned) -> str:
         change = f"{tuned.metric} went from {tuned.before:.1f} to {tuned.after:.1f}"
@@ -177,7 +170,7 @@ class AdaptationFinisher(Finisher):
         if tuned.after < tuned.before:
             return (
                 f"adapting did harm: {change}. The old weights cannot come back without the old "
-                "subwords, so translate this direction with the model that was adapted"
+                "subwords, so translate this direction with the original model"
             )
         if choice.is_baseline:
             compared = f". With the adapted ones, {choice.comparison}" if choice.comparison else ""
@@ -185,3 +178,10 @@ class AdaptationFinisher(Finisher):
                 f"adapting gained nothing, so this direction keeps the starting weights{compared}"
             )
         return f"adapting {'helped' if tuned.after > tuned.before else 'gained nothing'}: {change}"
+
+
+def _in_old_domain(change: Change, metric: str) -> str:
+    return (
+        f"in the old domain, {metric} went from {change.before[metric]:.1f} to "
+        f"{change.after[metric]:.1f} on {change.after['sentences']:,} sentences"
+    )

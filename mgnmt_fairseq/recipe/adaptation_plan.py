@@ -1,5 +1,6 @@
 """The stages of `mgnmt adapt`, the weight of new pairs in them, and their command lines."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ from mgnmt_fairseq.recipe.sizing import Budget, Scale
 from mgnmt_fairseq.recipe.systems import BASE, SYSTEMS, Family, Stage, Teacher
 from mgnmt_fairseq.store.architectures import system_of
 from mgnmt_fairseq.store.checkpoints import Checkpoint
+
+logger = logging.getLogger(__name__)
 
 _PASSES_OVER_NEW_PAIRS = 30  # in a stage: more would only learn them by heart
 _LARGEST_WEIGHT = 0.75  # of the parallel batches; the rest keep the old domain from being lost
@@ -128,16 +131,21 @@ def _family(base: BaseModel, stage: str) -> Family:
 def plan_adaptation(base: BaseModel, data: Prepared, budget: Budget, passed: PassedFlags) -> Plan:
     material = Material.found(data)
     if not material.has_pairs:  # the batches and the passes then follow the monolingual text
-        data = replace(data, sizes={**data.sizes, "train": Size(1, data.monolingual_tokens)})
+        data = _with_train(data, Size(1, data.monolingual_tokens))
     stages, steps, ranks = adaptation_stages(base, material), [], 1
-    lms, translating = ([s for s in stages if (s.kind == "lms") == flag] for flag in (True, False))
-    parts = [(lms, _LMS_SHARE), (translating, 1 - _LMS_SHARE)] if lms else [(translating, 1)]
+    parts: list[tuple[list[Stage], float]] = [(stages, 1)]
+    if stages[0].kind == "lms":  # `plan` would give them the share that new LMs need
+        parts = [(stages[:1], _LMS_SHARE), (stages[1:], 1 - _LMS_SHARE)]
     for part, share in parts:
         planner = _Planner(base, material, Scale(base.size, data, _part_of(budget, share)), passed)
         usual = plan([*map(planner.with_mono_ratio, part)], data, planner.scale.budget, base.size)
         steps += [replace(planner.adjusted(step), share=share * step.share) for step in usual.steps]
         ranks = max(ranks, usual.ranks)
     return Plan(ranks, steps)
+
+
+def _with_train(data: Prepared, size: Size) -> Prepared:
+    return replace(data, sizes={**data.sizes, "train": size})
 
 
 def _part_of(budget: Budget, share: float) -> Budget:
@@ -177,9 +185,13 @@ class _Planner:
             changed = replace(changed, lr=self._rate(step, updates), dropout=self._dropout(step))
         sizes = self.scale.data.sizes
         if self.material.has_new_pairs and sizes[NEW_PAIRS].lines < sizes["train"].lines:
-            parallel_updates = updates / (1 + changed.mono_ratio)
+            lines, parallel_updates = sizes[NEW_PAIRS].lines, updates / (1 + changed.mono_ratio)
             weight = weight_of_new_pairs(self._batches_of_new_pairs, parallel_updates)
-            changed = replace(changed, train_subset=f"train[:{sizes[NEW_PAIRS].lines}]={weight}")
+            changed = replace(changed, train_subset=f"train[:{lines}]={weight}")
+            logger.info(
+                f"  {step.stage.name}: {weight:.1%} of the parallel batches are set aside for the "
+                f"{lines:,} new pairs"
+            )
         return replace(step, hyperparameters=changed)
 
     def _rate(self, step: PlannedStage, updates: float) -> float:
@@ -193,9 +205,7 @@ class _Planner:
     def _dropout(self, step: PlannedStage) -> float:
         """The model's own, or more if the pairs that this run dwells on would need more alone."""
         data, budget = self.scale.data, _part_of(self.scale.budget, step.share)
-        data = replace(
-            data, sizes={**data.sizes, "train": data.sizes.get(NEW_PAIRS, data.sizes["train"])}
-        )
+        data = _with_train(data, data.sizes.get(NEW_PAIRS, data.sizes["train"]))
         (alone,) = plan([replace(step.stage, start=None)], data, budget, self.base.size).steps
         most = _MOST_DROPOUT_FOR_NEW_PAIRS if self.material.has_new_pairs else 1
         return max(self._start(step).config.dropout, min(alone.hyperparameters.dropout, most))

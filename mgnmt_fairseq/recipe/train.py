@@ -47,7 +47,7 @@ logger = logging.getLogger(__name__)
 
 _FINISHING_SHARE = 0.1  # of the budget, at most
 _FINISHING_SECONDS = 0.011  # for each token of valid, with a small model on two cores
-_COMPARING_SECONDS = 120  # for an adapted model and its base, in the new domain and the old
+_COMPARING_SECONDS = 60  # for an adapted model and its base, in the new domain and the old
 _REPORT_SECONDS = 3
 _GPU_PRECISIONS = ("--fp16", "--memory-efficient-fp16", "--amp")
 
