@@ -18,7 +18,7 @@ from mgnmt_fairseq.store.subword_files import preprocessing_file
 from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
 from mgnmt_fairseq.text.cleaning import clean
 from mgnmt_fairseq.text.files import TextFile
-from mgnmt_fairseq.text.preprocessing import Preprocessing
+from mgnmt_fairseq.text.preprocessing import Preprocessing, is_tokenised
 from mgnmt_fairseq.text.subwords import SCHEMES, SLOT_SYMBOLS, SentencePiece
 
 logger = logging.getLogger(__name__)
@@ -74,7 +74,14 @@ def _codes(path: Path, vocabulary: Vocabulary) -> list[str]:
 def install_preprocessing(
     vocabulary: Vocabulary, data_bin: Path, language: str, moses: bool | None, truecased: bool
 ) -> None:
-    steps = Preprocessing.evident_from(vocabulary.counts, moses)
+    counts = vocabulary.counts
+    moses = is_tokenised(counts) if moses is None else moses
+    if moses is None:
+        raise ValueError(
+            f"{vocabulary.path} does not show whether its text was tokenised before it was "
+            "split into subwords: give --tokenizer moses or --tokenizer none"
+        )
+    steps = Preprocessing.evident_from(counts, moses)
     if truecased and steps.case == "lower":
         raise ValueError(f"--truecased cannot be honoured: {vocabulary.path} has no capitals")
     steps = replace(steps, case="true") if truecased else steps

@@ -16,8 +16,9 @@ _SLOT_AS_WORD = "\u01f7\u01f6"
 _WORD_AS_SLOT = re.compile(rf"{_SLOT_AS_WORD}([a-h])")
 _FIRST_WORD = regex.compile(r"(?<=^\W*)\p{Lu}\p{Ll}*\b(?=.* )")
 _FIRST_LETTER = regex.compile(rf"(?<=^[^\w{SLOTS}]*)\p{{Ll}}")
-_LETTER_AND_COMMA = regex.compile(r"\p{L},")
-_STRAYS = 0.01  # of the tokens, which may go against a convention that a text follows
+_LETTER_AND_MARK = r"\p{L}[,.]$"
+_ENOUGH_MARKS = 20
+_STRAYS = 0.1  # of the marks, which tokenised text leaves on abbreviations
 
 
 @dataclass(frozen=True)
@@ -28,15 +29,17 @@ class Preprocessing:
     case: Literal["kept", "lower", "true"] = "kept"
 
     @classmethod
-    def evident_from(cls, counts: Mapping[str, int], moses: bool | None) -> "Preprocessing":
-        """By the symbols of a dictionary and their counts. `moses` is the user's word, if any."""
+    def evident_from(cls, counts: Mapping[str, int], moses: bool) -> "Preprocessing":
+        """By the symbols of a dictionary and their counts."""
         symbols = [symbol for symbol in counts if not is_byte(symbol)]
         text = " ".join(symbols)
         case: Literal["kept", "lower"] = "lower" if text.islower() else "kept"
-        if not (_is_tokenised(counts) if moses is None else moses):
+        if not moses:
             return cls(case=case)
         escapes = "&" in text and not set("'\"") & set(text)
-        return cls(True, escapes, "@-@" in text, case)
+        # Sentencepiece may take @-@ apart, and subword-nmt ends a subword in @@.
+        splits_hyphens = "@-@" in text or _count_with("^▁?@$", counts) > _count_with("-", counts)
+        return cls(True, escapes, splits_hyphens, case)
 
     def __str__(self) -> str:
         steps = {
@@ -49,12 +52,23 @@ class Preprocessing:
         return ", ".join(step for step, is_done in steps.items() if is_done) or "plain text"
 
 
-def _is_tokenised(counts: Mapping[str, int]) -> bool:
-    """Whether commas stood apart from the words before them."""
-    if any(symbol.startswith("▁") for symbol in counts):
-        return counts.get("▁,", 0) > counts.get(",", 0)
-    attached = sum(count for symbol, count in counts.items() if _LETTER_AND_COMMA.search(symbol))
-    return counts.get(",", 0) > 1 and attached <= _STRAYS * counts[","]
+def is_tokenised(counts: Mapping[str, int]) -> bool | None:
+    """Whether commas and full stops stood apart from their words. None if `counts` cannot tell."""
+    bare, spaced = (sum(counts.get(start + mark, 0) for mark in ",.") for start in ("", "▁"))
+    if bare + spaced < _ENOUGH_MARKS or len(set(counts.values())) == 1:  # or made-up counts
+        return None
+    if not any(symbol.startswith("▁") for symbol in counts):
+        return _count_with(_LETTER_AND_MARK, counts) <= _STRAYS * bare
+    if spaced > bare:
+        return True
+    # A unigram model may keep the space before a mark as a subword of its own.
+    if counts.get("▁", 0) < (1 - _STRAYS) * bare:
+        return False
+    return None
+
+
+def _count_with(pattern: str, counts: Mapping[str, int]) -> int:
+    return sum(count for symbol, count in counts.items() if regex.search(pattern, symbol))
 
 
 class Preprocessed:

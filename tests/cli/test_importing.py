@@ -7,7 +7,7 @@ import sentencepiece
 
 import mgnmt_fairseq
 from mgnmt_fairseq.store.checkpoints import Checkpoint
-from mgnmt_fairseq.text.preprocessing import Preprocessed, Preprocessing
+from mgnmt_fairseq.text.preprocessing import Preprocessed, Preprocessing, is_tokenised
 from mgnmt_fairseq.text.subwords import SLOT_SYMBOLS, SLOTS, SentencePiece
 from tests.support import cli
 from tests.support.commands import generate, texts
@@ -91,11 +91,17 @@ def test_a_binarised_file_that_is_cut_short_is_refused(stock, tmp_path, name):
         ({",": 500, "'s": 9, "&": 9, "a": 9}, Preprocessing(True, case="lower")),
         ({",": 500, "s,": 90, "A": 9}, Preprocessing()),
         ({"▁,": 500, ",": 3, "▁A": 9}, Preprocessing(True)),
+        ({"▁.": 500, "@": 18, "-": 10, "▁A": 9}, Preprocessing(True, splits_hyphens=True)),
         ({"▁,": 3, ",": 500, "▁a": 9, "<0xA0>": 1}, Preprocessing(case="lower")),
     ],
 )
 def test_a_dictionary_shows_how_its_text_was_prepared(counts, expected):
-    assert Preprocessing.evident_from(counts, None) == expected
+    assert Preprocessing.evident_from(counts, is_tokenised(counts)) == expected
+
+
+@pytest.mark.parametrize("counts", [{"▁,": 1, ",": 1}, {"▁": 600, ",": 500}, {"a": 9, "。": 50}])
+def test_a_dictionary_may_not_show_it(counts):
+    assert is_tokenised(counts) is None
 
 
 def test_text_survives_moses_and_a_sentencepiece_model_without_bytes(tmp_path):
