@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Optional
+from typing import Optional, TypeVar
 
 from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.decoding.ensemble import Ensemble, ExternalModels
@@ -17,11 +17,13 @@ from mgnmt_fairseq.networks.mirror import MirrorNetwork
 
 logger = logging.getLogger(__name__)
 
+Number = TypeVar("Number", int, float)
+
 # The default of --max-len-b, which makes the limit grow with the source.
 FOLLOW_THE_SOURCE = -1
 _FAIRSEQ_MAX_LEN_B = 200
 
-_ROUNDS = 3
+DEFAULT_ROUNDS = 3
 _TOLERANCE = 0.2
 _FUSION_WEIGHT = 0.1
 _BACKWARD_WEIGHT = 0.5
@@ -89,10 +91,10 @@ def build_decoder(
     for name, part in lacking.items():
         refuse_if_set(config, [name], f"the model has no {part}")
 
-    def setting(name: str, default: float) -> Any:
+    def setting(name: str, default: Number) -> Number:
         return or_default(getattr(config, name), 0 if name in lacking else default)
 
-    rounds = setting("em_iterations", _ROUNDS)
+    rounds = setting("em_iterations", DEFAULT_ROUNDS)
     if rounds == 0:
         refuse_given(config, ("draft_beam", "em_tolerance"), "there are no --em-iterations")
     fusion = setting("fusion_weight", _FUSION_WEIGHT if rounds else 0)

@@ -10,13 +10,13 @@ from mgnmt_fairseq.decoding.scorers import Scorer
 from mgnmt_fairseq.networks.predictor import follow_beams
 from mgnmt_fairseq.networks.tokens import EOS, PAD
 
-# Nats for what must not be. Finite, so that a search at its length limit can still end.
+# The cost in nats of a banned token. Finite, so that a search at its length limit can still end.
 FORBIDDEN = 1000.0
 
 
 @dataclass(frozen=True)
 class Constraints:
-    """For a batch. A hypothesis owes `reward` nats for each required token until it has it.
+    """A batch's constraints. A hypothesis owes `reward` nats for each required token that it lacks.
 
     So those that have placed a token stay in the beam, and a finished one has its plain score.
     """

@@ -26,7 +26,8 @@ class Search:
     rules: Rules = field(default_factory=Rules)
 
     def __call__(self, scorer: Scorer, source: Tensor, prefix: Tensor | None = None) -> NBest:
-        # As quick as inference mode, whose tensors would spoil tables that training shares.
+        # This spares autograd's bookkeeping. So would inference mode, but a table of positions
+        # that it had cached could never again be used in training.
         with torch.no_grad(), torch._C._AutoDispatchBelowADInplaceOrView():
             finished = self._search(scorer, source, prefix)
         return finished.ranked(self.length_penalty, source.device)
@@ -89,7 +90,7 @@ class _Finished:
     def __init__(self, sentences: int, width: int) -> None:
         self.width = width
         self.found: list[list[tuple[list[int], list[float]]]] = [[] for _ in range(sentences)]
-        self.searched = self.found  # the entries of the search's rows, in their order
+        self.searched = self.found  # the same lists, for each row that the search still has
         self.steps: list[tuple[_Beams, Endings]] = []
 
     def note(self, beams: _Beams, endings: Endings) -> None:
@@ -97,7 +98,7 @@ class _Finished:
         self.steps.append((beams, endings))
 
     def collect(self, best_totals: list[float]) -> list[int]:
-        """Record what has ended, and return the rows to go on with. The others must leave."""
+        """Record what has ended. Given each row's best live total, return the rows that go on."""
         for beams, endings in self.steps:
             self._record(beams, endings)
         self.steps.clear()

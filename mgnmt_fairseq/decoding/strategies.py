@@ -21,7 +21,7 @@ class Continuations(NamedTuple):
 
 
 class Endings(NamedTuple):
-    """Continuations by EOS, in the same form and in the order in which they are accepted."""
+    """The beams that end in EOS, each [sentences, places]. A total of -inf is an empty place."""
 
     totals: Tensor
     beams: Tensor

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mgnmt_fairseq.decoding.config import DEFAULT_ROUNDS
+from mgnmt_fairseq.flags import or_default
 from mgnmt_fairseq.store.model_folder import Settings
 from mgnmt_fairseq.text.scoring import Metric, approximate_randomisation
 
@@ -24,9 +26,9 @@ _RANDOMISATION_TRIALS = 300
 def cost(settings: Settings) -> float:
     """Roughly the time that decoding takes, where one plain pass takes 1."""
     search = 1 + sum(extra for name, extra in _SURCHARGES.items() if settings.get(name))
-    rounds = settings.get("em_iterations", 1)
+    rounds = int(or_default(settings.get("em_iterations"), DEFAULT_ROUNDS))
     # Each round leaves about half of its sentences to the next.
-    return _DRAFT + search * (2 - 0.5 ** (int(rounds) - 1)) if rounds else search
+    return _DRAFT + search * (2 - 0.5 ** (rounds - 1)) if rounds else search
 
 
 @dataclass(frozen=True)

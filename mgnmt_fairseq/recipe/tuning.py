@@ -24,10 +24,11 @@ from mgnmt_fairseq.text.scoring import Metric, selection_metric
 
 # The settings that need a search for each value, and the steps by which they are raised.
 _SEARCH_STEPS = {"fusion_weight": 0.15, "lm_weight": 0.15, "em_iterations": 1}
-_PASSES_FOR_FUSION = 6  # are set aside for those searches, if there is nothing to rerank with
-_LEAST_SENTENCES = 32  # that are worth a search
+# Time for this many passes is kept for those searches, in a system that has no reranking.
+_PASSES_FOR_FUSION = 6
+_LEAST_SENTENCES = 32  # the fewest that are worth a search
 _MOST_SENTENCES = 2000
-_METRIC_SENTENCES = 200  # whose greedy translations show whether BLEU can tell settings apart
+_METRIC_SENTENCES = 200  # translated greedily, to see whether BLEU can tell settings apart
 _WEIGHTS_OF_OWN_LMS = ("fusion_weight", "rerank_lm_weight")
 
 
@@ -127,7 +128,7 @@ class Tuner:
         table = self._first_table(pairs, seconds, later_passes + set_aside)
         pairs, taken = pairs[: len(table)], time.monotonic() - began
         table_cost = cost(self._with_reranking(self.plain))
-        budget = table_cost * (seconds / taken - 1 - later_passes)
+        budget = table_cost * (seconds / taken - 1 - later_passes)  # in plain passes
 
         trials = self._trials(self.plain, table)
         plain = trials[0]
