@@ -11,16 +11,18 @@ from collections.abc import Hashable, Sequence
 import regex
 
 from mgnmt_fairseq.text.numerals import NUMBER
-from mgnmt_fairseq.text.spans import UNSPACED
+from mgnmt_fairseq.text.spans import SPACED_LETTER, UNSPACED
 
 _LONGEST_UNIT = 40  # words in a stretch that is repeated
-_DOUBLED_PHRASE = 4  # words from which even one repeat is a loop; "nous nous" is French
+_DOUBLED_PHRASE = 3  # words from which even one repeat is a loop; "nous nous" is French
+_SWOLLEN = 2.5  # times its source's length, from which an output loops if any word comes twice
 _SCATTERED = (4, 3)  # so many words, found so many times anywhere in a sentence, are a loop
 
 _REPEATS = re.compile(rf"(.{{1,{_LONGEST_UNIT}}}?)\1+", re.DOTALL)
 _WORD = regex.compile(
     rf"{NUMBER.pattern}|[{UNSPACED}]\p{{M}}*|[[\w\ufde0-\ufdef]--[{UNSPACED}]]+", regex.V1
 )
+_SPACED = regex.compile(SPACED_LETTER, regex.V1)
 # Within a word or a row of punctuation: "lalalala", ", , , ,".
 _STUTTER = re.compile(r"(?!\.{3,5}(?!\.))([^\d\s]{1,12}?|[^\w\s] )\1{3,}")
 
@@ -54,6 +56,14 @@ def loops(output: str, source: str) -> bool:
     return _loop_in_text(output, source) is not None
 
 
+def longest_repeat(sequence: Sequence[Hashable]) -> int:
+    """The length of the longest stretch that stands in it twice."""
+    size = 0
+    while size < _LONGEST_UNIT and len(set(ngrams := _ngrams(sequence, size + 1))) < len(ngrams):
+        size += 1
+    return size
+
+
 def text_without_loops(output: str, source: str) -> str:
     while loop := _loop_in_text(output, source):
         output = output[: loop.start] + output[loop.stop :]
@@ -62,14 +72,24 @@ def text_without_loops(output: str, source: str) -> str:
 
 def _loop_in_text(output: str, source: str) -> range | None:
     """The characters to remove."""
-    words = list(_WORD.finditer(output))
-    if loop := loop_in([word[0].lower() for word in words], _WORD.findall(source.lower())):
-        return range(words[loop.start - 1].end(), words[loop.stop - 1].end())
+    matches, source_words = list(_WORD.finditer(output)), _WORD.findall(source.lower())
+    words = [match[0].lower() for match in matches]
+    loop = loop_in(words, source_words)
+    if not loop and len(output) > _SWOLLEN * len(source.encode()):
+        loop = None if longest_repeat(source_words) else _from_first_repeat(words)
+    if loop:
+        return range(matches[loop.start - 1].end(), matches[loop.stop - 1].end())
     for stutter in _STUTTER.finditer(output):
         copies = (len(match[0]) // len(match[1]) for match in _STUTTER.finditer(source))
         if len(stutter[0]) > max(copies, default=0) * len(stutter[1]):
             return range(stutter.end(1), stutter.end())
     return None
+
+
+def _from_first_repeat(words: Sequence[str]) -> range | None:
+    """In a script without spaces, a character that comes twice says nothing."""
+    repeats = (at for at, word in enumerate(words) if _SPACED.match(word) and word in words[:at])
+    return next((range(start, len(words)) for start in repeats), None)
 
 
 def _scattered_loop(output: Sequence[Hashable], source: Sequence[Hashable]) -> range | None:

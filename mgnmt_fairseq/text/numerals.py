@@ -1,13 +1,31 @@
 """Numbers written in digits: finding them, comparing them, and writing them for a language."""
 
+import math
+from contextlib import suppress
+from decimal import Decimal
 from functools import cache
+from typing import TYPE_CHECKING
 
 import regex
+
+if TYPE_CHECKING:
+    from babel import Locale
 
 _SPACES = " \u00a0\u2009\u202f"
 NUMBER = regex.compile(
     rf"\d{{1,3}}(?:[{_SPACES}'\u2019]\d{{3}}(?!\d))+(?:[.,]\d+)?|\d+(?:[.,\u066b\u066c]\d+)*"
 )
+# In East Asia, 3万5000 is 35,000. Korean 만 also means "only", but not before a unit.
+_MYRIAD = "[万萬亿億]|[만억](?= ?[\\d원명개달])"
+MYRIADS = regex.compile(
+    rf"(?<![\d.,])(?:\d[\d,]{{0,6}}(?:\.\d{{1,6}})? ?[百千]?(?:{_MYRIAD}))+(?:\d{{1,4}}(?![\d.,]))?"
+)
+_FACTORS = {
+    "百": 100,
+    "千": 1000,
+    **dict.fromkeys("万萬만", 10**4),
+    **dict.fromkeys("亿億억", 10**8),
+}
 _SEPARATOR = regex.compile(r"\D")
 # A separator before exactly three digits, or before the pairs of Indian grouping.
 _THOUSANDS = regex.compile(r"(?<!^0)\D(?=\d{3}(?!\d))|,(?=(?:\d\d,)+\d{3}(?!\d))")
@@ -24,7 +42,15 @@ def normal_form(number: str) -> str:
 
 def numbers_in(text: str) -> list[str]:
     """In their normal form."""
-    return [normal_form(number) for number in NUMBER.findall(text)]
+    plain = MYRIADS.sub(lambda number: written_out(number[0]), text)
+    return [normal_form(number) for number in NUMBER.findall(plain)]
+
+
+def written_out(myriads: str) -> str:
+    """A match of `MYRIADS` in digits alone, whose value a translation can keep."""
+    terms = regex.findall(r"([\d.]+) ?(\D*)", myriads.replace(",", ""))
+    total = sum(Decimal(digits) * math.prod(_FACTORS[c] for c in unit) for digits, unit in terms)
+    return f"{Decimal(total).normalize():,f}"
 
 
 def localise(number: str, source: str, target: str) -> str:
@@ -49,15 +75,22 @@ def localise(number: str, source: str, target: str) -> str:
     return whole if parts[2] is None else whole + theirs[0] + parts[2]
 
 
-@cache
 def _separators(language: str) -> tuple[str, str] | None:
-    """The decimal and the group separator according to CLDR, if it knows the language."""
-    from babel import UnknownLocaleError, numbers
+    """The decimal and the group separator, if the language is known."""
+    from babel import numbers
+
+    if (locale := cldr_locale(language)) is None:
+        return None
+    return numbers.get_decimal_symbol(locale), numbers.get_group_symbol(locale)
+
+
+@cache
+def cldr_locale(language: str) -> "Locale | None":
+    """Babel is imported here, since most text needs none of it."""
+    from babel import Locale, UnknownLocaleError
 
     code = language.replace("-", "_")
-    for locale in (code, code.partition("_")[0]):
-        try:
-            return numbers.get_decimal_symbol(locale), numbers.get_group_symbol(locale)
-        except (UnknownLocaleError, ValueError):
-            continue
+    for name in (code, code.partition("_")[0]):
+        with suppress(UnknownLocaleError, ValueError):
+            return Locale.parse(name)
     return None

@@ -10,6 +10,7 @@ import regex
 from sacrebleu import BLEU, CHRF
 
 from mgnmt_fairseq.text.languages import primary_code
+from mgnmt_fairseq.text.spans import UNSPACED
 
 RANDOMISATION_TRIALS = 2000
 _LEAST_TELLING_BLEU = 5  # below it, a few chance 4-grams decide which system is ahead
@@ -18,10 +19,7 @@ _SAMPLED_LINES = 2000  # that are read to find the script
 _LETTER = regex.compile(r"\p{Letter}")
 _KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 _HAN = regex.compile(r"\p{Han}")
-# Complex_Context is Unicode's class for Thai, Lao, Khmer, Burmese and their relatives.
-_OTHER_UNSPACED = regex.compile(
-    r"[\p{Line_Break=Complex_Context}\p{Tibetan}\p{Yi}\p{Javanese}\p{Balinese}]"
-)
+_UNSPACED = regex.compile(f"[{UNSPACED}]")
 
 
 class Score(NamedTuple):
@@ -118,9 +116,9 @@ def approximate_randomisation(
 def _unspaced_tokeniser(text: Iterable[str]) -> str | None:
     """sacreBLEU's name for it, if the text is in a script that puts no spaces between words."""
     letters = "".join(_LETTER.findall("".join(islice(text, _SAMPLED_LINES))))
-    kana, han, other = (len(each.findall(letters)) for each in (_KANA, _HAN, _OTHER_UNSPACED))
-    if kana + han + other <= len(letters) / 4:  # Latin names and terms take many letters each
+    kana, han, unspaced = (len(each.findall(letters)) for each in (_KANA, _HAN, _UNSPACED))
+    if unspaced <= len(letters) / 4:  # Latin names and terms take many letters each
         return None
-    if other > kana + han:
+    if unspaced > 2 * (kana + han):
         return "char"
     return "ja-mecab" if kana > han / 10 else "zh"

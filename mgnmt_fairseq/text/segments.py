@@ -14,15 +14,16 @@ from mgnmt_fairseq.text.spans import PROTECTED, UNSPACED, is_plain_prose, withou
 
 # In a line's shadow, which has the line's length, these hide the spans that no cut may fall in.
 _WORDLIKE, _MARKUP = "X", "\x1f"
-_BLOCK_TAG = regex.compile(
-    r"</?(?:p|div|li|[ou]l|d[dlt]|t[dhr]|t(?:able|head|body)|h[1-6]|title|blockquote|option)\b",
+_BREAK = regex.compile(  # a block's tag, or a line break as source code writes it
+    r"</?(?:p|div|li|[ou]l|d[dlt]|t[dhr]|t(?:able|head|body)|h[1-6]|title|blockquote|option)\b"
+    r"|\\[nrt]$",
     regex.IGNORECASE,
 )
 _BLOCK = regex.compile(r"[^\t\n\v\f\x85\u2028\u2029]+")
 _LIST_MARKS = regex.compile(
     r"(?:\s*(?:[-*+>#\p{Pd}\u2022\u2023\u2043\u00b7\u25a0-\u25ff]+|\[[ xX]\]|"
     r"\d{1,3}(?:\.\d{1,3})*[.)]|\d{1,2}(?:\.\d{1,2}){2,}|\(?(?:\d{1,3}|[a-z]|[ivx]{2,4})\)|\[\d+\])"
-    r"[^\S\x1f]+|\s*[\u2022\u30fb]|\s*-(?=\p{Lu}))*"
+    r"[^\S\x1f]+|\s*(?:[\u2022\u30fb]|\d{1,2}[\u3001\uff09](?!\d)|\uff08\d{1,2}\uff09)|\s*-(?=\p{Lu}))*"
 )
 _QUOTE_OR_BRACKET = regex.compile(r"[\"\p{Pi}\p{Pf}\p{Ps}\p{Pe}]|(?<!\w)'|'(?!\w)")
 # Where sentencex cuts in languages whose abbreviations it does not know, and should not.
@@ -120,13 +121,17 @@ def _gap(gap: str, source: str, target: str) -> str:
 
 def _shadow(line: str) -> str:
     def hide(span: regex.Match[str]) -> str:
-        if span.lastgroup == "tag" and _BLOCK_TAG.match(span[0]):
+        if _BREAK.match(span[0]):
             return "\t" * len(span[0])
         if span.lastgroup in ("tag", "emoji"):
             return _MARKUP * len(span[0])
         return (_WORDLIKE + "x" * len(span[0]))[: len(span[0])]
 
-    return line if is_plain_prose(line) else PROTECTED.sub(hide, line)
+    if is_plain_prose(line):
+        return line
+    shadow = PROTECTED.sub(hide, line)
+    is_table_row = shadow.lstrip().startswith("|")
+    return shadow.replace("|", "\t") if is_table_row else shadow.replace(" | ", " \t ")
 
 
 def _sentence_starts(text: str, shadow: str, language: str) -> Iterator[int]:

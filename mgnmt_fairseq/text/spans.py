@@ -5,7 +5,10 @@ import re
 import regex
 
 # Scripts that put no spaces between words. Complex_Context is Thai, Lao, Khmer, Burmese and kin.
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Line_Break=Complex_Context}\p{Tibetan}\p{Yi}"
+UNSPACED = (
+    r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Line_Break=Complex_Context}"
+    r"\p{Tibetan}\p{Yi}\p{Javanese}\p{Balinese}"
+)
 # A letter or mark of any other script, or a joiner. Patterns that use it need `regex.V1`.
 SPACED_LETTER = rf"[[\p{{L}}\p{{M}}\u200c\u200d]--[{UNSPACED}]]"
 
@@ -26,9 +29,12 @@ _PLACEHOLDER = (
     r"(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0]*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh?|ll?|z)?[diufFeEgGxXoscpr@]"
     r"|%[A-Z_]{2,}%|%%|%L?[1-9]\d?(?![\d$])"
     r"|[$%#]?\{(?:[^{}]++|\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\})*+\}"  # four deep
-    r"|\$[A-Za-z_][A-Za-z0-9_]+"
+    r"|\$[A-Za-z_][A-Za-z0-9_]+|\\(?<![A-Z]:[\w\\.-]{1,200})[nrt](?![a-z])"
 )
-_CODE = r"`[^`\n]+`|<(?P<element>code|script|style)\b[^<>]*>.{0,2000}?</(?P=element)>"
+_CODE = (
+    r"``[^\n]{1,2000}?``+|^ *```[\w+-]*$|`[^`\n]+`"
+    r"|<(?P<element>code|script|style)\b[^<>]*>.{0,2000}?</(?P=element)>"
+)
 _ATTRIBUTE = r"[\w:.-]+(?:\s*=\s*(?:\"[^\"]*\"|'[^']*'|[^\s<>]+))?"
 _TAG = rf"</?[A-Za-z][\w:.-]*(?:\s++{_ATTRIBUTE}){{0,40}}\s*/?>"
 _OTHER_TAG = (
@@ -43,7 +49,7 @@ PROTECTED = regex.compile(
     rf"|(?P<placeholder>{_PLACEHOLDER})|(?P<entity>{_ENTITY})|(?P<emoji>{_EMOJI})",
     regex.V1,
 )
-_NOT_PROSE = re.compile(r"[^\w ,.:;!?'\u2019\"()-]|[.:]\w|--|[_\u2139]")
+_NOT_PROSE = re.compile(r"[^\w ,.:;!?'\u2019\"()-]|[.:]\w|\w\(|--|[_\u2139]")
 
 
 def is_plain_prose(text: str) -> bool:

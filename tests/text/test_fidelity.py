@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mgnmt_fairseq.text.fidelity import fidelity
-from mgnmt_fairseq.text.loops import loops, text_without_loops
+from mgnmt_fairseq.text.loops import longest_repeat, loops, text_without_loops
 from mgnmt_fairseq.text.numerals import localise, numbers_in
 from mgnmt_fairseq.text.spans import protected_spans
 
@@ -19,6 +19,7 @@ LANGUAGES = st.sampled_from(["de", "en", "fr", "hi", "de_CH"])
         "请访问|https://a.cn/b|了解，写信给|a.b+c@d.org|吧",
         "|%s|, |%1$s|, |%(name)d|, |%.2f|, |%1|, 50%ig, 5 % de, |${a}|, |{{b}}|, |{n, one {c}}|",
         '|<a href="http://a.b/>">|a|</a>| < b > c|<br/>| |&amp;| R&D |&#39;| |`ls -l`|',
+        "|``a ` b``|, Done.|\\n|Next, C:\\n, \\times",
         "|👨\u200d👩\u200d👧||🇩🇪| |1\ufe0f\u20e3| |👍🏽| 1 #",
     ],
 )
@@ -46,6 +47,9 @@ def test_what_is_no_german_quantity_is_left_alone(text):
         ("dog dog", "Hund", "dog"),
         ("no, no, no, no, no!", "nein, nein, nein!", "no, no, no!"),
         ("a man in red and a man in red and a man in red.", "ein Mann in Rot", "a man in red."),
+        ("Ca Ja JaCa Ja jog", "Ja", "Ca Ja JaCa"),
+        ("a man on a bench on a bench", "ein Mann auf einer Bank", "a man on a bench"),
+        ("the house of the king", "kralın evi", None),
         ("Jajajajaja", "Ja", "Jaja"),
         ("他说他说他说他说了", "he said it", "他说了"),
         ("nous nous levons", "we get up", None),
@@ -56,6 +60,18 @@ def test_what_is_no_german_quantity_is_left_alone(text):
 def test_only_repeats_beyond_the_sources_are_loops(output, source, mended):
     assert loops(output, source) == bool(mended)
     assert text_without_loops(output, source) == (mended or output)
+
+
+@pytest.mark.parametrize(("letters", "length"), [("", 0), ("abc", 0), ("abca", 1), ("abxcabx", 3)])
+def test_a_sources_own_repeats_are_measured(letters, length):
+    assert longest_repeat(letters) == length
+
+
+@pytest.mark.parametrize(
+    ("text", "value"), [("3万元", 30_000), ("4.2亿", 420_000_000), ("2億5千万30", 250_000_030)]
+)
+def test_myriads_count_at_their_value(text, value):
+    assert numbers_in(text) == [str(value)]
 
 
 def test_shares_count_each_number_and_span():

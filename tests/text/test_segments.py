@@ -32,11 +32,17 @@ def test_a_line_is_taken_apart_without_loss(line, language):
         ("de", "|es regnet.| |wir gehen, z. b. ca. um drei.|"),
         ("nl", "|Hij koopt o.a. fruit, bv. appels.| |Zij niet.|"),
         ("zh", "|今天下雨。||我们在家看书、喝茶。||他也来了。|"),
+        ("zh", "1、|打开设置。|"),
+        ("en", "|It rains|\\n|We stay|"),
         ("qqq", "|Uno dos.| |Tres cuatro.|"),
     ],
 )
 def test_sentences_are_told_from_their_layout(language, marked):
     assert split_sentences(marked.replace("|", ""), language) == marked.split("|")
+
+
+def test_the_cells_of_a_table_are_translated_alone():
+    assert split_sentences("| A dog|`a|b`| 7 | A cat |", "en")[1::2] == ["A dog", "A cat"]
 
 
 @given(st.text("ab .,。犬é\u0301", max_size=200).map(clean), st.integers(1, 30))
