@@ -38,8 +38,14 @@ def lexicon_file(data_bin: Path, language: str) -> Path:
     return data_bin / f"words.{language}.txt"
 
 
-def read_lexicon(path: Path) -> Lexicon:
-    forms = {word.lower(): word for word in path.read_text(encoding="utf-8").split()}
+def read_words(data_bin: Path, language: str) -> list[str] | None:
+    """None for a model that was prepared without such a list."""
+    path = lexicon_file(data_bin, language)
+    return path.read_text(encoding="utf-8").split() if path.is_file() else None
+
+
+def listed_lexicon(words: Iterable[str]) -> Lexicon:
+    forms = {word.lower(): word for word in words}
     return lambda word: forms.get(word.lower())
 
 
@@ -49,6 +55,8 @@ def guessed_lexicon(encode: Callable[[str], list[int]]) -> Lexicon:
     def usual_form(word: str) -> str | None:
         form = fewest_subwords(word, encode)
         size = len(encode(form))
+        if size > 1 and word.istitle() and len(encode(word)) == size:
+            form = word  # no sign that its capital is unusual
         return form if size == 1 or len(form) >= _LETTERS_A_SUBWORD * size else None
 
     return usual_form

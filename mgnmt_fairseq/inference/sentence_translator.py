@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -11,17 +12,23 @@ from mgnmt_fairseq.decoding.em import EmDecoder, Translation
 from mgnmt_fairseq.decoding.rules import Rules
 from mgnmt_fairseq.inference.masking import Masker
 from mgnmt_fairseq.inference.masking.alignment import align_words
+from mgnmt_fairseq.inference.masking.casing import with_source_initial
 from mgnmt_fairseq.inference.masking.draft import Masked
 from mgnmt_fairseq.inference.masking.restoring import Fault, faults, mended, restored
+from mgnmt_fairseq.inference.masking.untranslated import Output, most_translated
 from mgnmt_fairseq.inference.stand_ins import StandIns
 from mgnmt_fairseq.text.languages import primary_code
+from mgnmt_fairseq.text.loops import longest_repeat
 
 # Nats for placing a slot, in the first search and in the second, by whether slots were taught.
 _REWARDS = {True: (2.0, 6.0), False: (3.0, 8.0)}
-_NO_REPEAT = 4  # subwords that a second search may not repeat, if the first one looped
-# A first search gives up at this many times the source and so many more subwords. A batch would
-# otherwise spend most of its steps on a few hypotheses that loop.
-_FIRST_LIMIT = (2.0, 10)
+# A search may not repeat a run of so many subwords, which ends most loops as they begin. The
+# index is the length of the source's own longest repeat. Few values keep the batches full.
+_NO_REPEAT = (6, 6, 6, 6, 16, 16, 16, 16)
+_FEWEST_SUBWORDS = 1000  # in a smaller vocabulary, such runs are parts of words and recur rightly
+# A search gives up at this many times the source and so many more subwords, unless it was a sound
+# one that got so far before. A batch would otherwise spend most steps on a few runaways.
+_USUAL_LIMIT = (2.0, 10)
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,15 @@ class Attempt:
     faults: Sequence[Fault]  # of the best, if none is sound
 
 
+class _Job(NamedTuple):
+    """A sentence that is ready to be searched."""
+
+    masked: Masked
+    stand_ins: dict[str, str]
+    source: Tensor
+    rules: Rules
+
+
 class SentenceTranslator:
     """Gives up to `count` translations of each sentence."""
 
@@ -46,60 +62,87 @@ class SentenceTranslator:
 
     def search(self, sentences: Sequence[tuple[str, Masked]]) -> list[Attempt]:
         """Takes each sentence with its masked form."""
-        full, rewards = self.decoder.search.rules, _REWARDS[self.stand_ins.taught]
-        slope, offset = map(min, _FIRST_LIMIT, (full.max_len_a, full.max_len_b))
-        short = replace(full, max_len_a=slope, max_len_b=int(offset)) if slope else full
-        attempts = self._attempts([masked for _, masked in sentences], short, rewards[0])
-
-        loopless = replace(full, no_repeat_ngram_size=_NO_REPEAT)
-        again: dict[Rules, list[int]] = {full: [], loopless: []}
-        for place, attempt in enumerate(attempts):
-            if Fault.LOOP in attempt.faults:
-                again[loopless].append(place)
-            elif attempt.faults or (short != full and _is_cut_off(attempt, short)):
-                again[full].append(place)
-        for rules, places in again.items():
-            masked = [self.masker.mask(sentences[place][0], all_numbers=True) for place in places]
-            for place, second in zip(
-                places, self._attempts(masked, rules, rewards[1]), strict=True
-            ):
-                attempts[place] = second
+        first_reward, second_reward = _REWARDS[self.stand_ins.taught]
+        jobs = [self._job(masked) for _, masked in sentences]
+        attempts = self._attempts(jobs, first_reward)
+        failed = [at for at, job in enumerate(jobs) if _needs_another(job, attempts[at])]
+        jobs = [
+            self._job(self.masker.mask(sentences[place][0], strict=True), attempts[place])
+            for place in failed
+        ]
+        for place, second in zip(failed, self._attempts(jobs, second_reward), strict=True):
+            attempts[place] = second
         return attempts
 
     def texts(self, attempt: Attempt) -> list[str]:
         """Its outputs as the user gets them, best first."""
         encode = partial(self.stand_ins.encode, chosen=attempt.stand_ins)
         align = partial(align_words, self.translator, attempt.masked.text, encode=encode)
-        outputs = attempt.outputs.values()
-        return [restored(output, attempt.masked, self.language, align) for output in outputs]
-
-    def _attempts(self, sentences: Sequence[Masked], rules: Rules, reward: float) -> list[Attempt]:
-        pairs = [(masked, self.stand_ins.choose(masked)) for masked in sentences]
-        sources = [self.stand_ins.encode(masked.text, 0, chosen) for masked, chosen in pairs]
-        found = self.translator.translate(
-            sources,
-            replace(self.decoder, search=replace(self.decoder.search, rules=rules)),
-            lambda places: self.stand_ins.constraints([pairs[place] for place in places], reward),
+        masked, lexicon = attempt.masked, self.masker.source.target_form
+        outputs = (
+            with_source_initial(output, masked.text, self.language, lexicon)
+            for output in attempt.outputs.values()
         )
-        return [
-            self._checked(*pair, source, translation)
-            for pair, source, translation in zip(pairs, sources, found, strict=True)
-        ]
+        return [restored(output, masked, self.language, align) for output in outputs]
 
-    def _checked(
-        self, masked: Masked, chosen: dict[str, str], source: Tensor, found: Translation
-    ) -> Attempt:
-        attempt = partial(Attempt, masked, chosen, source, found)
+    def _job(self, masked: Masked, earlier: Attempt | None = None) -> _Job:
+        """`earlier` is the sentence's first search, if this is its second."""
+        chosen, rules = self.stand_ins.choose(masked), self.decoder.search.rules
+        source = self.stand_ins.encode(masked.text, 0, chosen)
+        has_looped = earlier is not None and Fault.LOOP in earlier.faults
+        has_words = len(self.translator.target.vocabulary) >= _FEWEST_SUBWORDS
+        if has_looped or (has_words and not rules.no_repeat_ngram_size):
+            repeat = 0 if has_looped else longest_repeat(source.tolist())
+            size = _NO_REPEAT[repeat] if repeat < len(_NO_REPEAT) else 0
+            rules = replace(rules, no_repeat_ngram_size=size)
+        needs_room = earlier is not None and not has_looped and _is_cut_off(earlier)
+        if rules.max_len_a and not needs_room:
+            slope, offset = map(min, _USUAL_LIMIT, (rules.max_len_a, rules.max_len_b))
+            rules = replace(rules, max_len_a=slope, max_len_b=int(offset))
+        return _Job(masked, chosen, source, rules)
+
+    def _attempts(self, jobs: Sequence[_Job], reward: float) -> list[Attempt]:
+        """A batch has one set of rules, so the jobs are searched in groups."""
+        groups: dict[Rules, list[_Job]] = {}
+        for job in jobs:
+            groups.setdefault(job.rules, []).append(job)
+        found = {rules: iter(self._translations(group, reward)) for rules, group in groups.items()}
+        return [self._checked(job, next(found[job.rules])) for job in jobs]
+
+    def _translations(self, jobs: Sequence[_Job], reward: float) -> list[Translation]:
+        slots = [(job.masked, job.stand_ins) for job in jobs]
+        return self.translator.translate(
+            [job.source for job in jobs],
+            replace(self.decoder, search=replace(self.decoder.search, rules=jobs[0].rules)),
+            lambda places: self.stand_ins.constraints([slots[place] for place in places], reward),
+        )
+
+    def _checked(self, job: _Job, found: Translation) -> Attempt:
+        masked, chosen = job.masked, job.stand_ins
+        attempt = partial(Attempt, masked, chosen, job.source, found)
         if not any(map(str.isalpha, masked.text)):  # a name or a term on its own
             return attempt({0: masked.text}, [])
         texts = (self.stand_ins.decode(each.tokens, chosen) for each in found.candidates)
-        sound = ((rank, text) for rank, text in enumerate(texts) if not faults(text, masked))
-        if outputs := dict(islice(sound, self.count)):
+        sound = (
+            Output(rank, text, found.candidates[rank].score)
+            for rank, text in enumerate(texts)
+            if not faults(text, masked)
+        )
+        kept = most_translated(sound, masked.text, self.masker.source)
+        if outputs := {each.rank: each.text for each in islice(kept, self.count)}:
             return attempt(outputs, [])
         best = self.stand_ins.decode(found.candidates[0].tokens, chosen)
         return attempt({0: mended(best, masked)}, faults(best, masked))
 
 
-def _is_cut_off(attempt: Attempt, rules: Rules) -> bool:
+def _needs_another(job: _Job, attempt: Attempt) -> bool:
+    """A loop within the rule on repeats is short, and cutting it serves as well as a search."""
+    if job.rules.no_repeat_ngram_size == _NO_REPEAT[0] and attempt.faults == [Fault.LOOP]:
+        return bool(faults(attempt.outputs[0], job.masked))
+    return bool(attempt.faults) or _is_cut_off(attempt)
+
+
+def _is_cut_off(attempt: Attempt) -> bool:
+    slope, offset = _USUAL_LIMIT
     best = attempt.found.candidates[min(attempt.outputs)]
-    return len(best.tokens) > int(rules.max_len_a * len(attempt.source) + rules.max_len_b)
+    return len(best.tokens) > int(slope * len(attempt.source) + offset)

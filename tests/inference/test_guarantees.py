@@ -99,6 +99,14 @@ def test_spans_come_out_as_often_as_they_went_in(translate, chance):
         assert [output.count(run) for run in UNSEEN] == [line.count(run) for run in UNSEEN]
 
 
+def test_signs_and_brackets_are_neither_lost_nor_invented(translate, chance):
+    extras = ["2 %", "$30", "a = b", "(kuh)", '"maus kuh"', "R&D", "[esel]", ">="]
+    lines = ["kuh " + sentence(chance, *chance.sample(extras, 2)) for _ in range(20)]
+    for line, output in zip(lines, translate(lines), strict=True):
+        assert [*map(output.count, "%$=&<>{}")] == [*map(line.count, "%$=&<>{}")], (line, output)
+        assert all(output.count(char) >= line.count(char) for char in '()"'), (line, output)
+
+
 def test_tags_stay_paired(translate, chance):
     def tagged(depth):
         parts = [
@@ -185,6 +193,7 @@ def test_no_loop_comes_out(translate, chance, caplog):
 
 def test_glossary_terms_come_out_as_given(translate, chance):
     glossary = {"nashorn": "RhinoTM", "großes nashorn": "big one", "IT": "I.T.", "c++": "C++"}
+    glossary |= {"R&D": "F&E", "kuh (rot)": "ruby"}
     given = [*glossary.items(), ("Nashorn", "RhinoTM"), ("nashorns", None), ("it", None)]
     terms = chance.choices(given, k=25)
     outputs = translate([sentence(chance, term) for term, _ in terms], glossary=glossary)

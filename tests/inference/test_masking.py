@@ -10,14 +10,16 @@ import pytest
 from mgnmt_fairseq.inference.glossary import Glossary
 from mgnmt_fairseq.inference.lexicon import lexicon_file, ordinary_words
 from mgnmt_fairseq.inference.masking import Masker
+from mgnmt_fairseq.inference.masking.casing import with_source_initial
 from mgnmt_fairseq.inference.masking.restoring import Fault, faults, mended, restored
+from mgnmt_fairseq.inference.masking.untranslated import Output, most_translated
 from mgnmt_fairseq.inference.source_language import SourceLanguage
 from mgnmt_fairseq.inference.token_translator import Tokenizer, TokenTranslator
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.store.model_folder import DATA_BIN, subword_model
 from mgnmt_fairseq.text.subwords import SLOT, SLOTS, SentencePiece
 
-ENGLISH = 'the brown dog and Mr president of a team run in water: 2, (one\'s) "quiz" - see? $5.'
+ENGLISH = 'the brown dog and Mr president of a team run in water: 2, (one\'s) "quiz" - see? $5 &.'
 TEXTS = {
     "en": ENGLISH,
     "de": "heute sieht der Herr Präsident mit einem roten Ball ein Spiel an der Straße.",
@@ -28,7 +30,7 @@ TEXTS = {
 
 
 @pytest.fixture(scope="module")
-def mask(tmp_path_factory):
+def masker(tmp_path_factory):
     @cache
     def masker(language):
         (data := tmp_path_factory.mktemp(language) / DATA_BIN).mkdir()
@@ -37,11 +39,17 @@ def mask(tmp_path_factory):
         (data / f"dict.{language}.txt").write_text("".join(f"{each} 1\n" for each in symbols))
         words = ordinary_words([(TEXTS[language], "")], [], language)
         lexicon_file(data, language).write_text("\n".join(words))
+        lexicon_file(data, "fr").write_text("voir\nchien\nbrun")
         sides = [Tokenizer(data, "sentencepiece", language)] * 2
         tokens = TokenTranslator(data.parent, Direction(language, "fr"), None, *sides, None)
         return Masker(SourceLanguage(tokens), "fr", Glossary([("设备", "unit")], language))
 
-    return lambda language, sentence: masker(language).mask(sentence)
+    return masker
+
+
+@pytest.fixture
+def mask(masker):
+    return lambda language, *arguments: masker(language).mask(*arguments)
 
 
 @pytest.mark.parametrize(
@@ -58,6 +66,15 @@ def mask(tmp_path_factory):
         ("de", "Ein roter Kakadu mit gelbem Filz.", "Ein roter Kakadu mit gelbem Filz.", 0),
         ("de", "Heute sieht Spielstraße und Teilung.", "Heute sieht Spielstraße und Teilung.", 0),
         ("de", "DER BALL AN DER STRASSE", "Der Ball an der Straße", 0),
+        ("de", "Heute sieht Prof. Dr. Ball ein Spiel.", "Heute sieht _ ein Spiel.", 1),
+        ("de", "Herr Ball sieht Okonkwo & Ada.", "Herr _ sieht _.", 2),
+        ("en", "see R&D in C++, Ctrl+S in docs/a.md", "see _ in _, _ in _", 4),
+        ("en", "see 5(2)(b) in 1999–2001 of -1.5 °C", "see _ in _ of _", 3),
+        ("en", 'see _a dog_ in [water](a "b") [run][1]', "see a dog in water run", 0),
+        ("en", "see <a@b.org> in '%s'", "see _ in _", 2),
+        ("en", "dog&team", "dog&team", 0),
+        ("en", "R&un dog", "Run dog", 0),
+        ("ru", "соба\u0301ка видит", "собака видит", 0),
         ("ru", "собака видит Google Maps и 東京", "собака видит _ и _", 2),
         ("zh", "请打开设备的Zigbee页面", "请打开_的_页面", 2),
         ("ko", "Zigbee를 사용하세요.", "_를 사용하세요.", 1),
@@ -101,6 +118,13 @@ def test_an_output_gets_its_spaces_case_and_marks(mask, sentence, output, finish
         ("voir {0} et 7 {1}.", Fault.NUMBERS, "voir {0} et {1}."),
         ("voir {0} chien. {1}", Fault.LATE, "voir {0} chien {1}."),
         ("voir {0} et et et {1}.", Fault.LOOP, "voir {0} et {1}."),
+        ("voir {0} &amps {1}.", Fault.PUNCTUATION, "voir {0} {1}."),
+        ('voir "{0} (et {1}.', Fault.PUNCTUATION, "voir {0} et {1}."),
+        (
+            "groupe de personnes assises dans une grande ville avec {0} et {1}.",
+            Fault.RUNAWAY,
+            "see {0} and {1}.",
+        ),
         ("?", Fault.EMPTY, "see {0} and {1}."),
     ],
 )
@@ -109,3 +133,41 @@ def test_a_faulty_output_is_recognised_and_mended(mask, output, fault, repaired)
     assert fault in faults(with_slots(output), masked)
     assert mended(with_slots(output), masked) == with_slots(repaired)
     assert not faults(with_slots(repaired), masked)
+
+
+@pytest.mark.parametrize(
+    ("output", "is_sound"),
+    [
+        ("voir «le chien» (2 $).", True),
+        ("voir le chien (2 $).", False),
+        ('voir "le chien" 2 $.', False),
+        ('voir "le chien" (2 €).', False),
+    ],
+)
+def test_quotations_brackets_and_currencies_must_be_kept(mask, output, is_sound):
+    assert faults(output, mask("en", 'see "the dog" ($2).')) == [Fault.PUNCTUATION] * (not is_sound)
+
+
+def test_a_second_search_is_shown_no_punctuation_that_it_could_lose(mask):
+    masked = mask("en", '"see" dog & team ($2)', True)
+    assert masked.text == with_slots("see dog and team {0}")
+    output = with_slots("voir chien et bande {0}")
+    assert restored(output, masked, "fr", lambda _: np.eye(5)) == '"voir" chien et bande ($2)'
+
+
+@pytest.mark.parametrize(
+    ("rival", "score", "winner"),
+    [("chien brun", -1.05, 1), ("chien brun", -1.5, 0), ("chien brouwn", -1.05, 0)],
+)
+def test_a_near_rival_wins_if_it_translates_a_word(masker, rival, score, winner):
+    outputs = iter([Output(0, "chien brown", -1.0), Output(1, rival, score)])
+    best, *_ = most_translated(outputs, "brown dog", masker("en").source)
+    assert best.rank == winner
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "finished"),
+    [("Dog", "chien", "Chien"), ("brown dog", "Chien brun", "chien brun"), ("a", "Ada", "Ada")],
+)
+def test_an_output_starts_in_its_sources_case(masker, source, output, finished):
+    assert with_source_initial(output, source, "fr", masker("en").source.target_form) == finished

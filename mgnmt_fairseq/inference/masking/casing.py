@@ -12,6 +12,7 @@ _WORD_START = regex.compile(r"(?<![\w'\u2019])\p{Ll}[\p{L}\p{M}]*")
 _AFTER_APOSTROPHE = regex.compile(r"(?<=\w['\u2019])\p{Ll}{1,2}\b")
 _INNER_CAPITAL = regex.compile(r"(?<=[\w,\p{Co}] )\p{Lu}\p{Ll}+\b")  # that no punctuation explains
 _UNCASED_LETTER = regex.compile(r"\p{Lo}")
+_STARTS_SENTENCE = regex.compile(r"\p{Lu}|\p{Lo}.*\p{Sentence_Terminal}$")
 _DOTTED_I = ("tr", "az")  # languages in which the capital of i is İ
 
 
@@ -56,6 +57,17 @@ def lowered(word: str, language: str) -> str:
 
 def in_capitals(text: str, language: str) -> str:
     return (text.replace("i", "İ") if language in _DOTTED_I else text).upper()
+
+
+def with_source_initial(output: str, source: str, language: str, lexicon: Lexicon) -> str:
+    """A label keeps its capital, and a clause from the middle of a sentence gets none."""
+    word = CASED_WORD.match(output)
+    if word and word[0].islower() and _STARTS_SENTENCE.match(source):
+        return in_capitals(output[0], language) + output[1:]
+    if word and source[:1].islower() and word[0].istitle() and word[0] != "I":
+        small = lowered(word[0], language)
+        return small + output[word.end() :] if lexicon(small) == small else output
+    return output
 
 
 def in_style(text: str, style: Style, language: str) -> str:

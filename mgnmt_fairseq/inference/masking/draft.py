@@ -88,6 +88,13 @@ class Draft:
     def slot_places(self, places: Iterable[tuple[int, int]], kind: Kind) -> None:
         self.edit((start, end, self.slot(self.text[start:end], kind)) for start, end in places)
 
+    def joined(self, run: regex.Match[str]) -> str:
+        """One slot for those of `run` and what is between them, unless that is a mark."""
+        fills = self.fills(run[0])
+        if not fills or any(run.start() < mark.offset < run.end() for mark in self.marks):
+            return run[0]
+        return self.slot(run[0], max(fill.kind for fill in fills))
+
     def finished(self, style: Style) -> Masked:
         slots = iter(SLOTS)
         text = HELD_CHAR.sub(lambda _: next(slots, SLOTS[-1]), self.text)

@@ -10,7 +10,11 @@ import regex
 from mgnmt_fairseq.text.numerals import NUMBER
 from mgnmt_fairseq.text.spans import SPACED_LETTER
 
-WORD = regex.compile(rf"{NUMBER.pattern}|{SPACED_LETTER}+|\S\p{{M}}*", regex.V1)
+# No mark parts an apostrophe from its word, as in l'eau and man's.
+WORD = regex.compile(
+    rf"{NUMBER.pattern}|{SPACED_LETTER}+(?:['\u2019](?:\p{{L}}{{1,2}}\b|(?=\S)))?|\.+|\S\p{{M}}*",
+    regex.V1,
+)
 
 _TAG_NAME = regex.compile(r"<(/?)([\w:.-]+)(?:[^>]*[^/])?>")
 _PUNCTUATION = regex.compile(r"\p{P}")
@@ -47,7 +51,7 @@ def pairing_of(text: str) -> tuple[str | None, bool]:
     """A mark's `pair` and `closes`, for tags and for Markdown's links."""
     if tag := _TAG_NAME.fullmatch(text):
         return tag[2].lower(), bool(tag[1])
-    if text in ("[", "![") or text.startswith("]("):
+    if text in ("[", "![") or text.startswith(("](", "][")):
         return "[", text.startswith("]")
     return None, False
 

@@ -11,6 +11,7 @@ import regex
 from mgnmt_fairseq.inference.masking.casing import Style, in_capitals, in_style
 from mgnmt_fairseq.inference.masking.draft import FIRST_HELD, HELD, Kind, Masked
 from mgnmt_fairseq.inference.masking.markup import Mark, with_marks
+from mgnmt_fairseq.inference.masking.punctuation import keeps_punctuation, without_punctuation
 from mgnmt_fairseq.inference.masking.truecasing import EMPHASIS
 from mgnmt_fairseq.text.cleaning import single_spaced
 from mgnmt_fairseq.text.loops import loops, text_without_loops
@@ -38,17 +39,22 @@ _WOULD_LENGTHEN = {
 }
 # The source's, where the model might put a full stop instead, in the scripts that share them.
 _ENDING = regex.compile(rf"(?<=[\p{{Cased_Letter}}\d{SLOTS}]) ?([?!]+|[,;:]|\.{{3}}|)$")
+_OTHER_ENDINGS = {"\uff1f": "?", "\u061f": "?", "\uff01": "!", "\uff1a": ":"}
 _FULL_STOP = regex.compile(r"(?<!\.\p{L}|\.)\.$")
+# No translation has more characters than so many for each byte of its source, and so many more.
+_LONGEST = (3, 9)
 _UNCASED_LETTER = regex.compile(r"\p{Lo}")
 
 
 class Fault(Enum):
     """Each with what the user is told if no search avoids it, and it has to be mended."""
 
-    LOOP = "the translation repeated itself, and was cut short"
+    LOOP = "the translation repeated itself, and the repeats were removed"
     EMPTY = "the model gave no translation, so the source is kept"
+    RUNAWAY = "the model wrote far more than the source says, so the source is kept"
     NUMBERS = "the model made up a number, which was removed"
     INVENTED = "the model made up a link, tag or placeholder, which was removed"
+    PUNCTUATION = "the model made up a sign, bracket or quotation mark, which was removed"
     MISSING = "the model left out a name, number or placeholder, which may be misplaced"
     LATE = "a name, number or placeholder may be misplaced"
 
@@ -59,9 +65,11 @@ def faults(output: str, masked: Masked) -> list[Fault]:
     found = {
         Fault.LOOP: loops(output, masked.text),
         Fault.EMPTY: not any(map(str.isalnum, output)) and not slots,
+        Fault.RUNAWAY: len(output) > _LONGEST[0] * len(masked.text.encode()) + _LONGEST[1],
         Fault.NUMBERS: masked.has_numbers
         and sorted(numbers_in(output)) != sorted(numbers_in(masked.text)),
         Fault.INVENTED: slots - wanted or protected_spans(output),
+        Fault.PUNCTUATION: not keeps_punctuation(output, masked),
         Fault.MISSING: wanted - slots,
         Fault.LATE: slots and _AFTER_END.search(output) and not _AFTER_END.search(masked.text),
     }
@@ -69,7 +77,7 @@ def faults(output: str, masked: Masked) -> list[Fault]:
 
 
 def mended(output: str, masked: Masked) -> str:
-    """Without loops and inventions. If no word is left, the source itself."""
+    """Without loops and inventions. If no word is left, or far too many, the source itself."""
     wanted = set(SLOTS[: len(masked.fills)])
 
     def once(slot: str) -> str:
@@ -82,11 +90,14 @@ def mended(output: str, masked: Masked) -> str:
     output, before = SLOT.sub(lambda slot: once(slot[0]), output), None
     while output != before:  # a cut may bring together what makes a new span or loop
         before = output
-        output = single_spaced(text_without_loops(PROTECTED.sub(_slots_of, output), masked.text))
+        output = text_without_loops(PROTECTED.sub(_slots_of, output), masked.text)
+        if not keeps_punctuation(output, masked):
+            output = without_punctuation(output, masked)
+        output = single_spaced(output)
     if Fault.LATE in faults(output, masked):
         stop = _AFTER_END.findall(output)[-1] if output[-1] in SLOTS else ""
         output = _AFTER_END.sub("", output) + stop
-    return masked.text if Fault.EMPTY in faults(output, masked) else output
+    return masked.text if {Fault.EMPTY, Fault.RUNAWAY} & {*faults(output, masked)} else output
 
 
 def _slots_of(span: regex.Match[str]) -> str:
@@ -159,9 +170,12 @@ def _touches(neighbours: str, masked: Masked) -> bool:
 
 def _with_source_ending(output: str, masked: Masked) -> str:
     """A model that has seen only statements ends a heading or a question in a full stop too."""
-    ending = _ENDING.search(masked.text, max(len(masked.text) - 8, 0))
-    if not ending or _UNCASED_LETTER.search(masked.text + output):
+    ending = _OTHER_ENDINGS.get(masked.text[-1:])
+    if ending is None and not _UNCASED_LETTER.search(masked.text):
+        found = _ENDING.search(masked.text, max(len(masked.text) - 8, 0))
+        ending = found[1] if found else None
+    if ending is None or _UNCASED_LETTER.search(output):
         return output
     if _FULL_STOP.search(output):
-        return output[:-1] + ending[1] if ending[1] else output[:-1].rstrip()
-    return output + ending[1] if output[-1].isalnum() or output[-1] in SLOTS else output
+        return output[:-1] + ending if ending else output[:-1].rstrip()
+    return output + ending if output[-1].isalnum() or output[-1] in SLOTS else output

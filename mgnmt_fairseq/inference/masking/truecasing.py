@@ -6,7 +6,6 @@ from mgnmt_fairseq.inference.lexicon import CASED_WORD, fewest_subwords
 from mgnmt_fairseq.inference.masking.casing import Style, is_in_capitals, lowered, style_of
 from mgnmt_fairseq.inference.masking.draft import HELD, Draft
 from mgnmt_fairseq.inference.masking.markup import Mark
-from mgnmt_fairseq.inference.masking.names import NameFinder
 from mgnmt_fairseq.inference.source_language import SourceLanguage
 
 EMPHASIS = "capitals"  # the pair of marks around words that were in capitals
@@ -19,8 +18,8 @@ _FIRST_WORD = regex.compile(rf"(?<=^(?:(?!{HELD})\W)*)")
 
 
 class Truecaser:
-    def __init__(self, source: SourceLanguage, names: NameFinder) -> None:
-        self.source, self.names = source, names
+    def __init__(self, source: SourceLanguage) -> None:
+        self.source = source
 
     def undo_capitals(self, draft: Draft) -> Style:
         """The style that the sentence had. Single words that were emphasised get marks."""
@@ -57,7 +56,7 @@ class Truecaser:
         usual = self.source.usual_form(small) or self.source.usual_form(small.replace("ss", "ß"))
         if usual is None:  # a name, unless it looks like a word
             likely = fewest_subwords(small, self.source.tokens)
-            is_word = likely.islower() and self.names.looks_ordinary(small)
+            is_word = likely.islower() and self.source.familiarity(small) > 0
             usual = small if is_word else word[0] + small[1:]
         return word[0] + usual[1:] if _FIRST_WORD.match(found.string, found.start()) else usual
 
