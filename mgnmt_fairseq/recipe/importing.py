@@ -41,6 +41,7 @@ from mgnmt_fairseq.text.subwords import SCHEMES
 logger = logging.getLogger(__name__)
 
 _LONGEST = 200  # subwords in a sentence, which is also where fairseq-generate ends a translation
+_PLAIN_PASS = {"em_iterations": 0}
 # The --system whose decoding `mgnmt tune` searches, for each family of --arch that has its own.
 _SYSTEMS = {name: name.replace("_", "-") for name in ("mgnmt", "mgnmt_rnmt", "gnmt", "gnmt_m_ssl")}
 
@@ -138,7 +139,8 @@ class Import:
             for direction in directions:
                 if direction.source in decoding:
                     raise ValueError(f"both checkpoints translate {direction}: give only one")
-                decoding[direction.source] = Decoding(name, fast_settings={"em_iterations": 0})
+                settings = {} if checkpoint.config.latent_dim else _PLAIN_PASS
+                decoding[direction.source] = Decoding(name, dict(settings), dict(_PLAIN_PASS))
             if checkpoint is stored:
                 save_mean([stored.path], folder / name)
             else:
