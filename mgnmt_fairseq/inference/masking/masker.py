@@ -35,7 +35,13 @@ _NUMBER_OR_CODE = regex.compile(
     rf"(?:{NUMBER.pattern})(?:(?:[-\u2013/:]|[-/]?[A-Z]+)(?:{NUMBER.pattern}))*"
     r"(?:[A-Z]+\b)?"
 )
-_DEGREES = regex.compile(rf"(?:(?<!\w)[-+\u2212])?(?:{NUMBER.pattern}) ?\u00b0(?:[CF]\b)?")
+# With a unit that is written alike in all languages. A bare m may be a million.
+_QUANTITY = regex.compile(
+    rf"(?:(?<![\w.,])[-+\u2212]|(?<![\w.,]))(?:{NUMBER.pattern})"
+    rf"(?:[-\u2013](?:{NUMBER.pattern}))? ?"
+    r"(?:\u00b0(?:[CF]\b)?|(?P<latin>[kcm]?m[\u00b2\u00b3]|(?i:km/h|km|[cm]m|[km]g|ml)\b"
+    r"|(?:[kKMGT]i?B|[kMG]Wh?|[kMG]?Hz)\b))"
+)
 _EASY_NUMBER = 4  # subwords: a model mostly copies so short a number, and it is checked
 # A section, a version or a time of day, which is no fraction: "Python 3.10", "9.30 a.m.".
 _LABEL = regex.compile(
@@ -56,7 +62,7 @@ class Masker:
         draft = self._without_markup(sentence, strict)
         self._slot_terms(draft)
         draft.sub(MYRIADS, lambda number: written_out(number[0]))
-        draft.sub(_DEGREES, partial(self._slot_number, draft))
+        draft.sub(_QUANTITY, partial(self._slot_quantity, draft))
         draft.sub(_NUMBER_OR_CODE, partial(_slot_if_code, draft))
         style = self.truecaser.undo_capitals(draft)
         draft.slot_places(self.source.unknown_runs(draft.text), Kind.NAME)
@@ -98,10 +104,14 @@ class Masker:
             if having is None or having.search(draft.text, start, end)
         )
 
+    def _slot_quantity(self, draft: Draft, found: regex.Match[str]) -> str:
+        is_for_the_model = found["latin"] and not self.source.shares_script
+        return found[0] if is_for_the_model else self._slot_number(draft, found)
+
     def _slot_number(self, draft: Draft, found: regex.Match[str]) -> str:
         """As the target language writes it. Dates and times keep their form."""
         text = found[0]
-        if not (regex.search("[/:]", text) or _LABEL.match(found.string, found.start())):
+        if not (regex.search(r"\d[/:]", text) or _LABEL.match(found.string, found.start())):
             text = NUMBER.sub(lambda each: localise(each[0], self.source.name, self.target), text)
         return draft.slot(text if self.source.shares_script else ascii_digits(text), Kind.NUMBER)
 

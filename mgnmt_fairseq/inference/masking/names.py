@@ -18,8 +18,10 @@ _CAPITALISED = regex.compile(
 _LATIN = regex.compile(r"\p{Latin}")
 _SENTENCE_START = regex.compile(r"(?<=(?:^|[:\"\p{Pi}\p{Ps}.!?])[^\p{L}\p{N}\p{Co}]*)")
 _JOINT = regex.compile(r"[ -]| & | (?:\p{Lu}\. )+| (?:von|van|van de[nr]?|da|di|bin|ibn|al-|el-) ?")
-# Degrees and initials, which are copied with their name.
-_PREFIX = regex.compile(r"(?r)(?:\b(?:Dr\.?|Prof\.?|(?<!\.)[\p{Lu}--M]\.) )*", regex.V1)
+_INITIAL = r"(?<!\b\p{Ll}\. ?)\b\p{Lu}\. ?"  # but not the B. of z. B.
+_AFTER_INITIAL = regex.compile(f"(?<={_INITIAL})")
+# What is copied with the name that it stands before.
+_PREFIX = regex.compile(rf"(?r)(?:\b(?:Dr|Prof)\.? |(?!M\.){_INITIAL})*")
 # After an article or an adjective, Herr and Frau are common nouns.
 _TITLE = regex.compile(
     r"(?<=\b(?:(?:Mr|Mrs|Ms|Dr|Prof|Mme|Mlle|Sr|Sra)\.?|M\.|namens|named"
@@ -70,6 +72,8 @@ class NameFinder:
             return _certainty(not _OFFICE.match(text))
         if language.knows(text):
             return math.inf
+        if _AFTER_INITIAL.match(sentence, start):
+            return language.familiarity(text) - _LEEWAY
         if self.capital_nouns:
             if follows_article(sentence, sentence.rfind(" ", 0, start) + 1):
                 return math.inf
