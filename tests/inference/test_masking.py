@@ -98,6 +98,11 @@ def with_slots(text):
         ("see www.a.org/b.", "voir {0}-Seite.", "voir www.a.org/b -Seite."),
         ("see -1 and 100.5", "voir {0} {1}", "voir -1, 100,5"),
         ("see 1-2.5 kg in 3 m²", "voir {0} à {1}", "voir 1-2,5 kg à 3 m²"),
+        (
+            "see 10<sup>2</sup> in <b>1</b>234",
+            "voir {0} à {1}",
+            "voir 10<sup>2</sup> à <b>1</b>234",
+        ),
         ("see %s.", "看 {0}了。", "看%s了。"),
         ("THE DOG OF %s.", "le chien de {0}.", "LE CHIEN DE %s."),
         ("The Dog of a Team", "le chien de la bande.", "Le Chien de la Bande"),

@@ -35,8 +35,10 @@ _IDENTIFIER = regex.compile(
     regex.ASCII | regex.VERBOSE,
 )
 _WRAPPED_SLOT = regex.compile(rf"<{HELD}>|(?<!\w)'{HELD}'(?!\w)")
-_SHORTCUT = regex.compile(r"\b(\p{L}+)&(\p{L}+)|(?<!\S)&(\p{L}+)")
+_SHORTCUT = regex.compile(r"\b(\p{L}+)&(\p{L}+)|(?<!\S)&(\p{Lu})")
 _LONGEST_LABEL = 40  # characters
+_DIGITS = r"\d(?:[\d.,]*\d)?"
+_PARTED_DIGITS = regex.compile(rf"({HELD}?)({_DIGITS}(?:{HELD}+{_DIGITS})+)({HELD}?)")
 _GLUED = regex.compile(rf"(?:\p{{Cased_Letter}}|{HELD})+")
 
 
@@ -59,6 +61,11 @@ def hold_shortcut(draft: Draft, is_word: Callable[[str], bool]) -> None:
         draft.text = draft.hold(Mark("&", 0)) + draft.text.replace("&", "")
 
 
+def slot_parted_digits(draft: Draft) -> None:
+    """Without their marks, 10<sup>2</sup> and 8(5) would read as 102 and 85."""
+    draft.sub(_PARTED_DIGITS, partial(_with_its_marks, draft))
+
+
 def slot_words_with_entities(draft: Draft) -> None:
     """A word with a letter in the form of an entity, as in M&auml;nner, is copied whole."""
     draft.sub(_GLUED, partial(_with_its_letters, draft))
@@ -76,6 +83,20 @@ def _hold_literal(draft: Draft, found: regex.Match[str]) -> str:
     if group == "address":
         return draft.hold(Fill(text, Kind.ADDRESS))
     return draft.hold(Fill(text, Kind.NUMBER if _COUNT.search(text) else Kind.VERBATIM))
+
+
+def _with_its_marks(draft: Draft, found: regex.Match[str]) -> str:
+    """And with the other half of a pair, if that stands next to it."""
+    before, digits, after = found.groups()
+    held = [draft.behind(char) for char in HELD_CHAR.findall(digits)]
+    marks = [each for each in held if isinstance(each, Mark)]
+    if not marks:
+        return found[0]
+    if marks[0].closes:
+        before, digits = "", before + digits
+    if marks[-1].pair and not marks[-1].closes:
+        digits, after = digits + after, ""
+    return before + draft.slot(digits, Kind.NUMBER) + after
 
 
 def _with_its_letters(draft: Draft, word: regex.Match[str]) -> str:

@@ -13,6 +13,7 @@ from mgnmt_fairseq.inference.masking.literals import (
     hold_literals,
     hold_shortcut,
     slot_identifiers,
+    slot_parted_digits,
     slot_words_with_entities,
 )
 from mgnmt_fairseq.inference.masking.markup import Mark
@@ -93,6 +94,7 @@ class Masker:
         unseen = self.source.unseen_punctuation(draft.text)
         draft.edit((at, at + 1, draft.hold(Mark(draft.text[at], 0))) for at in unseen)
         if draft.held:
+            slot_parted_digits(draft)
             draft.take_out_marks()
             slot_words_with_entities(draft)
         return draft

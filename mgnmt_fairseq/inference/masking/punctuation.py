@@ -16,6 +16,8 @@ from mgnmt_fairseq.text.spans import without_protected
 # A unit may be written for a word, as % is for "per cent". With its letters, &amp is not &.
 _BARE_SIGN = regex.compile(r"(?P<unit>[%\uff05\u2030\u00a7\p{Sc}])|[&@#=+|~^\\*<>{}`_]+")
 _SIGN = regex.compile(_BARE_SIGN.pattern + "[A-Za-z]*")
+# Such a word may be translated as a whole, so the signs of its sentence cannot be counted.
+_SIGN_IN_WORD = regex.compile(r"(?<!\S)[&<][a-z]+\b(?!>)")
 _QUOTES = r"\"\u201c-\u201e\u00ab\u00bb\u300c-\u300f"
 _QUOTE = regex.compile(rf"\u00ab (?=\w)| \u00bb(?!\w)|[{_QUOTES}]")
 _QUOTED = regex.compile(rf"(?:{_QUOTE.pattern})[^{_QUOTES}]*(?:{_QUOTE.pattern})")
@@ -31,7 +33,8 @@ def keeps_punctuation(output: str, masked: Masked) -> bool:
     if not _ANY.search(masked.text + output):
         return True
     wanted, found = _signs(masked.text), _signs(output)
-    if wanted - found or any(not is_unit or _has_unit(masked) for _, is_unit in found - wanted):
+    invents = any(not is_unit or _has_unit(masked) for _, is_unit in found - wanted)
+    if (wanted - found or invents) and not _SIGN_IN_WORD.search(masked.text):
         return False
     return all(
         opened - closed == their_opened - their_closed and closed >= their_closed
