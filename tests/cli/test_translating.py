@@ -64,7 +64,8 @@ def test_the_parts_of_a_score_add_up(model, text, tmp_path):
     settings = {"fusion_weight": 0.2, "rerank_backward_weight": 0.5, "rerank_lm_weight": 0.1}
     record["decoding"]["de"] |= {"settings": settings, "fast_settings": {"em_iterations": 0}}
     (tmp_path / "m/model.json").write_text(json.dumps(record))
-    lines = lines_of(text / "test.de")[:5]
+    # A candidate with a sign that its source lacks would be left out.
+    lines = [line for line in lines_of(text / "test.de") if "<" in line and line.count(" ") > 2][:5]
 
     *found, blank = map(json.loads, translate(tmp_path / "m", [*lines, ""], "--nbest 7 --json"))
     assert blank == {"translation": "", "candidates": []}
