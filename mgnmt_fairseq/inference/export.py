@@ -13,7 +13,7 @@ from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.exported_folder import REVERSE, ExportRecord
 from mgnmt_fairseq.store.model_folder import DATA_BIN, RECORD, Manifest, subword_model
 from mgnmt_fairseq.store.stock_checkpoints import as_ours
-from mgnmt_fairseq.store.subword_files import preprocessing_file
+from mgnmt_fairseq.store.subword_files import copy_subword_files
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -87,9 +87,9 @@ def _write_text_files(folder: Path, manifest: Manifest, direction: Direction, ou
     data_bin = folder / DATA_BIN
     (out / DATA_BIN).mkdir()
     for name in direction:
-        needed = [data_bin / f"dict.{name}.txt", subword_model(data_bin, manifest.subwords, name)]
-        optional = [lexicon_file(data_bin, name), preprocessing_file(data_bin, name)]
-        for path in [*needed, *filter(Path.is_file, optional)]:
+        copy_subword_files(data_bin, out / DATA_BIN, manifest.subwords, name)
+        words = filter(Path.is_file, [lexicon_file(data_bin, name)])
+        for path in (data_bin / f"dict.{name}.txt", *words):
             copy_file(path, out / DATA_BIN / path.name)
 
     plain = manifest.decoding[direction.source].fast_settings

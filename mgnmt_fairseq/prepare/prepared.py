@@ -30,6 +30,7 @@ from mgnmt_fairseq.store.folders import (
     write_record,
 )
 from mgnmt_fairseq.store.model_folder import DATA_BIN, subword_model
+from mgnmt_fairseq.store.subword_files import open_subwords
 from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
 from mgnmt_fairseq.text.files import read_lines, write_lines
 from mgnmt_fairseq.text.languages import check_languages
@@ -176,7 +177,7 @@ def _split(
     text, subwords = TextFolder(out / TEXT, list(symbols)), {}
     for language, known in symbols.items():
         write_lines([out / SUBWORD_TEXT / f"dict.{language}.txt"], ([f"{s} 1"] for s in known))
-        subwords[language] = SCHEMES[scheme](subword_model(out / DATA_BIN, scheme, language), known)
+        subwords[language] = open_subwords(out / DATA_BIN, scheme, language, known)
     splitter = Splitter(subwords, symbols, out / TEXT, out / SUBWORD_TEXT, new_pairs)
     sizes = {"train": Size()}  # an imported model may have no pairs
     sizes |= {split: splitter.split(split, text.languages) for split in _SPLITS if text.has(split)}

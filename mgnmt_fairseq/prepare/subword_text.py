@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
@@ -14,8 +14,10 @@ from mgnmt_fairseq.prepare.new_subwords import Texts, extend_subwords
 from mgnmt_fairseq.prepare.slot_pairs import LEAST_PAIRS, MOST_PAIRS, SlotPairs, slot_pairs
 from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.store.model_folder import subword_model
+from mgnmt_fairseq.store.subword_files import copy_subword_files, open_subwords
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 from mgnmt_fairseq.text.files import read_lines, write_lines
+from mgnmt_fairseq.text.preprocessing import Preprocessed
 from mgnmt_fairseq.text.subwords import (
     SCHEMES,
     SLOT_SYMBOLS,
@@ -80,10 +82,15 @@ def extend_inherited_subwords(
     old, data_bin = sources.inheritance.text, sources.inheritance.data_bin
     added: dict[str, dict[str, list[str]]] = {}
     for group in _sharing_subwords(sources):
-        texts = _texts(replace(new, languages=group), replace(old, languages=group))
+        for name in group:
+            copy_subword_files(data_bin, models, sources.subwords, name)
         first, *others = (subword_model(models, sources.subwords, language) for language in group)
-        copy_file(data_bin / first.name, first)
+        if any(other.read_bytes() != first.read_bytes() for other in others):
+            added |= {name: {} for name in group}  # two imported models fill one dictionary
+            continue
         symbols = Vocabulary.load(data_bin / f"dict.{group[0]}.txt").symbols
+        subwords = {name: open_subwords(models, sources.subwords, name, symbols) for name in group}
+        texts = _texts(new, old, subwords)
         added |= dict.fromkeys(group, extend_subwords(sources.subwords, first, symbols, texts))
         for other in others:
             copy_file(first, other)
@@ -94,15 +101,16 @@ def _sharing_subwords(sources: Sources) -> list[Sequence[str]]:
     return [sources.languages] if sources.joint else [[name] for name in sources.languages]
 
 
-def _texts(new: TextFolder, old: TextFolder) -> Texts:
-    files = [path for stem in ("train", "mono") for path in new.files(stem) if path.exists()]
-    alphabet: set[str] = set()
-    for line in chain.from_iterable(map(read_lines, files)):
-        alphabet.update(line)
-    new_sample, old_sample = (
-        [line for path in paths for line in _spread(path, _SAMPLE_LINES[1])]
-        for paths in (files, old.files("train") if files else [])
-    )
+def _texts(new: TextFolder, old: TextFolder, subwords: Mapping[str, Subwords]) -> Texts:
+    """As the subword model reads them, which for an imported one may be in Moses' tokens."""
+    alphabet, new_sample, old_sample = set[str](), list[str](), list[str]()
+    for name, each in subwords.items():
+        rewritten: Callable[[str], str] = each.rewritten if isinstance(each, Preprocessed) else str
+        for path in filter(Path.exists, (new.path / f"{s}.{name}" for s in ("train", "mono"))):
+            alphabet.update(*map(rewritten, set(chain.from_iterable(read_lines(path)))))
+            new_sample += map(rewritten, _spread(path, _SAMPLE_LINES[1]))
+        if new.has("train") or new.monolingual_languages:
+            old_sample += map(rewritten, _spread(old.path / f"train.{name}", _SAMPLE_LINES[1]))
     return Texts(alphabet, new_sample, old_sample)
 
 

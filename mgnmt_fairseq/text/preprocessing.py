@@ -8,7 +8,7 @@ from typing import Literal
 import regex
 
 from mgnmt_fairseq.text.languages import primary_code
-from mgnmt_fairseq.text.subwords import SLOT, SLOTS, Segmenter, is_byte
+from mgnmt_fairseq.text.subwords import SLOT, SLOTS, Subwords, is_byte
 
 _ESCAPED = "'\"&<>[]|"  # by Moses, as &apos; and so on
 # Moses takes a slot for punctuation, so it sees a word of disused letters instead.
@@ -74,7 +74,7 @@ def _count_with(pattern: str, counts: Mapping[str, int]) -> int:
 class Preprocessed:
     """Subwords that take and give plain text, though their model was learnt from other."""
 
-    def __init__(self, subwords: Segmenter, steps: Preprocessing, language: str) -> None:
+    def __init__(self, subwords: Subwords, steps: Preprocessing, language: str) -> None:
         self.subwords, self.steps = subwords, steps
         self.word_of, self.is_suffix = subwords.word_of, subwords.is_suffix
         if steps.moses:

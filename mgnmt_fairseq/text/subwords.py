@@ -28,7 +28,7 @@ _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 _NARROW_SPACE = ("\u202f", "\ufdd6")  # escaped, since fairseq would split a subword at it
 
 
-class Segmenter(Protocol):
+class Subwords(Protocol):
     def split(self, line: str) -> list[str]:
         """Each slot becomes its symbol, whatever the spaces around it."""
 
@@ -42,7 +42,7 @@ class Segmenter(Protocol):
         """Whether `piece` adds letters to a whole word, in a script that has case."""
 
 
-class Subwords(Segmenter, Protocol):
+class SubwordModel(Subwords, Protocol):
     """The subword model of one library."""
 
     SUFFIX: str
@@ -179,10 +179,10 @@ class SubwordNmt:
         return False  # the piece before says whether a word goes on
 
 
-SCHEMES: dict[str, type[Subwords]] = {"sentencepiece": SentencePiece, "subword-nmt": SubwordNmt}
+SCHEMES: dict[str, type[SubwordModel]] = {"sentencepiece": SentencePiece, "subword-nmt": SubwordNmt}
 
 
-def smallest_size(scheme: type[Subwords], lines: Iterable[str]) -> int:
+def smallest_size(scheme: type[SubwordModel], lines: Iterable[str]) -> int:
     """The size of a vocabulary of single characters."""
     letters = len(_alphabet(lines))
     return _SPECIAL_SYMBOLS + (letters + 1 + _BYTES if scheme is SentencePiece else 2 * letters)

@@ -44,6 +44,20 @@ def test_two_checkpoints_with_other_codes_and_fastbpe(stock, tmp_path):
     assert converted.read_text() == (stock / "codes").read_text()
 
 
+def test_adapting_reads_monolingual_text_as_the_model_does(stock, tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    cli.mgnmt("import", stock / "de-en.pt", stock / "en-de.pt", flags(stock, old))
+    lines = [line.replace(".", ", Elch!").title() for line in cli.lines_of(stock / "raw.train.en")]
+    (tmp_path / "mono.en").write_text("".join(f"{line}\n" for line in lines[:100]))
+    given = f"--mono en={tmp_path}/mono.en --max-updates 2 --threads 1 --insist"
+    cli.mgnmt("adapt", old, given, "--out", new)
+    assert cli.lines_of(new / "subwords/mono.en")[0].endswith(" , elch !")
+    added = {line.split()[0] for line in cli.lines_of(new / "subwords/added.en.txt")}
+    assert "!" in added and not any(map(str.isupper, added))
+    for name in ("data-bin/preprocessing.de.json", "data-bin/preprocessing.en.json"):
+        assert (new / name).read_text() == (old / name).read_text()
+
+
 def test_a_checkpoint_of_the_plugin_needs_no_options(tmp_path):
     cli.mgnmt("import", STORED / "2/model.pt", "--out", tmp_path / "model")
     printed = generate(STORED / "2/data-bin", STORED / "2/model.pt", "--post-process sentencepiece")
