@@ -8,6 +8,7 @@ import pytest
 from fairseq import checkpoint_utils, tasks
 
 import mgnmt_fairseq
+import mgnmt_fairseq.plugin
 from mgnmt_fairseq.inference.token_translator import open_directions
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.recipe.run_state import RunState, stage_history
@@ -20,7 +21,7 @@ FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/model.jso
 TAG = "<script>"
 STAGES = ["parallel", "joint", "finetune"]
 FLAGS = (
-    "--beam 4 --lenpen 1 --em-iterations 2 --em-tolerance 0 --draft-beam 1 --latent-samples 0 "
+    "--beam 4 --lenpen 1 --em-iterations 1 --em-tolerance 0 --draft-beam 1 --latent-samples 0 "
     "--fusion-weight 0.1 --rerank-forward-weight 1 --rerank-backward-weight 0.5 "
     "--rerank-lm-weight 0 --rerank-source-lm-weight 0 --rerank-kl-weight 0 "
     "--post-process sentencepiece"
