@@ -59,9 +59,9 @@ def tune(
 
     `valid` is in the order of the model's languages. Less of it is used if time is short.
     """
-    deadline, languages, tuned = time.monotonic() + seconds, model.manifest.languages, {}
-    for done, source in enumerate(languages):
-        share = (deadline - time.monotonic()) / (len(languages) - done)
+    deadline, sources, tuned = time.monotonic() + seconds, model.manifest.decoding, {}
+    for done, source in enumerate(sources):
+        share = (deadline - time.monotonic()) / (len(sources) - done)
         pairs = oriented(valid, model.manifest, source)
         tuned[source] = _tune_direction(model, source, pairs, share, previous)
     return tuned

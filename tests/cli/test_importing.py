@@ -58,6 +58,12 @@ def test_adapting_reads_monolingual_text_as_the_model_does(stock, tmp_path):
         assert (new / name).read_text() == (old / name).read_text()
 
 
+def test_a_model_of_one_direction_can_be_tuned(stock, tmp_path):
+    cli.mgnmt("import", stock / "de-en.pt", flags(stock, tmp_path / "one"))
+    printed = cli.mgnmt("tune", tmp_path / "one").stderr
+    assert "de-en: BLEU" in printed and "en-de" not in printed
+
+
 def test_a_checkpoint_of_the_plugin_needs_no_options(tmp_path):
     cli.mgnmt("import", STORED / "2/model.pt", "--out", tmp_path / "model")
     printed = generate(STORED / "2/data-bin", STORED / "2/model.pt", "--post-process sentencepiece")
