@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.kernels.matmul import linear
 from mgnmt_fairseq.networks.kernels.packed import PackedMatrix
-from mgnmt_fairseq.networks.kernels.softmax import log_partition
+from mgnmt_fairseq.networks.kernels.softmax import log_partition, sampled_log_partition
 from mgnmt_fairseq.networks.tokens import PAD
 
 _CHUNK_ROWS = 256  # few enough for their logits to stay in the cache
@@ -20,6 +20,7 @@ class OutputLayer:
     """A softmax over the rows of `weight` [vocabulary, width], in float32."""
 
     weight: Tensor
+    gradient_samples: int = 0  # tokens drawn to estimate the normaliser's gradient; 0 is exact
 
     def log_probs(self, states: Tensor) -> Tensor:
         """[..., width] to [..., vocabulary]."""
@@ -44,6 +45,9 @@ class OutputLayer:
         logits = torch.stack(
             [(states.float() * chosen).sum(1), states.float() @ self.weight.float().mean(0)]
         )
+        if self.gradient_samples:
+            samples = self.gradient_samples
+            return logits - sampled_log_partition(states, self.weight, tokens, samples)
         return logits - log_partition(states, self.weight)
 
     def log_likelihood(

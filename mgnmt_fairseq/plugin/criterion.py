@@ -16,6 +16,7 @@ from mgnmt_fairseq.networks.dropout import scaled_dropout
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import PAD, count_sentences
 from mgnmt_fairseq.plugin.model import MirrorModel
+from mgnmt_fairseq.plugin.patches import is_on_cpu
 from mgnmt_fairseq.plugin.training_log import latent_statistics, log_metrics
 from mgnmt_fairseq.store.checkpoints import CRITERION
 from mgnmt_fairseq.training.dual import RoundTrips
@@ -36,6 +37,7 @@ class MirrorElboConfig(FairseqDataclass):
     word_dropout: Optional[float] = flag(None, "share of input words replaced by <unk>")
     translators_only: bool = flag(False, "train at z = 0, and without the language models")
     label_smoothing: float = flag(0.0, "probability mass given to the other tokens")
+    softmax_samples: int = flag(0, "on a CPU, estimate the softmax's gradient from this many draws")
     sentence_avg: bool = II("optimization.sentence_avg")
 
 
@@ -56,7 +58,7 @@ class MirrorElbo(FairseqCriterion):
 
     def __init__(self, cfg: MirrorElboConfig, task: FairseqTask) -> None:
         super().__init__(task)
-        require_range(cfg, KL_FLAGS, 0)
+        require_range(cfg, (*KL_FLAGS, "softmax_samples"), 0)
         require_range(cfg, ("word_dropout", "label_smoothing"), 0, 1)
         has_latent = task.network.posterior is not None
         if not has_latent:
@@ -65,7 +67,10 @@ class MirrorElbo(FairseqCriterion):
             refuse_given(cfg, KL_FLAGS, "--translators-only leaves z out")
         if not task.network.translators:
             refuse_if_set(cfg, ["translators_only"], "the model has no translator")
+        if not is_on_cpu(task.run.common) and not task.run.common_eval.path:
+            refuse_if_set(cfg, ["softmax_samples"], "a GPU is faster at the exact gradient")
         self.translators_only = cfg.translators_only
+        self.softmax_samples = cfg.softmax_samples
         self.anneal_updates = or_default(cfg.kl_anneal_updates, _KL_ANNEAL_UPDATES)
         self.free_bits = or_default(cfg.free_bits, _FREE_BITS)
         self.word_dropout = or_default(cfg.word_dropout, _WORD_DROPOUT if has_latent else 0.0)
@@ -78,7 +83,13 @@ class MirrorElbo(FairseqCriterion):
         if network.training:
             weight = annealed_weight(model.version.updates, self.anneal_updates)
             penalty = KlPenalty(weight, self.free_bits)
-        elbo = Elbo(penalty, self.word_dropout, self.label_smoothing, self.translators_only)
+        elbo = Elbo(
+            penalty,
+            self.word_dropout,
+            self.label_smoothing,
+            self.translators_only,
+            self.softmax_samples,
+        )
         with scaled_dropout(network, batch.dropout_scale):
             losses = model(lambda network: [example.loss(network, elbo) for example in examples])
         total = torch.stack([loss.total for loss in losses]).sum()

@@ -1,7 +1,7 @@
 """The evidence lower bound, which without a posterior is the plain likelihood."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
@@ -53,6 +53,7 @@ class Elbo:
     word_dropout: float = 0.0
     label_smoothing: float = 0.0
     translators_only: bool = False
+    softmax_samples: int = 0
 
     def __call__(
         self, network: MirrorNetwork, sentences: Mapping[str, Tensor], terms: Sequence[Term]
@@ -98,7 +99,8 @@ class Elbo:
             gate_sum = (gates.detach().float() * target.ne(PAD).unsqueeze(2)).sum((0, 1))
         else:
             states = predictor(previous, source, z)
-        output = predictor.output_layer
+        samples = self.softmax_samples if network.training else 0
+        output = replace(predictor.output_layer, gradient_samples=samples)
         return *output.log_likelihood(target, states, self.label_smoothing), gate_sum
 
 

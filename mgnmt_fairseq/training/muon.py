@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from mgnmt_fairseq.networks.kernels.matmul import is_fast_in_bfloat16
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-_NEWTON_SCHULZ_STEPS = 5
+_NEWTON_SCHULZ_STEPS = 4  # the usual fifth learns no faster
 _ADAM_RMS = 0.2  # the usual size of Adam's steps, so that one rate serves both (Liu et al. 2025)
 
 

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from mgnmt_fairseq.networks.dropout import Dropout, drop_words
 from mgnmt_fairseq.networks.kernels import matmul
 from mgnmt_fairseq.networks.kernels.matmul import linear
-from mgnmt_fairseq.networks.kernels.softmax import log_partition
+from mgnmt_fairseq.networks.kernels.softmax import log_partition, sampled_log_partition
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
 from tests.support import tiny
 
@@ -53,6 +53,28 @@ def test_log_partition_is_float32_at_any_precision(dtype):
     result.sum().backward()
     assert states.grad.isfinite().all()
     assert weight.grad.isfinite().all()
+
+
+@pytest.mark.parametrize(("vocabulary", "samples"), [(5, 16), (37, 1), (501, 16), (1024, 4)])
+def test_a_sampled_gradient_is_the_exact_one_on_average(vocabulary, samples):
+    """With one-hot weights, the gradient of a state is the distribution that it was drawn from."""
+    torch.manual_seed(1)
+    logits, weight = 3 * torch.randn(vocabulary), torch.eye(vocabulary, requires_grad=True)
+    states = logits.repeat(4000, 1).requires_grad_()
+    result = sampled_log_partition(states, weight, logits.argmax().expand(4000), samples)
+    assert_close(result, logits.logsumexp(0).expand(4000))
+    result.mean().backward()
+    expected = logits.softmax(0)
+    assert_close(4000 * states.grad[:, logits.argmax()], expected.max().expand(4000))
+    deviation = (expected / (4000 * samples)).sqrt()  # of independent draws
+    assert (states.grad.sum(0) - expected).abs().le(4 * deviation + 1e-4).all()
+    assert_close(weight.grad, torch.outer(states.grad.sum(0), logits), atol=1e-3, rtol=1e-3)
+
+
+def test_sampling_passes_on_a_state_that_is_not_finite():
+    states = torch.tensor([[1.0, 2.0], [torch.nan, 0.0], [torch.inf, 0.0]])
+    result = sampled_log_partition(states, torch.randn(99, 2), torch.tensor([4, 5, 6]), 8)
+    assert result.isfinite().tolist() == [True, False, False]
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

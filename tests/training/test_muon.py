@@ -20,7 +20,9 @@ def test_it_follows_torchs_muon_for_matrices_and_adamw_for_the_rest():
     settings = {"lr": 0.1, "weight_decay": 0.1}
     optimizers = [
         Muon(ours[:3], ours[3:], momentum=0.9, **settings),
-        torch.optim.Muon(theirs[:3], momentum=0.9, adjust_lr_fn="match_rms_adamw", **settings),
+        torch.optim.Muon(
+            theirs[:3], momentum=0.9, ns_steps=4, adjust_lr_fn="match_rms_adamw", **settings
+        ),
         torch.optim.AdamW(theirs[3:], **settings),
     ]
     for _ in range(4):

@@ -33,7 +33,7 @@ def sum_of_outer_products(left: Tensor, right: Tensor) -> Tensor:
     """`left.T @ right` without a gradient, for two matrices with the same number of rows."""
     if not _suits_onednn(left, right.t()):
         return left.t() @ right
-    left, right = _pad_rows(left), _pad_rows(right)
+    left, right = pad_rows(left), pad_rows(right)
     # The first operand is copied into its transposed layout, so let it be the narrower one.
     if left.size(1) <= right.size(1):
         return _kernel(left.t(), right.t(), None)
@@ -66,10 +66,10 @@ class _Linear(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         for_x, for_weight, for_bias = ctx.needs_input_grad
-        padded = _pad_rows(grad)
+        padded = pad_rows(grad)
         return (
             _kernel(padded, weight.t().contiguous(), None)[: len(x)] if for_x else None,
-            sum_of_outer_products(padded, _pad_rows(x)) if for_weight else None,
+            sum_of_outer_products(padded, pad_rows(x)) if for_weight else None,
             grad.sum(0) if for_bias else None,
         )
 
@@ -84,7 +84,7 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return _kernel(_pad_rows(x), weight, bias)[: len(x)]
+    return _kernel(pad_rows(x), weight, bias)[: len(x)]
 
 
 def _kernel(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -93,7 +93,7 @@ def _kernel(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
-def _pad_rows(x: Tensor) -> Tensor:
+def pad_rows(x: Tensor) -> Tensor:
     """Add rows of zeros up to one of eight counts an octave, and a multiple of 16."""
     step = max(16, 1 << max(len(x).bit_length() - 4, 0))
     missing = -len(x) % step

@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from mgnmt_fairseq.networks.kernels.matmul import _pad_rows, linear
+from mgnmt_fairseq.networks.kernels.matmul import linear, pad_rows
 
 _HAS_ONEDNN = (
     torch.backends.mkldnn.is_available()
@@ -30,7 +30,7 @@ class PackedMatrix:
         """[rows, columns of `weight`] to [rows, rows of `weight`]."""
         if len(x) < _LEAST_ROWS or not (self._can_pack and torch.backends.mkldnn.enabled):
             return linear(x, self.weight)
-        padded = _pad_rows(x)  # oneDNN keeps half a megabyte of code for each shape
+        padded = pad_rows(x)  # oneDNN keeps half a megabyte of code for each shape
         product = torch.ops.mkldnn._linear_pointwise(padded, self._packed, None, "none", [], "")
         return product[: len(x)]
 

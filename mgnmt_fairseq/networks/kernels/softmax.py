@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.kernels.matmul import linear, sum_of_outer_products
 
@@ -19,6 +20,60 @@ def log_partition(states: Tensor, weight: Tensor) -> Tensor:
     return _LogPartition.apply(states, weight.to(states.dtype), torch.is_grad_enabled())
 
 
+def sampled_log_partition(states: Tensor, weight: Tensor, tokens: Tensor, samples: int) -> Tensor:
+    """`log_partition` exactly, with an unbiased estimate of its gradient, in half a CPU's time.
+
+    That gradient is an expectation under the softmax. The true `tokens` [rows] have their exact
+    part of it, and `samples` draws stand for all the others.
+    """
+    with torch.no_grad():
+        rounded = weight.to(states.dtype)
+        chunks = zip(states.split(_CPU_CHUNK_ROWS), tokens.split(_CPU_CHUNK_ROWS), strict=True)
+        found = [_normalise_and_draw(x, rounded, y, samples) for x, y in chunks]
+        exact, of_token, drawn = (torch.cat(parts) for parts in zip(*found, strict=True))
+        shares = torch.cat([of_token, ((1 - of_token) / samples).expand_as(drawn)], dim=1)
+    rows = torch.cat([tokens.unsqueeze(1), drawn], dim=1)
+    mean_row = F.embedding_bag(rows, weight.float(), mode="sum", per_sample_weights=shares)
+    mean_logit = (states * mean_row).sum(1)
+    return exact + (mean_logit - mean_logit.detach())
+
+
+def _unnormalised(states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """`exp(logits)` over each row's largest, and the log of that."""
+    logits = linear(states * _BITS_PER_NAT, weight).float()  # exp2 is four times as fast as exp
+    peak = logits.amax(1, keepdim=True)
+    return logits.sub_(peak).exp2_(), peak / _BITS_PER_NAT
+
+
+def _normalise_and_draw(
+    states: Tensor, weight: Tensor, tokens: Tensor, samples: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Log-partitions [rows], the probabilities of `tokens` [rows, 1], and other tokens drawn."""
+    vocabulary, groups = len(weight), math.isqrt(len(weight) * samples)
+    mass, log_scale = _unnormalised(states, F.pad(weight, (0, 0, 0, -vocabulary % groups)))
+    of_token = mass.gather(1, tokens.unsqueeze(1))
+    mass.scatter_(1, tokens.unsqueeze(1), 0)[:, vocabulary:] = 0
+    drawn, of_others = _draw(mass.unflatten(1, (-1, groups)), samples)
+    total = of_token + of_others
+    drawn = drawn.clamp(max=vocabulary - 1)  # rounding may overshoot
+    return (log_scale + total.log()).squeeze(1), of_token / total, drawn
+
+
+def _draw(mass: Tensor, samples: int) -> tuple[Tensor, Tensor]:
+    """Flat indices into `mass` [rows, members, groups] at evenly spaced quantiles, and its sums.
+
+    A running sum over a whole row is slow, so a draw first finds a group, and then a member.
+    """
+    _, size, groups = mass.shape
+    ends = mass.sum(1).cumsum(1)
+    total = ends[:, -1:]
+    points = (torch.arange(samples) + torch.rand_like(total)) * (total / samples)
+    group = torch.searchsorted(ends, points).clamp(max=groups - 1)
+    members = mass.gather(2, group.unsqueeze(1).expand(-1, size, -1)).cumsum_(1)
+    member = members.lt((ends.gather(1, group) - points).unsqueeze(1)).sum(1)
+    return member * groups + group, total
+
+
 class _LogPartition(torch.autograd.Function):
     """Makes one tensor of the vocabulary's width where autograd would make five."""
 
@@ -26,18 +81,15 @@ class _LogPartition(torch.autograd.Function):
     def forward(ctx: Any, states: Tensor, weight: Tensor, for_backward: bool) -> Tensor:
         results, masses, totals = [], [], []
         for chunk in states.split(_CPU_CHUNK_ROWS):
-            # In base 2, because the CPU's exp2 is four times as fast as its exp.
-            logits = linear(chunk * _BITS_PER_NAT, weight).float()
-            peak = logits.amax(1, keepdim=True)
-            mass = logits.sub_(peak).exp2_()
+            mass, log_scale = _unnormalised(chunk, weight)
             total = mass.sum(1, keepdim=True)
-            results.append(peak + total.log2())
+            results.append(log_scale + total.log())
             if for_backward:
                 masses.append(mass.to(states.dtype))
                 totals.append(total)
         if for_backward:
             ctx.save_for_backward(states, weight, torch.cat(totals), *masses)
-        return torch.cat(results).squeeze(1) / _BITS_PER_NAT
+        return torch.cat(results).squeeze(1)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
