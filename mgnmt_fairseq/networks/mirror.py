@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
+from mgnmt_fairseq.networks.embedding import Embedding
 from mgnmt_fairseq.networks.gates import GatedTranslator, Gates
 from mgnmt_fairseq.networks.keyed import Direction, Keyed
 from mgnmt_fairseq.networks.posterior import Posterior
@@ -56,6 +57,12 @@ class MirrorNetwork(nn.Module):
         if given is None:
             return self.language_models[language]
         return self.translator(Direction(given, language))
+
+    def embedding(self, language: str) -> Embedding:
+        """The table by which the translators read and write `language`."""
+        direction = next(each for each in self.translators if language in each)
+        tables = [m for m in self.translators[direction].modules() if isinstance(m, Embedding)]
+        return tables[0 if language == direction.source else -1]
 
     def train(self, mode: bool = True) -> "MirrorNetwork":
         super().train(mode)

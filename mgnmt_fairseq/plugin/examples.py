@@ -18,6 +18,7 @@ from mgnmt_fairseq.flags import or_default, refuse_given
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.plugin.criterion import Batch
+from mgnmt_fairseq.plugin.data.batch_stream import GROUP
 from mgnmt_fairseq.plugin.data.training import TrainingData
 from mgnmt_fairseq.plugin.generator import decoding_config
 from mgnmt_fairseq.plugin.model import MirrorModel
@@ -39,6 +40,7 @@ from mgnmt_fairseq.training.terms import terms_for
 logger = logging.getLogger(__name__)
 
 _PSEUDO_BEAM = 2
+_GPU_SEARCH_BATCHES = 16  # searching them takes about the memory of training on two
 _LEAST_TEACHER_UPDATES = 100  # a model with fewer has nothing to teach
 _DUAL_CANDIDATES, _DUAL_LM_WEIGHT = 2, 0.005  # He et al. 2016
 
@@ -79,8 +81,7 @@ class ExampleMaker:
             return Batch(trips, self.mono_dropout_scale)
         if sample["begun_pass"] is not None:
             self.teacher.begin_pass(sample["begun_pass"])
-        if _gains_from_large_searches(next(self.network.parameters()).device):
-            self._translate_ahead(sample)
+        self._translate_ahead(sample)
         return Batch([self.complete(real) for real in parts], self.mono_dropout_scale)
 
     def complete(self, real: Mapping[str, Tensor]) -> Example:
@@ -100,9 +101,10 @@ class ExampleMaker:
 
     def _translate_ahead(self, sample: Mapping[str, Any]) -> None:
         assert self.data is not None
+        count = _batches_a_search(self.data, next(self.network.parameters()).device)
         for part, real in enumerate(sample["parts"]):
             ((language, source),) = real.items()
-            neighbours = partial(self.data.neighbours, sample["number"], part)
+            neighbours = partial(self.data.neighbours, sample["number"], part, count)
             for other in self.network.languages:
                 if other != language:
                     self.teacher.translate_ahead(Direction(language, other), source, neighbours)
@@ -137,9 +139,12 @@ class ExampleMaker:
         return external
 
 
-def _gains_from_large_searches(device: torch.device) -> bool:
-    """A step of the search takes a GPU as long for a thousand sentences as for a hundred."""
-    return device.type != "cpu"
+def _batches_a_search(data: TrainingData, device: torch.device) -> int:
+    """Much of a step's time is the same for any number of sentences, and on a GPU nearly all."""
+    if device.type != "cpu":
+        return _GPU_SEARCH_BATCHES
+    # Processes that shared a language would each translate the other's batches too.
+    return GROUP if data.batches_per_update == data.turns else 1
 
 
 def _pseudo_decoder(

@@ -8,7 +8,9 @@ from fairseq.dataclass.configs import FairseqConfig, GenerationConfig
 
 from mgnmt_fairseq.decoding.config import DecodingConfig, DecodingFlags
 from mgnmt_fairseq.flags import refuse_given, refuse_if_set
+from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.plugin.generator import GENERATE_ONLY
+from mgnmt_fairseq.plugin.model import MirrorModelFlags
 from mgnmt_fairseq.plugin.task_config import TRAINING_FLAGS
 from mgnmt_fairseq.store.architectures import ARCHITECTURES, KNOWN_ARCHITECTURES
 from mgnmt_fairseq.store.checkpoints import CRITERION
@@ -46,6 +48,16 @@ def refuse_what_interactive_ignores(run: FairseqConfig) -> None:
 def refuse_training_flags(run: FairseqConfig) -> None:
     if run.common_eval.path:  # a command line, and not the flags that a checkpoint has saved
         refuse_if_set(run.task, TRAINING_FLAGS, "it is a flag of training")
+
+
+def refuse_counting_in_vain(
+    run: FairseqConfig, model: MirrorModelFlags, network: MirrorNetwork
+) -> None:
+    flags = ["counted_embeddings"]
+    if run.checkpoint.finetune_from_model or model.source_lm or model.target_lm:
+        refuse_given(run.task, flags, "the embeddings come from a checkpoint")
+    if not network.translators:
+        refuse_given(run.task, flags, "the model has no translator")
 
 
 def refuse_generator_extras(extra: Mapping[str, Any]) -> None:

@@ -22,6 +22,7 @@ from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.plugin import patches, run_checks
 from mgnmt_fairseq.plugin.bleu import BleuValidator, log_bleu
+from mgnmt_fairseq.plugin.counting import initialise_from_counts
 from mgnmt_fairseq.plugin.criterion import Batch, MirrorElbo, MirrorElboConfig
 from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits
 from mgnmt_fairseq.plugin.data.corpus import (
@@ -38,7 +39,7 @@ from mgnmt_fairseq.plugin.data.evaluation import (
     find_evaluation_text,
 )
 from mgnmt_fairseq.plugin.data.iterator import Patience, TrainingIterator
-from mgnmt_fairseq.plugin.data.selection import find_training_data, folders
+from mgnmt_fairseq.plugin.data.selection import find_counted_text, find_training_data, folders
 from mgnmt_fairseq.plugin.data.training import TrainingData
 from mgnmt_fairseq.plugin.examples import ExampleMaker
 from mgnmt_fairseq.plugin.generator import (
@@ -169,12 +170,16 @@ class MirrorTranslationTask(FairseqTask):
     def _begin_training(self, finder: CorpusFinder, split: str, multiple: int) -> TrainingData:
         """Set up what training needs. The trainer calls for its text just after any checkpoint."""
         run_checks.refuse_batching_flags(self.run)
+        run_checks.refuse_counting_in_vain(self.run, self.model_cfg, self.network)
         if self.cfg.progress_file and self.run.distributed_training.distributed_rank == 0:
             report_progress(Path(self.cfg.progress_file))
         initialise_from_lms(
             self.model, self.model_cfg, bool(self.run.checkpoint.finetune_from_model)
         )
         data = find_training_data(finder, self.cfg, split, self.network, multiple)
+        if self.cfg.counted_embeddings and not self.model.restored:
+            texts = find_counted_text(finder, self.cfg, split, self.network)
+            initialise_from_counts(self.network, data.parallel, texts)
         self.examples = ExampleMaker(self.cfg, self.model, data)
         self.examples.teacher.load_state_dict(self.model.restored_teacher)
         self.model.save_teacher_too(self.examples.teacher.state_dict)
@@ -287,6 +292,9 @@ class MirrorTranslationTask(FairseqTask):
         config = decoding_config(self.cfg, given)
         config.lm_path = config.lm_path or self.lm_path
         networks = [model.network for model in models]
+        ages = [model.version.updates for model in models if model.network.posterior is not None]
+        if config.em_iterations is None and not all(ages):
+            config.em_iterations = 0  # --translators-only has left z and the LMs untrained
         external = self.external.for_decoding(config, self.direction, next(models[0].parameters()))
         decoder = build_decoder(networks, self.direction, config, self.run.common.seed, external)
         if given.get("score_reference"):

@@ -38,6 +38,8 @@ class MirrorTaskConfig(DecodingFlags, FairseqDataclass):
     teacher_refresh: Optional[str] = flag(None, "update (default), average, pass or never")
     teacher_path: Optional[str] = flag(None, "checkpoint of a frozen model that translates instead")
 
+    counted_embeddings: Optional[str] = flag(None, "begin from counts over pairs, or all text")
+
     dual_learning: Optional[bool] = flag(None, "learn from round trips instead of pseudo pairs")
     reward_lm: Optional[str] = flag(None, "checkpoint of its frozen LMs, or two as SOURCE:TARGET")
     dual_candidates: Optional[int] = flag(None, "K translations of each sentence (default: 2)")
@@ -78,6 +80,7 @@ TRAINING_FLAGS = (
     *PSEUDO_FLAGS,
     "mono_ratio",
     "mono_only",
+    "counted_embeddings",
     "eval_bleu",
     "progress_file",
     "stock_trainer",
@@ -99,6 +102,9 @@ def check_task_config(cfg: MirrorTaskConfig) -> None:
     require_range(cfg, ("dual_lm_weight",), 0, 1)
     require_choice(cfg, "pseudo_search", ("greedy", "sampling", "beam", "em", "copy"))
     require_choice(cfg, "teacher_refresh", ("update", "average", "pass", "never"))
+    require_choice(cfg, "counted_embeddings", ("pairs", "all"))
+    if cfg.extra_langs or cfg.mono_only:
+        refuse_given(cfg, ["counted_embeddings"], "it counts the pairs of two languages")
     if cfg.teacher_path:
         refuse_given(cfg, ["teacher_refresh"], "the teacher of --teacher-path is frozen")
     if cfg.pseudo_search == "copy":

@@ -21,6 +21,7 @@ from mgnmt_fairseq.store.model_folder import DATA_BIN
 Options = Mapping[str, str | int | float | bool | Path | None]
 
 GREEDY_DECODING = {"beam": 1, "em_iterations": 0, "max_len_a": 2, "max_len_b": 10}
+SOFTMAX_SAMPLES = 16
 
 _NEVER = 1_000_000  # epochs: checkpoints and validation go by updates
 _EVERY_STAGE: Options = {
@@ -74,10 +75,11 @@ class TrainArguments:
             "progress_file": progress_file(self.out, stage.name),
             "seed": self.seed,
             "cpu": not self.gpus,
+            "softmax_samples": None if self.gpus else SOFTMAX_SAMPLES,
             **self._method(stage),
             **planned,
             **(_VALIDATION_BY_BLEU if stage.kind != "lms" else {}),
-            **self._consequences_of_passed_flags(stage),
+            **self._consequences_of_passed_flags(stage, planned),
         }
         data = [str(self.out / DATA_BIN), "-s", source, "-t", target]
         return [*data, *PLUGIN.split(), *words(options), *self.passed.for_stage(stage)]
@@ -113,7 +115,7 @@ class TrainArguments:
         shape = asdict(step.shape)
         return {"arch": f"{step.stage.family}_{shape.pop('preset')}", **shape}
 
-    def _consequences_of_passed_flags(self, stage: Stage) -> Options:
+    def _consequences_of_passed_flags(self, stage: Stage, planned: Options) -> Options:
         """What the user's flags imply, and the planned options that they leave no use for."""
         passed = self.passed
         changes: dict[str, str | None] = {}
@@ -123,6 +125,12 @@ class TrainArguments:
             changes["teacher_refresh"] = None
         if passed.first_of("--source-lm", "--target-lm", "--fusion-lm"):
             changes["positions"] = None  # the user's own LMs have the default ones
+        if passed.first_of("--source-lm", "--target-lm"):
+            changes["counted_embeddings"] = None
+        elif passed.first_of("--mono-langs", "--mono-max-lines") and planned.get(
+            "counted_embeddings"
+        ):
+            changes["counted_embeddings"] = "pairs"  # the rest of the text is not to be read
         if passed.first_of("--pseudo-beam") and stage.kind == "mixed":
             changes["pseudo_search"] = "beam"
         return changes

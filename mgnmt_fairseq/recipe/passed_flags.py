@@ -45,7 +45,8 @@ class PassedFlags:
             if name in _DECODING:
                 raise ValueError(f"{name} cannot be honoured: decoding is tuned after training")
             if not any(_suits(name, stage) for stage in stages):
-                raise ValueError(f"{name} cannot be honoured: no stage makes pseudo pairs")
+                use = "makes pseudo pairs" if name in _MIXED_ONLY else "has a use for it"
+                raise ValueError(f"{name} cannot be honoured: no stage {use}")
         self.preset = self._preset(stages[-1].family)  # the size that --arch names
 
     def first_of(self, *names: str) -> str | None:
@@ -55,6 +56,9 @@ class PassedFlags:
     def value_of(self, wanted: str) -> str | None:
         values = [value for name, given in self.flags if name == wanted for value in given]
         return values[-1] if values else None
+
+    def all_suit(self, stage: Stage) -> bool:
+        return all(_suits(name, stage) for name, _ in self.flags)
 
     def for_stage(self, stage: Stage) -> list[str]:
         """Without --arch, whose size each stage gives to its own architecture."""
@@ -80,4 +84,6 @@ def _suits(name: str, stage: Stage) -> bool:
         return stage.kind == "mixed"
     if name in map(flag_name, KL_FLAGS):
         return not stage.translators_only
+    if name == "--counted-embeddings":
+        return stage.begins_with_random_translators
     return stage.kind != "lms" or not _NOT_FOR_LMS.fullmatch(name)

@@ -15,6 +15,7 @@ from mgnmt_fairseq.recipe.systems import Stage, check_order
 _COSTS = {"mgnmt": 1.3, "mgnmt_rnmt": 1.3, "gnmt_m_ssl": 1.3, "gnmt": 0.8, "mirror_lm": 0.4}
 _PASSES_BEFORE_MIXING = 30  # until then, real pairs teach more for their time than pseudo pairs
 _PASSES_AFTER_MIXING = 7
+_PASSES_FOR_A_TEACHER = 15  # that the whole budget must be good for, or none is worth having
 _MOST_PASSES = 100
 _WEIGHTS_TO_MEMORISE = 5  # for each token of a text
 _MONO_RATIOS = (0.5, 6)  # at least, and at most
@@ -64,6 +65,7 @@ class Hyperparameters:
     share_all_embeddings: bool = False
     bf16: bool = False
     train_subset: str | None = None
+    counted_embeddings: Literal["pairs", "all"] | None = None
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,11 @@ def plan(
     return Plan(scale.ranks, steps)
 
 
+def can_afford_a_teacher(scale: Scale) -> bool:
+    """Whether back-translation repays its time, which more passes over the pairs could have."""
+    return scale.passes >= _PASSES_FOR_A_TEACHER
+
+
 def learning_rate(stage: Stage, width: int) -> float:
     """Lower on pseudo pairs, and lowest in fine-tuning, which must not undo what they taught."""
     rate = {"mixed": 0.004, "finetune": 0.002}.get(stage.kind, 0.01)
@@ -131,7 +138,7 @@ def _shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
     )
     if not (supervised or mixed):
         return _by_weight(finetuning, 1)
-    one_pass = scale.data.sizes["train"].tokens / (scale.updates() * scale.batch)
+    one_pass = 1 / scale.passes
     after = _within(_PASSES_AFTER_MIXING * one_pass, 0.01, 0.08) if finetuning else 0
     before = 1 - after if supervised else 0
     if supervised and mixed:
@@ -231,7 +238,13 @@ class _Exposure:
             kl_anneal_updates=self._kl_anneal_updates(),
             share_all_embeddings=scale.data.joint,
             bf16=scale.in_bf16,
+            counted_embeddings=self._counted_text(),
         )
+
+    def _counted_text(self) -> Literal["pairs", "all"] | None:
+        if not self.stage.begins_with_random_translators:
+            return None
+        return "all" if self.stage.counts_monolingual and self.scale.data.monolingual else "pairs"
 
     def _parallel_dropout(self) -> float:
         """A model too small to memorise all the parallel text overfits more slowly."""
@@ -263,7 +276,7 @@ class _Exposure:
 
 def _dropout(passes: float) -> float:
     """The more often a text is seen, the more noise it takes not to learn it by heart."""
-    return _within(0.05 * math.log2(1 + passes) - 0.02, 0.05, 0.3)
+    return _within(0.075 * math.log2(1 + passes) - 0.15, 0.03, 0.3)
 
 
 def _within(value: float, low: float, high: float) -> float:

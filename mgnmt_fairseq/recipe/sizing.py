@@ -92,7 +92,8 @@ class Scale:
 
     @property
     def tokens_a_minute(self) -> float:
-        work = 2 * self.size.multiplications(self.data.symbols)
+        # On a CPU, a sampled gradient halves the time of the output layer.
+        work = 2 * self.size.multiplications(self.data.symbols // (1 if self.budget.gpus else 2))
         if self.budget.gpus:
             # Memory traffic, not arithmetic, bounds a narrow model: its speed follows its width.
             narrowness = min(self.size.width / GPU_PROBE.width, 1)
@@ -111,6 +112,8 @@ class Scale:
         """Tokens in an update: twice as many for four times the scarcer of text and time."""
         by_text = self.data.sizes["train"].tokens / 2.5e4
         by_time = self.tokens_a_minute * (self.budget.minutes or math.inf) / 1.5e6
+        if not self.budget.gpus:  # half that batch learns more, so long as each core has a part
+            by_time = max(by_time / 4, min(by_time, self.budget.threads**2))
         most = 8 * max(self.budget.gpus, 1)
         return LEAST_BATCH * math.ceil(min(math.sqrt(min(by_text, by_time)), most))
 
@@ -119,6 +122,11 @@ class Scale:
         """Training processes. On a CPU too, they share out a small model better than threads."""
         cores = self.budget.gpus or self.budget.threads
         return max(n for n in range(1, self.batch // LEAST_BATCH + 1) if cores % n == 0)
+
+    @property
+    def passes(self) -> float:
+        """Over the parallel text, if the whole budget went to that."""
+        return self.updates() * self.batch / self.data.sizes["train"].tokens
 
     def updates(self, cost: float = 1.0) -> float:
         """About how many the budget is good for, if each is `cost` times the usual work."""

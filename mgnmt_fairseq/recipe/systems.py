@@ -49,6 +49,7 @@ class Stage:
     reward_lms: StageName | None = None  # LMs that reward round trips, for dual learning
     teacher: Teacher | None = None  # None leaves pseudo pairs to the architecture's default
     translators_only: bool = False  # train at z = 0, and leave the LMs and the posterior alone
+    counts_monolingual: bool = False  # for its first embeddings, besides the pairs
     mono_ratio: float | None = None  # None follows from the sizes of the texts
     weight: float = 1  # its part of the budget, relative to the other stages of its kind
 
@@ -63,6 +64,10 @@ class Stage:
     @property
     def reads_monolingual(self) -> bool:
         return self.kind in ("lms", "mixed")
+
+    @property
+    def begins_with_random_translators(self) -> bool:
+        return self.kind != "lms" and not (self.start or self.initial_lms)
 
     @property
     def inputs(self) -> set[str]:
@@ -113,6 +118,7 @@ _ADAPTATION_MONO_RATIO = 6  # the old domain's pairs are well learnt, and are ke
 _LMS = Stage("lms", "mirror_lm", "lms")
 _TRANSFORMERS = Stage("parallel", "mirror_transformer", "parallel", weight=2)
 _RNMTS = replace(_TRANSFORMERS, family="mirror_rnmt")
+_BESIDE_LMS = replace(_TRANSFORMERS, counts_monolingual=True)
 _FROM_LMS = replace(_TRANSFORMERS, family="lm_init_transformer", initial_lms="lms")
 
 
@@ -126,7 +132,7 @@ def _semi_supervised(
     )
     # z and the LMs sit out the fine-tuning, so that they keep what monolingual text taught them.
     finetune = Stage("finetune", family, "finetune", start=name, translators_only=mixed.has_latent)
-    return [parallel, mixed, finetune]
+    return [replace(parallel, counts_monolingual=True), mixed, finetune]
 
 
 def _adaptation(family: Family, teacher: Teacher | None) -> list[Stage]:
@@ -176,8 +182,8 @@ SYSTEMS = {
     "lm-init": System([_LMS, _FROM_LMS]),
     "gated-fusion": System([_LMS, replace(_FROM_LMS, gated_fusion=True)]),
     "gates-only": System([_LMS, replace(_TRANSFORMERS, gated_fusion=True, fusion_lms="lms")]),
-    "shallow-fusion": System([_LMS, _TRANSFORMERS], ("lenpen", "lm_weight"), decoding_lms="lms"),
+    "shallow-fusion": System([_LMS, _BESIDE_LMS], ("lenpen", "lm_weight"), decoding_lms="lms"),
     "noisy-channel": System(
-        [_LMS, _TRANSFORMERS], (*_NOISY_CHANNEL, "rerank_lm_weight"), decoding_lms="lms"
+        [_LMS, _BESIDE_LMS], (*_NOISY_CHANNEL, "rerank_lm_weight"), decoding_lms="lms"
     ),
 }

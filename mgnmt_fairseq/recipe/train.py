@@ -29,7 +29,7 @@ from mgnmt_fairseq.recipe.adaptation_plan import (
 from mgnmt_fairseq.recipe.arguments import TrainArguments
 from mgnmt_fairseq.recipe.finishing import Finisher
 from mgnmt_fairseq.recipe.passed_flags import PassedFlags
-from mgnmt_fairseq.recipe.planning import plan
+from mgnmt_fairseq.recipe.planning import can_afford_a_teacher, plan
 from mgnmt_fairseq.recipe.report import REPORT, publish
 from mgnmt_fairseq.recipe.run_state import (
     STAGES,
@@ -37,7 +37,7 @@ from mgnmt_fairseq.recipe.run_state import (
     stage_folder,
 )
 from mgnmt_fairseq.recipe.runner import StageRunner
-from mgnmt_fairseq.recipe.sizing import GPU_DECODING_GAIN, Budget
+from mgnmt_fairseq.recipe.sizing import GPU_DECODING_GAIN, Budget, Scale
 from mgnmt_fairseq.recipe.systems import SYSTEMS, Stage
 from mgnmt_fairseq.store import model_folder
 from mgnmt_fairseq.store.folders import claim, require_same
@@ -46,7 +46,8 @@ from mgnmt_fairseq.text.scoring import bleu_for
 logger = logging.getLogger(__name__)
 
 _FINISHING_SHARE = 0.1  # of the budget, at most
-_FINISHING_SECONDS = 0.011  # for each token of valid, with a small model on two cores
+_SECONDS_A_PASS = 0.0015  # for each token of valid, both ways, with a small model on two cores
+_FINISHING_PASSES = 1  # to choose the weights, and then one for each setting that is tuned
 _COMPARING_SECONDS = 60  # for an adapted model and its base, in the new domain and the old
 _REPORT_SECONDS = 3
 _GPU_PRECISIONS = ("--fp16", "--memory-efficient-fp16", "--amp")
@@ -98,7 +99,9 @@ def train(request: Request, began: float) -> None:
         else:
             data = _prepared(request, identity)
             planned = (
-                plan_adaptation(base, data, budget, passed) if base else plan(stages, data, budget)
+                plan_adaptation(base, data, budget, passed)
+                if base
+                else plan(_affordable(stages, data, budget, passed), data, budget)
             )
             state = RunState(options, planned, time.monotonic() - began)
             state.write(out)
@@ -112,7 +115,8 @@ def _complete(request: Request, state: RunState, arguments: TrainArguments, budg
     out, data = request.out, Prepared.read(request.out)
     total = 60 * request.minutes if request.minutes else math.inf
     slowness = 1 / GPU_DECODING_GAIN if budget.gpus else budget.slowness
-    finishing = _FINISHING_SECONDS * slowness * data.sizes["valid"].tokens
+    passes = _FINISHING_PASSES + _tuned_settings(request.system, state.plan.stages)
+    finishing = _SECONDS_A_PASS * passes * slowness * data.sizes["valid"].tokens
     finishing += _COMPARING_SECONDS * slowness if request.base else 0
     reserve = min(_FINISHING_SHARE * total, finishing) + _REPORT_SECONDS
     if request.base:
@@ -133,6 +137,12 @@ def _complete(request: Request, state: RunState, arguments: TrainArguments, budg
     for stage in state.plan.stages:
         for checkpoint in stage_folder(out, stage.name).glob("checkpoint_*_*.pt*"):
             checkpoint.unlink()
+
+
+def _tuned_settings(system: str, stages: Sequence[Stage]) -> int:
+    """Untrained LMs are not tuned."""
+    has_untrained_lms = all(stage.translators_only for stage in stages)
+    return len(SYSTEMS["jbt" if has_untrained_lms else system].tuned)
 
 
 def _for_adapting(usual: TrainArguments, base: BaseModel, data: Prepared) -> TrainArguments:
@@ -160,6 +170,24 @@ def _stages(name: str, text: Sources | Prepared) -> Sequence[Stage]:
     if system.needs_monolingual:
         raise ValueError(f"--system {name} needs monolingual text: give --mono LANG=FILE")
     return system.stages_without_monolingual
+
+
+def _affordable(
+    stages: Sequence[Stage], data: Prepared, budget: Budget, passed: PassedFlags
+) -> Sequence[Stage]:
+    """Without back-translation if the time is too short for it to pay.
+
+    A count of updates is shared among all the stages, and a user's flag may ask for one of them.
+    """
+    scale, teaches = Scale.largest(data, budget), any(stage.teacher for stage in stages)
+    is_free = not budget.updates and passed.all_suit(stages[0])
+    if not (teaches and is_free) or can_afford_a_teacher(scale):
+        return stages
+    logger.info(
+        f"The budget is good for about {scale.passes:.1f} passes over the pairs, too few to repay "
+        "back-translation. The monolingual text gives the subwords and their first embeddings."
+    )
+    return stages[:1]
 
 
 def _budget(request: Request, passed: PassedFlags) -> Budget:

@@ -12,6 +12,7 @@ from fairseq.models import BaseFairseqModel
 
 from mgnmt_fairseq.flags import flag_name
 from mgnmt_fairseq.networks.keyed import Direction
+from mgnmt_fairseq.recipe.arguments import SOFTMAX_SAMPLES
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.config import ModelConfig
 from mgnmt_fairseq.store.model_folder import DATA_BIN
@@ -90,8 +91,8 @@ class Setting:
 
     def _ours(self, config: ModelConfig, *flags: str) -> Built:
         plugin = ("--task=mirror_translation", "--criterion=mirror_elbo", "--optimizer=mirror_muon")
-        precision = ["--bf16"] * (self.device == "cuda")
-        return self._build(*plugin, *shape_flags(config), *precision, *flags)
+        for_device = "--bf16" if self.device == "cuda" else f"--softmax-samples={SOFTMAX_SAMPLES}"
+        return self._build(*plugin, *shape_flags(config), for_device, *flags)
 
     def _build(self, *flags: str) -> Built:
         torch.set_num_threads(self.threads)

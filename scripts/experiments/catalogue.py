@@ -68,12 +68,12 @@ EXPERIMENTS: dict[str, Sequence[Row]] = {
     "decoding": [
         Row("as tuned", _MGNMT),
         Row("beam 10", _MGNMT, {"beam": 10}),
-        *(Row(f"at most {n} of 3 rounds", _MGNMT, {"em_iterations": n}) for n in (2, 1)),
+        *(Row(f"at most {n} rounds", _MGNMT, {"em_iterations": n}) for n in (3, 1)),
         Row("no rounds: z = 0", _MGNMT, {"em_iterations": 0}),
         Row("no LM", _MGNMT, _NO_LM),
         Row("no reranking", _MGNMT, _NO_RERANKING),
         Row("one plain pass", _MGNMT, {"em_iterations": 0, **_NO_LM, **_NO_RERANKING}),
-        Row("30% of source words dropped", _MGNMT, dropped_words=0.3),
+        Row("30% of source words dropped", _MGNMT, {"em_iterations": 3}, dropped_words=0.3),
         Row("the same at z = 0", _MGNMT, {"em_iterations": 0}, dropped_words=0.3),
     ],
     "retrained": [

@@ -11,10 +11,12 @@ import pytest
 import torch
 
 import mgnmt_fairseq
-from mgnmt_fairseq.recipe.report import as_flags
+from mgnmt_fairseq.recipe.report import as_flags, publish
 from mgnmt_fairseq.recipe.run_state import stage_history
 from mgnmt_fairseq.recipe.systems import SYSTEMS
 from mgnmt_fairseq.recipe.tuning import Tuner
+from mgnmt_fairseq.recipe.validation import TrialModel, stored_valid
+from mgnmt_fairseq.store.model_folder import Manifest
 from mgnmt_fairseq.text.fidelity import fidelity
 from mgnmt_fairseq.text.scoring import scores
 from tests.support import cli, commands, toy_text
@@ -54,8 +56,29 @@ def test_progress_and_tensorboard_show_every_stage(model):
 def test_the_report_has_curves_and_samples_and_no_markup_from_the_text(model):
     page = (model / "report.html").read_text()
     assert page.count("<svg") == 3
-    assert ">draft<" in page and ">final<" in page
+    assert ">final<" in page
     assert html.escape(toy_text.MARKUP) in page and toy_text.MARKUP not in page
+
+
+def test_the_report_shows_the_draft_of_a_decoding_that_has_one(model, tmp_path):
+    copy = shutil.copytree(model, tmp_path / "copy")
+    trial = TrialModel(copy, Manifest.read(copy), "cpu")
+    with_em = replace(trial.manifest.decoding["de"], settings={"em_iterations": 1})
+    publish(trial.with_decoding("de", with_em), stored_valid(copy, ["de", "en"]))
+    assert ">draft<" in (copy / "report.html").read_text()
+
+
+def test_a_run_too_short_for_back_translation_spends_all_its_time_on_the_pairs(text, tmp_path):
+    assert (
+        "too few to repay back-translation" in cli.train(text, tmp_path, "--minutes 0.001").stderr
+    )
+    *_, command = lines_of(tmp_path / "commands.sh")
+    assert "stages/parallel" in command and "--counted-embeddings all" in command
+    by_default, plain = (
+        commands.generate(tmp_path / "data-bin", tmp_path / "model.pt", flags, "--max-len-b 5")
+        for flags in ("", "--em-iterations 0")
+    )
+    assert commands.scores(by_default) == commands.scores(plain)  # untrained LMs take no part
 
 
 def test_the_user_is_told_what_monolingual_text_gained(model):

@@ -104,7 +104,7 @@ def test_reading_ahead_gives_the_same_examples_in_fewer_searches(data, mgnmt, mo
     monkeypatch.setattr(pseudo_pairs, "best_translations", search)
 
     def one_pass(reads_ahead):
-        monkeypatch.setattr(examples, "_gains_from_large_searches", lambda device: reads_ahead)
+        monkeypatch.setattr(examples, "GROUP", 16 if reads_ahead else 1)
         flags = f"--teacher-path {mgnmt} --mono-only --tag-pseudo-source"
         task, model, criterion = build(data, f"mirror_transformer_tiny --translators all {flags}")
         task.load_dataset("train", data_selector=None)

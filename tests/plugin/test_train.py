@@ -224,6 +224,7 @@ def test_training_warns_of_a_collapse(data, mgnmt, tmp_path):
         (f"{SMALL_MGNMT} --curriculum 2", "--curriculum cannot be honoured"),
         (f"{SMALL_MGNMT} --decoder-embed-dim 64", "must be equal"),
         (f"{SMALL_MGNMT} -t xx", "dict.xx.txt is missing"),
+        (f"{PLAIN} --counted-embeddings all --source-lm a.pt", "--counted-embeddings cannot be"),
         (f"{PLAIN} --free-bits 2", "--free-bits cannot be honoured"),
         (f"{PLAIN} --lm-hidden-dim 8", "--lm-hidden-dim cannot be honoured"),
         (f"{PLAIN} --mono-ratio 1", "needs a en-de translator"),
@@ -238,3 +239,18 @@ def test_what_cannot_be_honoured_is_refused_before_training(data, tmp_path, flag
 def test_another_criterion_is_refused(data):
     printed = fairseq("train", data, PLUGIN, SMALL_MGNMT, OPTIMISATION, fails=True)
     assert "needs --criterion mirror_elbo, not cross_entropy" in error_of(printed)
+
+
+def test_counted_embeddings_begin_a_run_and_never_replace_what_it_learnt(data, tmp_path):
+    flags = f"{PLAIN} --counted-embeddings all --softmax-samples 8 --disable-validation --lr 1e-9"
+    assert "counted embeddings from" in train(data, tmp_path, flags, "--max-update 1")
+    assert "counted embeddings from" not in train(data, tmp_path, flags, "--max-update 2")
+    model = load_model(tmp_path / "checkpoint_last.pt")
+    words = {}
+    for language, vocabulary in model.vocabularies.items():
+        rows = [vocabulary.symbols.index(f"{language}{n}") for n in range(10)]
+        words[language] = torch.nn.functional.normalize(
+            model.network.embedding(language).weight[rows]
+        )
+    nearest = (words["de"] @ words["en"].T).argmax(1)
+    assert nearest.eq(torch.arange(10)).sum() >= 8

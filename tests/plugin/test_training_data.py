@@ -133,3 +133,13 @@ def test_favoured_pairs_get_their_share_of_the_batches_and_the_others_are_all_re
     assert len(batches) == 4 * len(usual)
     assert sorted(line for rows in usual for line in rows) == list(range(101))
     assert {line for text, rows in batches if text is not pairs for line in rows} == set(range(9))
+
+
+def test_batches_that_are_translated_together_are_soon_all_used():
+    stream = BatchStream("text", [corpus(2000, "de")], LIMITS, seed=1, same_batches=True)
+    group, translated, used = batch_stream.GROUP, set(), set()
+    for position in range(stream.batches_per_pass):
+        translated |= {rows[0] for _, rows in stream.neighbours(position, group)}
+        used.add(stream[position][1][0])
+        assert len(translated - used) < group**2
+    assert used == translated and len(used) == stream.batches_per_pass > 100

@@ -55,7 +55,7 @@ def test_a_slow_core_gets_the_plan_of_a_shorter_run():
     slow, fast = (planned(10_000, minutes=60, core_speed=speed) for speed in (3e9, 7.5e9))
     shorter = planned(10_000, minutes=24, core_speed=7.5e9)
     assert [s.share for s in slow.steps] == pytest.approx([s.share for s in shorter.steps])
-    assert slow["parallel"].share > 2 * fast["parallel"].share
+    assert slow["parallel"].share > 1.5 * fast["parallel"].share
 
 
 def test_a_probe_that_promises_more_than_a_usual_core_is_not_believed():

@@ -16,7 +16,7 @@ from mgnmt_fairseq.plugin.patches import split_into_batches
 logger = logging.getLogger(__name__)
 
 _POOL_SENTENCES = 1 << 16
-_NEIGHBOURS = 16  # batches: searching them takes about the memory of training on two
+GROUP = 4  # batches of like length that come up soon after each other, with `same_batches`
 
 Batch = tuple[Corpus, np.ndarray]
 
@@ -85,11 +85,11 @@ class BatchStream:
         batches, place = self._find(position)
         return batches[place]
 
-    def neighbours(self, position: int) -> list[Batch]:
-        """The group of batches of like length that the one at `position` belongs to."""
+    def neighbours(self, position: int, count: int) -> list[Batch]:
+        """The `count` batches of like length that the one at `position` is among."""
         batches, place = self._find(position)
-        first = place - place % _NEIGHBOURS
-        return batches[first : first + _NEIGHBOURS]
+        first = place - place % count
+        return batches[first : first + count]
 
     def _find(self, position: int) -> tuple[list[Batch], int]:
         pass_number, offset = divmod(position, self.batches_per_pass)
@@ -119,7 +119,20 @@ class BatchStream:
                 limits.size_multiple,
             )
             batches += [(corpus, cut) for cut in cuts]
+        if self.same_batches:
+            return _Pool(batches, _in_groups(random, len(batches)))
         return _Pool(batches, random.permutation(len(batches)))
+
+
+def _in_groups(random: np.random.Generator, batches: int) -> np.ndarray:
+    """A random order in which a `GROUP` of neighbours begins at every so many places.
+
+    A group can then be translated in one search, and little is unused when training stops.
+    Groups overlap, so that successive batches differ in length.
+    """
+    group, member = np.divmod(np.arange(batches), GROUP)
+    turn = random.permutation(math.ceil(batches / GROUP))[group]
+    return np.lexsort((member, turn + member))
 
 
 class WeightedStream:
@@ -133,9 +146,9 @@ class WeightedStream:
         stream, place = self._find(position)
         return stream[place]
 
-    def neighbours(self, position: int) -> list[Batch]:
+    def neighbours(self, position: int, count: int) -> list[Batch]:
         stream, place = self._find(position)
-        return stream.neighbours(place)
+        return stream.neighbours(place, count)
 
     def _find(self, position: int) -> tuple[BatchStream, int]:
         before, after = (math.ceil(count * self.share) for count in (position, position + 1))

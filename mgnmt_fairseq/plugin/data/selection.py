@@ -66,6 +66,17 @@ def find_training_data(
     )
 
 
+def find_counted_text(
+    finder: CorpusFinder, cfg: MirrorTaskConfig, split: str, network: MirrorNetwork
+) -> list[Corpus]:
+    """The monolingual text of --counted-embeddings, which training itself may leave unread."""
+    if cfg.counted_embeddings != "all":
+        return []
+    split = weighted["split"] if (weighted := _WEIGHTED_SPLIT.fullmatch(split)) else split
+    texts = _monolingual_texts(finder, cfg, split, network.languages, True, translates=True)
+    return [corpus for text in texts.values() for corpus in text]
+
+
 def _find_parallel(finder: CorpusFinder, cfg: MirrorTaskConfig, split: str) -> list[Corpus]:
     languages, corpora = list(finder.vocabularies), []
     for folder in folders(cfg.data):
@@ -98,8 +109,18 @@ def _find_monolingual(
     if not required and (network.posterior is None or len(network.translators) < 2):
         logger.info("using no monolingual text: --mono-ratio would turn it on")
         return {}
+    predicted = [language for language in network.languages if terms_for(network, [language])]
+    return _monolingual_texts(finder, cfg, split, predicted, required, bool(network.translators))
 
-    languages = [language for language in network.languages if terms_for(network, [language])]
+
+def _monolingual_texts(
+    finder: CorpusFinder,
+    cfg: MirrorTaskConfig,
+    split: str,
+    languages: Sequence[str],
+    required: bool,
+    translates: bool,
+) -> dict[str, Sequence[Corpus]]:
     if cfg.mono_langs:
         if unknown := set(cfg.mono_langs.split(",")) - set(languages):
             raise ValueError(
@@ -113,7 +134,7 @@ def _find_monolingual(
         found = [finder.monolingual(folder, split, language) for folder in folders(paths)]
         if corpora := [corpus for corpus in found if corpus is not None]:
             texts[language] = _first_lines(corpora, cfg.mono_max_lines)
-        elif cfg.mono_langs or not (network.translators or cfg.mono_ratio):  # none may be missing
+        elif cfg.mono_langs or not (translates or cfg.mono_ratio):  # none may be missing
             raise _no_text(paths, split, [language])
         else:
             logger.info(f"{paths} has no monolingual {language} text")

@@ -108,10 +108,10 @@ class TrainingData(FairseqDataset):
         parts = [self._sentences(stream[position]) for stream in streams]
         return {"number": number, "parts": parts, "begun_pass": begun_pass}
 
-    def neighbours(self, number: int, part: int) -> list[Tensor]:
+    def neighbours(self, number: int, part: int, count: int) -> list[Tensor]:
         """A part of a monolingual batch, among others of its language and of like length."""
         streams, position, _ = self._find(number)
-        batches = map(self._sentences, streams[part].neighbours(position))
+        batches = map(self._sentences, streams[part].neighbours(position, count))
         return [tokens for batch in batches for tokens in batch.values()]
 
     def _find(self, number: int) -> tuple[Sequence[BatchStream | WeightedStream], int, int | None]:
