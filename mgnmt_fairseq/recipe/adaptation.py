@@ -1,5 +1,6 @@
 """The existing model that `mgnmt adapt` begins from."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,14 +14,14 @@ from mgnmt_fairseq.prepare.prepared import DATA_BIN, TEXT, Prepared
 from mgnmt_fairseq.prepare.sources import Sources, digest
 from mgnmt_fairseq.recipe.grown_weights import save_grown
 from mgnmt_fairseq.recipe.passed_flags import PassedFlags
-from mgnmt_fairseq.recipe.run_state import last_checkpoint
+from mgnmt_fairseq.recipe.run_state import RunState, last_checkpoint
 from mgnmt_fairseq.recipe.sizing import ModelSize, Preset
 from mgnmt_fairseq.recipe.systems import BASE, SYSTEMS
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.config import ModelConfig
 from mgnmt_fairseq.store.folders import refuse_links
 from mgnmt_fairseq.store.metadata import check_weights
-from mgnmt_fairseq.store.model_folder import MAIN_CHECKPOINT, Manifest
+from mgnmt_fairseq.store.model_folder import MAIN_CHECKPOINT, RUN, Manifest
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
 # Fields of `ModelConfig` that the weights do not depend on, and so may change.
@@ -61,6 +62,18 @@ class BaseModel:
     def checkpoints(self) -> dict[str, Checkpoint]:
         """By stage."""
         return {new: Checkpoint.read(self.folder / old) for old, new in self.stage_names.items()}
+
+    @property
+    def passes_without_mixing(self) -> float:
+        """Those of its last run over its pairs. Infinite if that run did more, or is unknown."""
+        if not all((self.folder / name).exists() for name in (RUN, prepared.RECORD)):
+            return math.inf
+        plan = RunState.read(self.folder).plan
+        if [stage.kind for stage in plan.stages] != ["parallel"]:
+            return math.inf
+        history = self.checkpoints[BASE].state["optimizer_history"]
+        tokens = history[-1]["num_updates"] * plan.ranks * plan.steps[0].hyperparameters.max_tokens
+        return float(tokens / Prepared.read(self.folder).sizes["train"].tokens)
 
     def sources(
         self,

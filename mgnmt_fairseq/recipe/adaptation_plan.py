@@ -13,7 +13,13 @@ from mgnmt_fairseq.prepare.subword_text import Size
 from mgnmt_fairseq.recipe.adaptation import BaseModel, fixed_shape
 from mgnmt_fairseq.recipe.arguments import Options, TrainArguments
 from mgnmt_fairseq.recipe.passed_flags import PassedFlags
-from mgnmt_fairseq.recipe.planning import Plan, PlannedStage, learning_rate, plan
+from mgnmt_fairseq.recipe.planning import (
+    Plan,
+    PlannedStage,
+    is_too_short_for_a_teacher,
+    learning_rate,
+    plan,
+)
 from mgnmt_fairseq.recipe.run_state import last_checkpoint
 from mgnmt_fairseq.recipe.sizing import Budget, Scale
 from mgnmt_fairseq.recipe.systems import BASE, SYSTEMS, Family, Stage, Teacher
@@ -132,7 +138,8 @@ def plan_adaptation(base: BaseModel, data: Prepared, budget: Budget, passed: Pas
     material = Material.found(data)
     if not material.has_pairs:  # the batches and the passes then follow the monolingual text
         data = _with_train(data, Size(1, data.monolingual_tokens))
-    stages, steps, ranks = adaptation_stages(base, material), [], 1
+    stages = _affordable(base, material, Scale(base.size, data, budget), passed)
+    steps, ranks = [], 1
     parts: list[tuple[list[Stage], float]] = [(stages, 1)]
     if stages[0].kind == "lms":  # `plan` would give them the share that new LMs need
         parts = [(stages[:1], _LMS_SHARE), (stages[1:], 1 - _LMS_SHARE)]
@@ -142,6 +149,19 @@ def plan_adaptation(base: BaseModel, data: Prepared, budget: Budget, passed: Pas
         steps += [replace(planner.adjusted(step), share=share * step.share) for step in usual.steps]
         ranks = max(ranks, usual.ranks)
     return Plan(ranks, steps)
+
+
+def _affordable(
+    base: BaseModel, material: Material, scale: Scale, passed: PassedFlags
+) -> list[Stage]:
+    """A run that was too short for back-translation goes on without it while both together are."""
+    stages = adaptation_stages(base, material)
+    if material.is_monolingual_new or not (material.has_pairs and stages[0].teacher):
+        return stages
+    parallel = Stage("parallel", stages[0].family, "parallel", start=BASE)
+    parallel = replace(parallel, translators_only=parallel.has_latent)
+    is_short = is_too_short_for_a_teacher(scale, base.passes_without_mixing)
+    return [parallel] if is_short and passed.all_suit(parallel) else stages
 
 
 def _with_train(data: Prepared, size: Size) -> Prepared:

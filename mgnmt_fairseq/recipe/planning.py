@@ -119,9 +119,12 @@ def plan(
     return Plan(scale.ranks, steps)
 
 
-def can_afford_a_teacher(scale: Scale) -> bool:
-    """Whether back-translation repays its time, which more passes over the pairs could have."""
-    return scale.passes >= _PASSES_FOR_A_TEACHER
+def is_too_short_for_a_teacher(scale: Scale, earlier_passes: float = 0) -> bool:
+    """Whether more passes over the pairs would gain more than back-translation.
+
+    A budget in updates never is, since it is promised to every stage.
+    """
+    return not scale.budget.updates and earlier_passes + scale.passes < _PASSES_FOR_A_TEACHER
 
 
 def learning_rate(stage: Stage, width: int) -> float:

@@ -29,7 +29,7 @@ from mgnmt_fairseq.recipe.adaptation_plan import (
 from mgnmt_fairseq.recipe.arguments import TrainArguments
 from mgnmt_fairseq.recipe.finishing import Finisher
 from mgnmt_fairseq.recipe.passed_flags import PassedFlags
-from mgnmt_fairseq.recipe.planning import can_afford_a_teacher, plan
+from mgnmt_fairseq.recipe.planning import is_too_short_for_a_teacher, plan
 from mgnmt_fairseq.recipe.report import REPORT, publish
 from mgnmt_fairseq.recipe.run_state import (
     STAGES,
@@ -175,13 +175,9 @@ def _stages(name: str, text: Sources | Prepared) -> Sequence[Stage]:
 def _affordable(
     stages: Sequence[Stage], data: Prepared, budget: Budget, passed: PassedFlags
 ) -> Sequence[Stage]:
-    """Without back-translation if the time is too short for it to pay.
-
-    A count of updates is shared among all the stages, and a user's flag may ask for one of them.
-    """
+    """Without back-translation if it would not pay, unless a flag of the user's asks for it."""
     scale, teaches = Scale.largest(data, budget), any(stage.teacher for stage in stages)
-    is_free = not budget.updates and passed.all_suit(stages[0])
-    if not (teaches and is_free) or can_afford_a_teacher(scale):
+    if not (teaches and is_too_short_for_a_teacher(scale) and passed.all_suit(stages[0])):
         return stages
     logger.info(
         f"The budget is good for about {scale.passes:.1f} passes over the pairs, too few to repay "

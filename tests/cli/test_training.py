@@ -12,7 +12,7 @@ import torch
 
 import mgnmt_fairseq
 from mgnmt_fairseq.recipe.report import as_flags, publish
-from mgnmt_fairseq.recipe.run_state import stage_history
+from mgnmt_fairseq.recipe.run_state import RunState, stage_history
 from mgnmt_fairseq.recipe.systems import SYSTEMS
 from mgnmt_fairseq.recipe.tuning import Tuner
 from mgnmt_fairseq.recipe.validation import TrialModel, stored_valid
@@ -69,16 +69,18 @@ def test_the_report_shows_the_draft_of_a_decoding_that_has_one(model, tmp_path):
 
 
 def test_a_run_too_short_for_back_translation_spends_all_its_time_on_the_pairs(text, tmp_path):
-    assert (
-        "too few to repay back-translation" in cli.train(text, tmp_path, "--minutes 0.001").stderr
-    )
-    *_, command = lines_of(tmp_path / "commands.sh")
+    out = tmp_path / "short"
+    assert "too few to repay back-translation" in cli.train(text, out, "--minutes 0.001").stderr
+    *_, command = lines_of(out / "commands.sh")
     assert "stages/parallel" in command and "--counted-embeddings all" in command
     by_default, plain = (
-        commands.generate(tmp_path / "data-bin", tmp_path / "model.pt", flags, "--max-len-b 5")
+        commands.generate(out / "data-bin", out / "model.pt", flags, "--max-len-b 5")
         for flags in ("", "--em-iterations 0")
     )
     assert commands.scores(by_default) == commands.scores(plain)  # untrained LMs take no part
+
+    mgnmt("adapt", out, "--minutes 0.001 --max-tokens 400 --out", tmp_path / "longer")
+    assert [stage.name for stage in RunState.read(tmp_path / "longer").plan.stages] == ["parallel"]
 
 
 def test_the_user_is_told_what_monolingual_text_gained(model):

@@ -1,5 +1,6 @@
 """What `mgnmt adapt` plans for each system and each kind of text, without training."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -21,7 +22,7 @@ def base_model(name, sources=("de", "en")):
     is_one_way = system.stages[-1].direction != "both"
     settings = {"lm_path": "lms.pt"} if system.decoding_lms else {}
     decoding = {s: Decoding(f"{s}.pt" if is_one_way else "model.pt", settings) for s in sources}
-    base = BaseModel("model", Manifest(name, ["de", "en"], "sentencepiece", 50, decoding))
+    base = BaseModel(Path("model"), Manifest(name, ["de", "en"], "sentencepiece", 50, decoding))
     flags = {"translators": "forward" if is_one_way else "all", "model_languages": "de,en"}
     config = ModelConfig.from_flags(f"{system.stages[-1].family}_tiny", flags)
     state = {"optimizer_history": [{"num_updates": 1000}]}
