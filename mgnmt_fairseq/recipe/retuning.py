@@ -14,8 +14,7 @@ from mgnmt_fairseq.store.folders import claim
 from mgnmt_fairseq.store.model_folder import RECORD, Decoding, Manifest
 from mgnmt_fairseq.text.corpora import Pair
 
-# BLEU or chrF that cheaper settings may lose: about the standard error between two decodings.
-_CHANCE = 0.25
+_NEGLIGIBLE = 0.1  # BLEU or chrF that cheaper settings may lose
 
 
 def retune(folder: Path, valid: Sequence[Pair] | None, device: str | None) -> None:
@@ -50,7 +49,7 @@ def _no_worse(model: TrialModel, source: str, tuned: Tuned) -> Decoding:
 
 
 def _is_adopted(old: Decoding, tuned: Tuned) -> bool:
-    return tuned.after >= tuned.before - (_CHANCE if _is_cheaper(old, tuned) else 0)
+    return tuned.after >= tuned.before - (_NEGLIGIBLE if _is_cheaper(old, tuned) else 0)
 
 
 def _is_cheaper(old: Decoding, tuned: Tuned) -> bool:

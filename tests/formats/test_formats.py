@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from fairseq import checkpoint_utils, tasks
+from fairseq import tasks
+from fairseq.checkpoint_utils import load_checkpoint_to_cpu
 
 import mgnmt_fairseq
 import mgnmt_fairseq.plugin
@@ -50,8 +51,7 @@ def test_the_checkpoint_gives_its_output(folder):
 
 @every_format
 def test_the_checkpoint_opens_with_a_loader_imported_before_the_plugin(folder):
-    unguarded = checkpoint_utils.load_checkpoint_to_cpu.__wrapped__
-    state = unguarded(str(folder / "model.pt"), {"data": str(folder / "data-bin")})
+    state = load_checkpoint_to_cpu(str(folder / "model.pt"), {"data": str(folder / "data-bin")})
     task = tasks.setup_task(state["cfg"].task)
     model = task.build_model(state["cfg"].model)
     assert model.state_dict().keys() == state["model"].keys()
