@@ -7,14 +7,12 @@ from pathlib import Path
 
 from mgnmt_fairseq.flags import flag_name
 from mgnmt_fairseq.prepare.fairseq_commands import PLUGIN
-from mgnmt_fairseq.recipe.adaptation import fixed_shape
 from mgnmt_fairseq.recipe.averaging import AVERAGED
 from mgnmt_fairseq.recipe.passed_flags import PassedFlags
 from mgnmt_fairseq.recipe.planning import PlannedStage, learning_rate
 from mgnmt_fairseq.recipe.run_state import last_checkpoint, progress_file, stage_folder
-from mgnmt_fairseq.recipe.systems import BASE, Stage
+from mgnmt_fairseq.recipe.systems import Stage
 from mgnmt_fairseq.store.architectures import ARCHITECTURES
-from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.model_folder import DATA_BIN
 
 # By the name of the flag's field. True is a switch, and None and False are left out.
@@ -105,9 +103,7 @@ class TrainArguments:
         }
 
     def _network(self, step: PlannedStage) -> Options:
-        if step.shape is None:
-            config = Checkpoint.read(last_checkpoint(self.out, BASE)).config
-            return {"arch": config.architecture, **fixed_shape(config)}
+        assert step.shape is not None  # only `AdaptationArguments` gets a stage without one
         if self.passed.preset:  # the whole preset, in place of the planned shape
             architecture = f"{step.stage.family}_{self.passed.preset}"
             width = ARCHITECTURES[architecture]["encoder_embed_dim"]
