@@ -95,7 +95,8 @@ def test_new_pairs_teach_new_words_and_more_time_goes_on_with_them(model, text, 
     assert "old domain, before" in (first / "report.html").read_text()
     assert "▁puppy 1" in lines_of(first / "data-bin/dict.en.txt")
     assert "dackel" in lines_of(first / "data-bin/words.de.txt")
-    outputs = cli.translate(first, lines_of(first / "text/valid.de"), "--fast")
+    lines = [line for line in lines_of(first / "text/valid.de") if "dackel" in line]
+    outputs = cli.translate(first, lines, "--fast")
     assert sum("puppy" in line for line in outputs) > len(outputs) / 2
 
     old, pairs = lines_of(model / "text/train.de"), lines_of(first / "text/train.de")

@@ -133,8 +133,9 @@ def test_the_logged_commands_train_the_same_weights(text, tmp_path):
 def test_every_system_trains_all_its_stages_and_translates_both_ways(
     prepared, text, tmp_path, system
 ):
-    layers = "" if "rnmt" in system else cli.ONE_LAYER
-    flags = f"--system {system} --max-updates 60 --lr 0.012 --dropout 0 {cli.SMALL} {layers}"
+    # Recurrent translators learn the toy sooner, and the last stage must have something left.
+    size = "--max-updates 45" if "rnmt" in system else f"--max-updates 60 {cli.ONE_LAYER}"
+    flags = f"--system {system} --lr 0.012 --dropout 0 {cli.SMALL} {size}"
     rarely = "--save-interval-updates 50 --validate-interval-updates 50"
     mgnmt("train --data", prepared, "--out", tmp_path, flags, rarely)
 

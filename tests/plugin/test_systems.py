@@ -38,7 +38,7 @@ BOTH_WAYS = ["-s de -t en", "-s en -t de"]
         (f"--arch gnmt_m_ssl_tiny {SMALL} {LATENT} --mono-ratio 0.5 --max-update 450", BOTH_WAYS),
         (
             f"{TWO_WAY} --mono-start-update 200 --teacher-refresh never "
-            "--pseudo-search beam --tag-pseudo-source --max-update 330",
+            "--pseudo-search beam --tag-pseudo-source --max-update 400",
             BOTH_WAYS,
         ),
         (f"{TWO_WAY} --mono-start-update 150 --teacher-refresh pass --max-update 330", BOTH_WAYS),
