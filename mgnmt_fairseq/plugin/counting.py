@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 # More text than this would take longer than it gains.
 _MOST_TOKENS = 8_000_000  # of each language
 _MOST_PAIRED_TOKENS = 1_000_000
+_LONGEST_LINE = 1024  # tokens: aligning a pair takes the square of that in memory
 _BATCH_CELLS = 200_000  # lines times the square of their length, in one batch
 
 
@@ -50,6 +51,7 @@ def _batches(corpora: Sequence[Corpus], most_tokens: int) -> Iterator[dict[str, 
     tokens = sum(max(side.sizes.sum() for side in text.sides.values()) for text in corpora)
     for corpus in corpora:
         lines = np.arange(0, len(corpus), max(tokens / most_tokens, 1)).astype(int)
+        lines = lines[corpus.sizes(lines) <= _LONGEST_LINE]
         lines = lines[corpus.sizes(lines).argsort(kind="stable")]
         while len(lines):
             count = math.ceil(_BATCH_CELLS / int(corpus.sizes(lines[-1:])[0]) ** 2)

@@ -68,7 +68,7 @@ class MirrorElbo(FairseqCriterion):
         if not task.network.translators:
             refuse_if_set(cfg, ["translators_only"], "the model has no translator")
         if not is_on_cpu(task.run.common) and not task.run.common_eval.path:
-            refuse_if_set(cfg, ["softmax_samples"], "a GPU is faster at the exact gradient")
+            refuse_if_set(cfg, ["softmax_samples"], "it is for training on a CPU")
         self.translators_only = cfg.translators_only
         self.softmax_samples = cfg.softmax_samples
         self.anneal_updates = or_default(cfg.kl_anneal_updates, _KL_ANNEAL_UPDATES)
