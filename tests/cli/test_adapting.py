@@ -88,7 +88,7 @@ def test_new_pairs_teach_new_words_and_more_time_goes_on_with_them(model, text, 
     first, second = tmp_path / "first", tmp_path / "second"
     flags = "--max-tokens 400 --lr 0.01 --dropout 0 --word-dropout 0 --max-updates"
     printed = mgnmt(
-        "adapt", model, "--train", write_new_pairs(text, tmp_path), flags, "50 --out", first
+        "adapt", model, "--train", write_new_pairs(text, tmp_path), flags, "120 --out", first
     ).stderr
     assert "de-en: adapting helped: in the new domain, BLEU went from" in printed
     assert "de-en: in the old domain, BLEU went from" in printed
