@@ -9,10 +9,12 @@ from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.kernels.matmul import linear
 from mgnmt_fairseq.networks.kernels.packed import PackedMatrix
-from mgnmt_fairseq.networks.kernels.softmax import log_partition, sampled_log_partition
+from mgnmt_fairseq.networks.kernels.softmax import (
+    CPU_CHUNK_ROWS,
+    log_partition,
+    sampled_log_partition,
+)
 from mgnmt_fairseq.networks.tokens import PAD
-
-_CHUNK_ROWS = 256  # few enough for their logits to stay in the cache
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,10 @@ class FrozenOutputLayer:
             return self.layer.log_probs_of(tokens, states)[0]
         is_real = tokens.ne(PAD)
         wanted, (distinct, places) = tokens[is_real], _distinct_rows(states.detach()[is_real])
-        scores, chunk_of = states.new_empty(len(wanted)), places // _CHUNK_ROWS
-        for number, chunk in enumerate(distinct.split(_CHUNK_ROWS)):
+        scores, chunk_of = states.new_empty(len(wanted)), places // CPU_CHUNK_ROWS
+        for number, chunk in enumerate(distinct.split(CPU_CHUNK_ROWS)):
             here = chunk_of.eq(number)
-            scores[here] = self.log_probs(chunk)[places[here] % _CHUNK_ROWS, wanted[here]]
+            scores[here] = self.log_probs(chunk)[places[here] % CPU_CHUNK_ROWS, wanted[here]]
         return scores.new_zeros(tokens.shape).masked_scatter_(is_real, scores)
 
 

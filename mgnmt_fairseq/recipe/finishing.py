@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mgnmt_fairseq.prepare.prepared import Prepared
-from mgnmt_fairseq.recipe.averaging import is_translators_only, save_mean
+from mgnmt_fairseq.recipe.averaging import save_mean
 from mgnmt_fairseq.recipe.run_state import Change
 from mgnmt_fairseq.recipe.selection import (
     Choice,
@@ -110,8 +110,8 @@ class Finisher:
         return names
 
     def _untuned(self, checkpoint: str) -> Decoding:
-        path, plain = self.out / checkpoint, {"em_iterations": 0}
-        uses_z = Checkpoint.read(path).config.latent_dim and not is_translators_only(path)
+        plain = {"em_iterations": 0}
+        uses_z = Checkpoint.read(self.out / checkpoint).has_trained_latent
         settings: Settings = {**({} if uses_z else plain), **self.system.fixed_settings}
         if self.system.decoding_lms:
             settings["lm_path"] = _LMS_CHECKPOINT

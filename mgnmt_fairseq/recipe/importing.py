@@ -20,7 +20,7 @@ from mgnmt_fairseq.prepare.imported_data import (
     install_subword_model,
 )
 from mgnmt_fairseq.prepare.prepared import TEXT
-from mgnmt_fairseq.recipe.averaging import is_translators_only, save_mean
+from mgnmt_fairseq.recipe.averaging import save_mean
 from mgnmt_fairseq.store.architectures import system_of
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.metadata import is_ours
@@ -136,8 +136,7 @@ class Import:
             if not directions:
                 raise ValueError(f"{stored.path} has no translator, only language models")
             name = f"{directions[0]}.pt" if decoding else MAIN_CHECKPOINT
-            uses_z = checkpoint.config.latent_dim and not is_translators_only(stored.path)
-            settings = {} if uses_z else _PLAIN_PASS
+            settings = {} if checkpoint.has_trained_latent else _PLAIN_PASS
             for direction in directions:
                 if direction.source in decoding:
                     raise ValueError(f"both checkpoints translate {direction}: give only one")

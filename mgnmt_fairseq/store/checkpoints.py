@@ -107,6 +107,11 @@ class Checkpoint:
         except (ValueError, TypeError) as error:
             raise ValueError(f"{self.path} has a damaged configuration: {error}") from None
 
+    @property
+    def has_trained_latent(self) -> bool:
+        """Whether EM decoding has a z to use: --translators-only adds no age to the weights."""
+        return bool(self.config.latent_dim and self.weights["version.updates"])
+
     def network(self, vocabularies: Mapping[str, Vocabulary]) -> MirrorNetwork:
         """The frozen network, which must have been trained with `vocabularies`."""
         config, weights = self.config, self.weights

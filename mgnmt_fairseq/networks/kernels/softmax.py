@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.kernels.matmul import linear, sum_of_outer_products
 
-_CPU_CHUNK_ROWS = 256  # few enough for their logits to stay in the cache
+CPU_CHUNK_ROWS = 256  # few enough for their logits to stay in the cache
 _BITS_PER_NAT = 1 / math.log(2)
 
 
@@ -28,7 +28,7 @@ def sampled_log_partition(states: Tensor, weight: Tensor, tokens: Tensor, sample
     """
     with torch.no_grad():
         rounded = weight.to(states.dtype)
-        chunks = zip(states.split(_CPU_CHUNK_ROWS), tokens.split(_CPU_CHUNK_ROWS), strict=True)
+        chunks = zip(states.split(CPU_CHUNK_ROWS), tokens.split(CPU_CHUNK_ROWS), strict=True)
         found = [_normalise_and_draw(x, rounded, y, samples) for x, y in chunks]
         exact, of_token, drawn = (torch.cat(parts) for parts in zip(*found, strict=True))
         shares = torch.cat([of_token, ((1 - of_token) / samples).expand_as(drawn)], dim=1)
@@ -80,7 +80,7 @@ class _LogPartition(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, states: Tensor, weight: Tensor, for_backward: bool) -> Tensor:
         results, masses, totals = [], [], []
-        for chunk in states.split(_CPU_CHUNK_ROWS):
+        for chunk in states.split(CPU_CHUNK_ROWS):
             mass, log_scale = _unnormalised(chunk, weight)
             total = mass.sum(1, keepdim=True)
             results.append(log_scale + total.log())
@@ -100,7 +100,7 @@ class _LogPartition(torch.autograd.Function):
             columns = weight.t().contiguous()
             for_states = torch.cat([linear(mass, columns) for mass in masses]) * scale
         if ctx.needs_input_grad[1]:
-            scaled = (states * scale).to(states.dtype).split(_CPU_CHUNK_ROWS)
+            scaled = (states * scale).to(states.dtype).split(CPU_CHUNK_ROWS)
             total = weight.new_zeros(weight.shape[::-1], dtype=torch.float32)
             for chunk, mass in zip(scaled, masses, strict=True):
                 total += sum_of_outer_products(chunk, mass)
