@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
 
-_LEVELS = 1 << 16
+_LEAST_OFFSETS = 1 << 16
 
 
 class Dropout(nn.Module):
-    """Dropout that spends 16 random bits on a unit.
+    """On a CPU, each mask is cut from one long one at a random offset.
 
-    On the CPU, PyTorch's own draws a double for each, and costs more than the layers around it.
+    Drawing a number for every unit, as PyTorch does, would cost more than the layers around it.
     """
 
     def __init__(self, rate: float) -> None:
@@ -28,14 +28,19 @@ class Dropout(nn.Module):
             return x
         if not x.is_cpu:
             return F.dropout(x, self.rate)
-        seed = int(torch.randint(1 << 62, ()))  # so that torch.manual_seed still governs
-        bits = np.random.SFC64(seed).random_raw((x.numel() + 3) // 4).view(np.uint16)
-        dropped = int(self.rate * _LEVELS)
-        mask = (bits[: x.numel()] >= dropped) * np.float32(_LEVELS / (_LEVELS - dropped))
-        return x * torch.from_numpy(mask).view(x.shape).to(x.dtype)
+        offsets = max(1 << x.numel().bit_length(), _LEAST_OFFSETS)
+        start = int(torch.randint(offsets, ()))
+        return x * _long_mask(2 * offsets, self.rate, x.dtype)[start : start + x.numel()].view_as(x)
 
     def extra_repr(self) -> str:
         return f"rate={self.rate}"
+
+
+@lru_cache(maxsize=16)
+def _long_mask(size: int, rate: float, dtype: torch.dtype) -> Tensor:
+    """With a seed of its own, so that a resumed run has the same one."""
+    is_kept = torch.rand(size, generator=torch.Generator().manual_seed(0)) >= rate
+    return torch.where(is_kept, torch.tensor(1.0) / (1 - rate), 0).to(dtype)
 
 
 @contextmanager

@@ -83,6 +83,13 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     assert output.mean() == pytest.approx(1, abs=0.01)
 
 
+def test_dropout_treats_every_unit_alike_and_on_its_own():
+    torch.manual_seed(1)
+    dropped = torch.stack([Dropout(0.25)(torch.ones(6, 8)).eq(0).flatten() for _ in range(4000)])
+    assert_close(dropped.float().mean(0), torch.full((48,), 0.25), atol=0.03, rtol=0)
+    assert_close(dropped.float().T.corrcoef(), torch.eye(48), atol=0.08, rtol=0)
+
+
 def test_dropout_follows_the_torch_seed():
     def draws():
         torch.manual_seed(5)
