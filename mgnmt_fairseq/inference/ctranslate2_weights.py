@@ -16,7 +16,7 @@ from mgnmt_fairseq.networks.transformer import TransformerTranslator
 from mgnmt_fairseq.networks.transformer_layers import Stack, sinusoids
 from mgnmt_fairseq.store.exported_folder import MAX_POSITIONS
 
-_ACTIVATIONS = {"relu": Activation.RELU, "gelu": Activation.GELU}
+_ACTIVATIONS = {"relu": Activation.RELU, "gelu": Activation.GELU, "swiglu": Activation.SWISH}
 
 
 def write_model(
@@ -52,6 +52,7 @@ def _stack_spec(spec_class: Any, stack: Stack) -> Any:
         pre_norm=config.pre_norm,
         activation=_ACTIVATIONS[config.activation],
         relative_attention_bias=config.local,
+        ffn_glu=config.is_gated,
     )
     if config.local:
         _set_local_bias(spec, config.heads)
@@ -66,9 +67,7 @@ def _stack_spec(spec_class: Any, stack: Stack) -> Any:
         _set_block(theirs.self_attention, block, ["query_key_value", "output"])
         if hasattr(ours, "cross_attention"):
             _set_block(theirs.attention, ours.cross_attention, ["query", "key_value", "output"])
-        _set_norm(theirs.ffn.layer_norm, ours.feed_forward.norm)
-        _set_linear(theirs.ffn.linear_0, ours.feed_forward.block.expand)
-        _set_linear(theirs.ffn.linear_1, ours.feed_forward.block.contract)
+        _set_feed_forward(theirs.ffn, ours.feed_forward, config.is_gated)
     return spec
 
 
@@ -95,6 +94,15 @@ def _set_block(spec: Any, residual: Any, linears: Sequence[str]) -> None:
     _set_norm(spec.layer_norm, residual.norm)
     for linear, name in zip(spec.linear, linears, strict=True):
         _set_linear(linear, getattr(residual.block, name))
+
+
+def _set_feed_forward(spec: Any, residual: Any, is_gated: bool) -> None:
+    _set_norm(spec.layer_norm, residual.norm)
+    parts = [spec.linear_0, spec.linear_0_noact] if is_gated else [spec.linear_0]
+    weights, biases = (each.chunk(len(parts)) for each in residual.block.expand.parameters())
+    for part, weight, bias in zip(parts, weights, biases, strict=True):
+        part.weight, part.bias = _array(weight), _array(bias)
+    _set_linear(spec.linear_1, residual.block.contract)
 
 
 def _set_linear(spec: Any, linear: Any) -> None:

@@ -16,7 +16,19 @@ from mgnmt_fairseq.networks.embedding import Embedding, InputLayer
 from mgnmt_fairseq.networks.kernels.matmul import Linear
 from mgnmt_fairseq.networks.locality import bias_within
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu}
+
+def _swiglu(x: Tensor) -> Tensor:
+    """One half of the units gates the other (Shazeer 2020)."""
+    gates, values = x.chunk(2, dim=-1)
+    return F.silu(gates) * values
+
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "swiglu": _swiglu,
+}
+_UNITS_MULTIPLE = 32  # which suits the kernels of matrix products
 _FIRST_POSITION = 2  # as in fairseq, whose weights can then be used here
 
 
@@ -31,6 +43,17 @@ class StackConfig:
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
     local: bool = False  # a bias towards nearby tokens takes the place of sinusoids
+
+    @property
+    def is_gated(self) -> bool:
+        return self.activation == "swiglu"
+
+    @property
+    def ffn_units(self) -> int:
+        """Gates are a third matrix, so two thirds of the units make as many weights."""
+        if not self.is_gated:
+            return self.ffn_width
+        return _UNITS_MULTIPLE * math.ceil(2 * self.ffn_width / 3 / _UNITS_MULTIPLE)
 
 
 @dataclass
@@ -47,10 +70,10 @@ class Memory:
 class FeedForward(nn.Module):
     def __init__(self, width: int, config: StackConfig) -> None:
         super().__init__()
-        self.expand = Linear(width, config.ffn_width)
+        self.expand = Linear(width, config.ffn_units * (2 if config.is_gated else 1))
         self.activation = ACTIVATIONS[config.activation]
         self.dropout = Dropout(config.activation_dropout)
-        self.contract = Linear(config.ffn_width, width)
+        self.contract = Linear(config.ffn_units, width)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.contract(self.dropout(self.activation(self.expand(x))))

@@ -120,7 +120,7 @@ class TrainArguments:
         if passed.first_of("--teacher-path") or passed.value_of("--pseudo-search") == "copy":
             changes["teacher_refresh"] = None
         if passed.first_of("--source-lm", "--target-lm", "--fusion-lm"):
-            changes["positions"] = None  # the user's own LMs have the default ones
+            changes |= dict.fromkeys(["positions", "activation_fn"])  # those LMs have the defaults
         if passed.first_of("--source-lm", "--target-lm"):
             changes["counted_embeddings"] = None
         elif passed.first_of("--mono-langs", "--mono-max-lines") and planned.get(

@@ -18,6 +18,7 @@ _PASSES_AFTER_MIXING = 7
 _PASSES_FOR_A_TEACHER = 15  # that the whole budget must be good for, or none is worth having
 _MOST_PASSES = 100
 _WEIGHTS_TO_MEMORISE = 5  # for each token of a text
+_UPDATES_FOR_MORE_MOMENTUM = 1000
 _MONO_RATIOS = (0.5, 6)  # at least, and at most
 _NOISE_ON_COPIES = 0.1  # of words: without it, translating a text into itself teaches nothing
 _VALIDATIONS = (4, 12)  # in a stage: at least, and at most
@@ -34,6 +35,7 @@ class Shape:
     rnmt_hidden_dim: int | None = None
     lm_hidden_dim: int | None = None
     positions: Literal["local"] | None = None
+    activation_fn: Literal["swiglu"] | None = None
     encoder_layers: int | None = None
     encoder_ffn_embed_dim: int | None = None
     encoder_normalize_before: bool = False
@@ -169,6 +171,7 @@ def _new_shape(stage: Stage, size: ModelSize, joint_vocabulary: bool) -> Shape:
     return replace(
         shape,
         positions="local",
+        activation_fn="swiglu",
         encoder_layers=size.encoder_layers,
         encoder_ffn_embed_dim=size.ffn,
         encoder_normalize_before=True,
@@ -235,6 +238,7 @@ class _Exposure:
             save_interval_updates=interval,
             validate_interval_updates=interval,
             log_interval=round(_within(self.expected_updates / 100, 1, 100)),
+            momentum=0.95 if self.expected_updates >= _UPDATES_FOR_MORE_MOMENTUM else 0.9,
             mono_dropout_scale=lighter and round(lighter, 2),
             label_smoothing=None if stage.kind == "lms" else 0.1,
             word_dropout=word_dropout if stage.has_latent else None,

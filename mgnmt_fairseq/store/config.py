@@ -62,7 +62,7 @@ class ModelConfig:
     positions: Literal["sinusoidal", "local"] = flag(
         "sinusoidal", "sinusoidal, or local: a bias towards nearby tokens"
     )
-    activation_fn: Literal["relu", "gelu"] = flag("relu", "relu or gelu")
+    activation_fn: Literal["relu", "gelu", "swiglu"] = flag("relu", "relu, gelu or swiglu")
     attention_dropout: float = flag(0.0, "dropout of attention weights")
     activation_dropout: float = flag(0.0, "dropout inside feed-forward blocks")
 

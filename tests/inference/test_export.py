@@ -37,7 +37,9 @@ def test_ctranslate2_gives_our_greedy_output(data, mgnmt, tmp_path, quantization
 
 
 @pytest.mark.parametrize("local", [False, True])
-@pytest.mark.parametrize(("pre_norm", "activation"), [(False, "gelu"), (True, "relu")])
+@pytest.mark.parametrize(
+    ("pre_norm", "activation"), [(False, "gelu"), (True, "relu"), (True, "swiglu")]
+)
 def test_every_shape_of_transformer_survives(tmp_path, pre_norm, activation, local):
     encoder = replace(tiny.STACK, pre_norm=pre_norm, activation=activation, heads=4, local=local)
     decoder = replace(encoder, layers=1, ffn_width=8)
