@@ -12,6 +12,7 @@ from mgnmt_fairseq.networks.recurrent import BiGRU, GruLanguageModel
 from mgnmt_fairseq.networks.rnmt import RecurrentTranslator
 from mgnmt_fairseq.networks.tokens import decoder_input
 from mgnmt_fairseq.networks.transformer import TransformerLanguageModel, TransformerTranslator
+from mgnmt_fairseq.networks.transformer_layers import FeedForward
 from tests.support import tiny
 from tests.support.tiny import LATENT, STACK
 
@@ -24,7 +25,7 @@ def gated(table, lm_table):
 
 
 POST_NORM = replace(STACK, pre_norm=False, activation="gelu")
-LOCAL = replace(STACK, local=True, heads=4)
+LOCAL = replace(STACK, local=True, heads=4, activation="swiglu")
 PREDICTORS = {
     "pre-norm": lambda table: TransformerTranslator(table, table, STACK, STACK, LATENT),
     "post-norm": lambda table: TransformerTranslator(table, table, POST_NORM, POST_NORM, LATENT),
@@ -125,6 +126,15 @@ def test_bigru_equals_torchs_on_packed_sequences():
     expected, _ = torch.nn.utils.rnn.pad_packed_sequence(reference(packed)[0], batch_first=True)
     real = torch.arange(6) < lengths[:, None]
     assert_close(ours(x, lengths)[real], expected[real])
+
+
+@pytest.mark.parametrize("ffn_width", [256, 768, 2048])
+def test_gates_add_few_weights_to_a_feed_forward_layer(ffn_width):
+    def weights(activation):
+        layer = FeedForward(128, replace(STACK, ffn_width=ffn_width, activation=activation))
+        return sum(weight.numel() for weight in layer.parameters())
+
+    assert 1 <= weights("swiglu") / weights("relu") < 1.15
 
 
 def test_a_language_may_be_named_like_a_method():

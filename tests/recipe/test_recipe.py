@@ -51,6 +51,11 @@ def test_more_time_goes_to_monolingual_text_and_brings_more_dropout():
     assert short.hyperparameters.dropout < long.hyperparameters.dropout
 
 
+def test_only_a_long_stage_gets_a_long_momentum():
+    short, long = (planned(10_000, updates=n, system="transformer") for n in (300, 3000))
+    assert [each["parallel"].hyperparameters.momentum for each in (short, long)] == [0.9, 0.95]
+
+
 def test_a_slow_core_gets_the_plan_of_a_shorter_run():
     slow, fast = (planned(10_000, minutes=60, core_speed=speed) for speed in (3e9, 7.5e9))
     shorter = planned(10_000, minutes=24, core_speed=7.5e9)

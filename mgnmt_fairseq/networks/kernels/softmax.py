@@ -28,9 +28,9 @@ def sampled_log_partition(states: Tensor, weight: Tensor, tokens: Tensor, sample
     part of it, and `samples` draws stand for all the others.
     """
     with torch.no_grad():
-        rounded = weight.to(states.dtype)
+        draw = _Drawer(weight.to(states.dtype), samples)
         chunks = zip(states.split(CPU_CHUNK_ROWS), tokens.split(CPU_CHUNK_ROWS), strict=True)
-        found = [_normalise_and_draw(x, rounded, y, samples) for x, y in chunks]
+        found = [draw(x, y) for x, y in chunks]
         exact, of_token, drawn = (torch.cat(parts) for parts in zip(*found, strict=True))
         shares = torch.cat([of_token, ((1 - of_token) / samples).expand_as(drawn)], dim=1)
     rows = torch.cat([tokens.unsqueeze(1), drawn], dim=1)
@@ -54,18 +54,23 @@ def _unnormalised(states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return logits.sub_(peak).exp2_(), peak / BITS_PER_NAT
 
 
-def _normalise_and_draw(
-    states: Tensor, weight: Tensor, tokens: Tensor, samples: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Log-partitions [rows], the probabilities of `tokens` [rows, 1], and other tokens drawn."""
-    vocabulary, group_size = len(weight), math.isqrt(len(weight) // samples) + 1
-    mass, log_scale = _unnormalised(states, F.pad(weight, (0, 0, 0, -vocabulary % group_size)))
-    of_token = mass.gather(1, tokens.unsqueeze(1))
-    mass.scatter_(1, tokens.unsqueeze(1), 0)[:, vocabulary:] = 0
-    drawn, of_others = _draw(mass.unflatten(1, (group_size, -1)), samples)
-    total = of_token + of_others
-    drawn = drawn.clamp(max=vocabulary - 1)  # rounding may overshoot
-    return (log_scale + total.log()).squeeze(1), of_token / total, drawn
+class _Drawer:
+    """Holds the weights padded to whole groups, as `_draw` needs them."""
+
+    def __init__(self, weight: Tensor, samples: int) -> None:
+        self.vocabulary, self.samples = len(weight), samples
+        self.group_size = math.isqrt(len(weight) // samples) + 1
+        self.weight = F.pad(weight, (0, 0, 0, -len(weight) % self.group_size))
+
+    def __call__(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Log-partitions [rows], the probabilities of `tokens` [rows, 1], and others drawn."""
+        mass, log_scale = _unnormalised(states, self.weight)
+        of_token = mass.gather(1, tokens.unsqueeze(1))
+        mass.scatter_(1, tokens.unsqueeze(1), 0)[:, self.vocabulary :] = 0
+        drawn, of_others = _draw(mass.unflatten(1, (self.group_size, -1)), self.samples)
+        total = of_token + of_others
+        drawn = drawn.clamp(max=self.vocabulary - 1)  # rounding may overshoot
+        return (log_scale + total.log()).squeeze(1), of_token / total, drawn
 
 
 def _draw(mass: Tensor, samples: int) -> tuple[Tensor, Tensor]:
