@@ -10,10 +10,8 @@ from torch.nn import functional as F
 from mgnmt_fairseq.networks.kernels.matmul import linear
 from mgnmt_fairseq.networks.kernels.packed import PackedMatrix
 from mgnmt_fairseq.networks.kernels.softmax import (
-    BITS_PER_NAT,
     CPU_CHUNK_ROWS,
     log_partition,
-    log_softmax_of_bits,
     sampled_log_partition,
 )
 from mgnmt_fairseq.networks.tokens import PAD
@@ -75,8 +73,8 @@ class FrozenOutputLayer:
         """[..., width] to [..., vocabulary]."""
         if not states.is_cpu:
             return self.layer.log_probs(states)
-        logits = self._logits(states.detach().flatten(0, -2) * BITS_PER_NAT).float()
-        return log_softmax_of_bits(logits).unflatten(0, states.shape[:-1])
+        logits = self._logits(states.detach().flatten(0, -2)).float()
+        return torch.log_softmax(logits, 1, out=logits).unflatten(0, states.shape[:-1])
 
     def log_probs_of(self, tokens: Tensor, states: Tensor) -> Tensor:
         """Each token's log-probability, with 0 at padding.

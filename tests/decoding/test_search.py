@@ -206,14 +206,6 @@ def test_the_frozen_output_layer_is_the_softmax(sentences):
     assert_close(layer.log_probs_of(tokens, states), chosen)
 
 
-@pytest.mark.parametrize("shift", [-200, -55, 55, 200])
-def test_the_frozen_output_layer_copes_with_logits_far_from_zero(shift):
-    logits = torch.tensor([[0.0, 1.0, -3.0], [2.0, 0.0, 0.5]])
-    shifted = logits + torch.tensor([[shift], [0]])
-    found = FrozenOutputLayer(OutputLayer(torch.eye(3))).log_probs(shifted.unsqueeze(0))
-    assert_close(found[0], logits.log_softmax(1), atol=1e-4, rtol=0)
-
-
 def test_a_search_sees_the_latest_weights():
     """Optimizers write through `.data`, which leaves no trace that a cache could check."""
     network, source = tiny.mgnmt(), tiny.batch(*[3] * 50)

@@ -10,8 +10,7 @@ from torch.nn import functional as F
 from mgnmt_fairseq.networks.kernels.matmul import linear, sum_of_outer_products
 
 CPU_CHUNK_ROWS = 256  # few enough for their logits to stay in the cache
-BITS_PER_NAT = 1 / math.log(2)  # logits are taken in bits, as exp2 is far faster than exp
-_SAFE_LOG_TOTAL = 60  # nats from 0, within which float32 neither overflows nor loses digits
+_BITS_PER_NAT = 1 / math.log(2)
 
 
 def log_partition(states: Tensor, weight: Tensor) -> Tensor:
@@ -39,19 +38,11 @@ def sampled_log_partition(states: Tensor, weight: Tensor, tokens: Tensor, sample
     return exact + (mean_logit - mean_logit.detach())
 
 
-def log_softmax_of_bits(logits: Tensor) -> Tensor:
-    """Overwrite logits [rows, vocabulary] in bits with their log-probabilities in nats."""
-    log_totals = logits.exp2().sum(1, keepdim=True).log_()
-    if log_totals.abs().lt(_SAFE_LOG_TOTAL).all():  # then no pass need look for the largest
-        return torch.add(-log_totals, logits, alpha=1 / BITS_PER_NAT, out=logits)
-    return torch.log_softmax(logits.div_(BITS_PER_NAT), 1, out=logits)
-
-
 def _unnormalised(states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """`exp(logits)` over each row's largest, and the log of that."""
-    logits = linear(states * BITS_PER_NAT, weight).float()
+    logits = linear(states * _BITS_PER_NAT, weight).float()  # exp2 is four times as fast as exp
     peak = logits.amax(1, keepdim=True)
-    return logits.sub_(peak).exp2_(), peak / BITS_PER_NAT
+    return logits.sub_(peak).exp2_(), peak / _BITS_PER_NAT
 
 
 class _Drawer:
