@@ -27,9 +27,13 @@ from mgnmt_fairseq.text.spans import is_plain_prose
 
 _SPACED_SLOTS = regex.compile(rf"{HELD}(?: {HELD})+")
 # Slots that only punctuation parts, as in {day}.{month} or in a list.
-_RUN_OF_SLOTS = regex.compile(rf"{HELD}(?:[-/:.'+=|_]*{HELD})+|{HELD}(?:, {HELD}){{2,}}")
+_RUN_OF_SLOTS = regex.compile(
+    rf"{HELD}(?:(?:[-/:.'+=|_]*| [-\u2013] ){HELD})+|{HELD}(?:, {HELD}){{2,}}"
+)
+# A slot that is part of a longer reference, as in COM(2000) or 2000/0050 (CNS).
+_REFERENCE = regex.compile(rf"(?:\b\p{{Lu}}+|{HELD})\({HELD}\)(?: {HELD})?|{HELD} \({HELD}\)")
 _SIGN = regex.compile(r"[^\w '\u2019-]|_")
-_NUMBER_BY_SLOT = regex.compile(rf"\d ?{HELD}|{HELD} ?\d")
+_NUMBER_BY_SLOT = regex.compile(rf"\d[-/ ]?{HELD}|{HELD}[-/ ]?\d")
 # With a sign, or as part of a date, a time, a range or a code such as A5-0115/2000.
 _NUMBER_OR_CODE = regex.compile(
     rf"(?:(?<![\w)%]|{HELD})[-+\u2212]|(?<!\p{{Latin}})(?:[A-Z]+|[a-z]{{1,3}}))?"
@@ -73,6 +77,7 @@ class Masker:
         if strict:
             hide_signs(draft, self.source.name)
         if draft.held:
+            draft.sub(_REFERENCE, partial(_joined_unless_aside, draft))
             draft.sub(_RUN_OF_SLOTS, draft.joined)
             draft.sub(_SPACED_SLOTS, partial(_joined_if_one_phrase, draft))
         return draft.finished(style)
@@ -131,6 +136,12 @@ class Masker:
 def _slot_if_code(draft: Draft, found: regex.Match[str]) -> str:
     """With letters in it, so that their case is not touched."""
     return draft.slot(found[0], Kind.NUMBER) if any(map(str.isalpha, found[0])) else found[0]
+
+
+def _joined_unless_aside(draft: Draft, run: regex.Match[str]) -> str:
+    """A translation may need to part a name from the bracket after it."""
+    follows_number = any(fill.kind is Kind.NUMBER for fill in draft.fills(run[0][0]))
+    return draft.joined(run) if follows_number or " (" not in run[0] else run[0]
 
 
 def _joined_if_one_phrase(draft: Draft, run: regex.Match[str]) -> str:
