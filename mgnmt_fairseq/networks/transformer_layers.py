@@ -23,11 +23,8 @@ def _swiglu(x: Tensor) -> Tensor:
     return F.silu(gates) * values
 
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": F.relu,
-    "gelu": F.gelu,
-    "swiglu": _swiglu,
-}
+STOCK_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu}
+_ACTIVATIONS = {**STOCK_ACTIVATIONS, "swiglu": _swiglu}
 _UNITS_MULTIPLE = 32  # which suits the kernels of matrix products
 _FIRST_POSITION = 2  # as in fairseq, whose weights can then be used here
 
@@ -71,7 +68,7 @@ class FeedForward(nn.Module):
     def __init__(self, width: int, config: StackConfig) -> None:
         super().__init__()
         self.expand = Linear(width, config.ffn_units * (2 if config.is_gated else 1))
-        self.activation = ACTIVATIONS[config.activation]
+        self.activation = _ACTIVATIONS[config.activation]
         self.dropout = Dropout(config.activation_dropout)
         self.contract = Linear(config.ffn_units, width)
 

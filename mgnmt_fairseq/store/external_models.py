@@ -18,7 +18,7 @@ from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.predictor import Predictor
 from mgnmt_fairseq.networks.transformer import TransformerLanguageModel
-from mgnmt_fairseq.networks.transformer_layers import ACTIVATIONS, StackConfig
+from mgnmt_fairseq.networks.transformer_layers import STOCK_ACTIVATIONS, StackConfig
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.metadata import is_ours
 from mgnmt_fairseq.store.stock_checkpoints import as_ours, check_stock_dictionary
@@ -128,7 +128,7 @@ def _convert_stock(checkpoint: Checkpoint) -> Predictor:
     except msgspec.ValidationError as error:
         raise ValueError(f"{path} has a damaged configuration: {error}") from None
     unsupported = [flag_name(name) for name in _UNSUPPORTED if flags.get(name)]
-    if config.activation_fn not in ACTIVATIONS:
+    if config.activation_fn not in STOCK_ACTIVATIONS:
         unsupported.append(f"--activation-fn {config.activation_fn}")
     if unsupported:
         raise ValueError(f"{path} was trained with {unsupported[0]}, which is not supported")

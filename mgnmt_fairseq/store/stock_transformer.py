@@ -11,7 +11,7 @@ from mgnmt_fairseq.networks.fairseq_weights import load_from_fairseq, to_fairseq
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.transformer import TransformerTranslator
-from mgnmt_fairseq.networks.transformer_layers import ACTIVATIONS
+from mgnmt_fairseq.networks.transformer_layers import STOCK_ACTIVATIONS
 from mgnmt_fairseq.store.assembly import build_network
 from mgnmt_fairseq.store.config import ModelConfig
 
@@ -77,7 +77,7 @@ def _flat(flags: Mapping[str, object]) -> dict[str, object]:
 
 def _refuse_flags(flags: Mapping[str, object]) -> None:
     given = [flag_name(name) for name in _UNSUPPORTED if flags.get(name)]
-    if flags.get("activation_fn", "relu") not in ACTIVATIONS:
+    if flags.get("activation_fn", "relu") not in STOCK_ACTIVATIONS:
         given.append(f"--activation-fn {flags['activation_fn']}")
     if flags.get("no_decoder_final_norm") and flags.get("decoder_normalize_before"):
         given.append("--no-decoder-final-norm")

@@ -90,6 +90,13 @@ def test_the_others_are_refused_with_their_cause(untrained, flags, cause):
         untrained.convert(untrained.build(flags)[1])
 
 
+def test_a_forks_swiglu_is_not_taken_for_ours(untrained):
+    _, state = untrained.build()
+    state["args"].activation_fn = "swiglu"
+    with pytest.raises(ValueError, match="trained with --activation-fn swiglu"):
+        untrained.convert(state)
+
+
 def test_other_tasks_weights_and_dictionaries_are_refused(untrained, tmp_path):
     _, state = untrained.build()
     with pytest.raises(ValueError, match=r"does not: decoder\.adapter"):
