@@ -42,11 +42,6 @@ def updates_in(path: Path) -> int:
     return int(Checkpoint.read(path).state["optimizer_history"][-1]["num_updates"])
 
 
-def is_translators_only(path: Path) -> bool:
-    """Whether any z and LMs of the checkpoint are untrained: --translators-only adds no age."""
-    return not Checkpoint.read(path).weights["version.updates"]
-
-
 def _shorten_paths(settings: dict[str, object], folder: Path) -> None:
     """A path inside `folder` becomes relative to it, and any other absolute one a bare name."""
     for name, value in settings.items():

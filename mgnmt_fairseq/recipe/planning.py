@@ -59,7 +59,7 @@ class Hyperparameters:
     validate_interval_updates: int
     log_interval: int
     weight_decay: float = 0.1
-    momentum: float = 0.9
+    momentum: float = 0.9  # for a stored plan that names none
     mono_dropout_scale: float | None = None
     label_smoothing: float | None = None
     word_dropout: float | None = None

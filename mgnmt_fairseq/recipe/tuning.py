@@ -13,11 +13,11 @@ import numpy as np
 from mgnmt_fairseq.decoding.reranking import TERMS
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS
-from mgnmt_fairseq.recipe.averaging import is_translators_only
 from mgnmt_fairseq.recipe.decoding_cost import Trial, cheapest_of_the_best, cost
 from mgnmt_fairseq.recipe.systems import SYSTEMS
 from mgnmt_fairseq.recipe.validation import TrialModel, greedy_outputs, oriented
 from mgnmt_fairseq.recipe.weight_search import GRIDS, CandidateTable, best_weights
+from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.model_folder import Decoding, Settings
 from mgnmt_fairseq.text.corpora import Pair
 from mgnmt_fairseq.text.scoring import Metric, selection_metric
@@ -84,7 +84,7 @@ def _tune_direction(
     metric = selection_metric(translator.direction.target, references, outputs)
 
     decoding, names = model.manifest.decoding[source], SYSTEMS[model.manifest.system].tuned
-    if is_translators_only(model.folder / decoding.checkpoint):
+    if Checkpoint.read(model.folder / decoding.checkpoint).is_translators_only:
         idle = {name: 0.0 for name in names if name in _WEIGHTS_OF_OWN_LMS}
         decoding = replace(decoding, settings=decoding.settings | idle)
         names = [name for name in names if name not in idle]

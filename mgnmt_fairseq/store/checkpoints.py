@@ -108,9 +108,14 @@ class Checkpoint:
             raise ValueError(f"{self.path} has a damaged configuration: {error}") from None
 
     @property
+    def is_translators_only(self) -> bool:
+        """Whether any z and LMs are untrained: --translators-only adds no age to the weights."""
+        return not self.weights["version.updates"]
+
+    @property
     def has_trained_latent(self) -> bool:
-        """Whether EM decoding has a z to use: --translators-only adds no age to the weights."""
-        return bool(self.config.latent_dim and self.weights["version.updates"])
+        """Whether EM decoding has a z to use."""
+        return bool(self.config.latent_dim) and not self.is_translators_only
 
     def network(self, vocabularies: Mapping[str, Vocabulary]) -> MirrorNetwork:
         """The frozen network, which must have been trained with `vocabularies`."""
