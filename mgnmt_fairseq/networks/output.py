@@ -11,7 +11,6 @@ from mgnmt_fairseq.networks.kernels.matmul import linear
 from mgnmt_fairseq.networks.kernels.packed import PackedMatrix
 from mgnmt_fairseq.networks.kernels.softmax import (
     CPU_CHUNK_ROWS,
-    expected_row,
     log_partition,
     sampled_log_partition,
 )
@@ -20,58 +19,47 @@ from mgnmt_fairseq.networks.tokens import PAD
 
 @dataclass(frozen=True)
 class OutputLayer:
-    """A softmax over the rows of `weight` [vocabulary, width], in float32.
-
-    With a `consistency_weight`, the second half of a batch must repeat the first. Each token then
-    also learns the other half's prediction, and pays the mean of the two KLs between them.
-    """
+    """A softmax over the rows of `weight` [vocabulary, width], in float32."""
 
     weight: Tensor
     gradient_samples: int = 0  # tokens drawn to estimate the normaliser's gradient; 0 is exact
-    consistency_weight: float = 0.0
 
     def log_probs(self, states: Tensor) -> Tensor:
         """[..., width] to [..., vocabulary]."""
         return linear(states, self.weight).log_softmax(-1, dtype=torch.float32)
 
-    def log_probs_of(self, tokens: Tensor, states: Tensor) -> Tensor:
-        """Each token's log-probability, with 0 at padding."""
-        return self._padded_scores(tokens, states, smoothing=0)[1]
+    def log_probs_of(self, tokens: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        """Each token's log-probability, and the mean over the vocabulary at its position.
+
+        Both are shaped like `tokens`, with 0 at padding. Label smoothing needs the second.
+        """
+        is_real, states = tokens.flatten().ne(PAD), states.flatten(0, -2)
+        if tokens.is_cpu:  # padding is skipped, where a GPU would have to wait for its count
+            real = is_real.nonzero().squeeze(1)
+            scores = self._log_probs_of(tokens.flatten()[real], states.index_select(0, real))
+            scores = scores.new_zeros(2, tokens.numel()).index_copy(1, real, scores)
+        else:
+            scores = self._log_probs_of(tokens.flatten(), states).where(is_real, 0)
+        return scores[0].view_as(tokens), scores[1].view_as(tokens)
+
+    def _log_probs_of(self, tokens: Tensor, states: Tensor) -> Tensor:
+        chosen = F.embedding(tokens, self.weight)
+        logits = torch.stack(
+            [(states.float() * chosen).sum(1), states.float() @ self.weight.float().mean(0)]
+        )
+        if self.gradient_samples:
+            samples = self.gradient_samples
+            return logits - sampled_log_partition(states, self.weight, tokens, samples)
+        return logits - log_partition(states, self.weight)
 
     def log_likelihood(
         self, tokens: Tensor, states: Tensor, smoothing: float
     ) -> tuple[Tensor, Tensor]:
-        """Each sentence's log-likelihood: as it is trained, and plain."""
-        trained, plain = self._padded_scores(tokens, states, smoothing).sum(-1)
-        return trained, plain
-
-    def _padded_scores(self, tokens: Tensor, states: Tensor, smoothing: float) -> Tensor:
-        flat, states = tokens.flatten(), states.flatten(0, -2)
-        if tokens.is_cpu:  # padding is skipped, where a GPU would have to wait for its count
-            real = flat.ne(PAD).nonzero().squeeze(1)
-            scores = self._scores(flat[real], states.index_select(0, real), smoothing)
-            scores = scores.new_zeros(2, len(flat)).index_copy(1, real, scores)
-        else:
-            scores = self._scores(flat, states, smoothing).where(flat.ne(PAD), 0)
-        return scores.unflatten(1, tokens.shape)
-
-    def _scores(self, tokens: Tensor, states: Tensor, smoothing: float) -> Tensor:
-        """[2, tokens]: each one's term of the objective, and its log-probability."""
-        weight, samples, expected = self.weight, self.gradient_samples, None
-        if samples:
-            normaliser, expected = sampled_log_partition(states, weight, tokens, samples)
-        else:
-            normaliser = log_partition(states, weight)
-        of_token = (states.float() * F.embedding(tokens, weight)).sum(1)
+        """Each sentence's log-likelihood, with label smoothing and without."""
+        of_token, of_any = (scores.sum(1) for scores in self.log_probs_of(tokens, states))
         # As in fairseq, the smoothing mass goes to the tokens other than the target.
-        spread = smoothing * len(weight) / (len(weight) - 1)
-        trained = torch.lerp(of_token, states.float() @ weight.float().mean(0), spread)
-        if self.consistency_weight:
-            own = expected_row(states, weight) if expected is None else expected
-            # Over both halves this sums to the two KLs, in which the normalisers cancel.
-            divergence = (states * (own - own.roll(len(own) // 2, 0))).sum(1)
-            trained = trained - self.consistency_weight * divergence
-        return torch.stack([trained, of_token]) - normaliser
+        spread = smoothing * len(self.weight) / (len(self.weight) - 1)
+        return torch.lerp(of_token, of_any, spread), of_token
 
 
 class FrozenOutputLayer:
@@ -94,7 +82,7 @@ class FrozenOutputLayer:
         On a CPU, equal states share one softmax: an LM has them wherever candidates begin alike.
         """
         if not states.is_cpu or states.dtype != torch.float32:
-            return self.layer.log_probs_of(tokens, states)
+            return self.layer.log_probs_of(tokens, states)[0]
         is_real = tokens.ne(PAD)
         wanted, (distinct, places) = tokens[is_real], _distinct_rows(states.detach()[is_real])
         scores, chunk_of = states.new_empty(len(wanted)), places // CPU_CHUNK_ROWS

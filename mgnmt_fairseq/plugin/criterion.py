@@ -37,7 +37,6 @@ class MirrorElboConfig(FairseqDataclass):
     word_dropout: Optional[float] = flag(None, "share of input words replaced by <unk>")
     translators_only: bool = flag(False, "train at z = 0, and without the language models")
     label_smoothing: float = flag(0.0, "probability mass given to the other tokens")
-    consistency_weight: float = flag(0.0, "weight of the KL between two noisy readings")
     softmax_samples: int = flag(0, "on a CPU, estimate the softmax's gradient from this many draws")
     sentence_avg: bool = II("optimization.sentence_avg")
 
@@ -59,7 +58,7 @@ class MirrorElbo(FairseqCriterion):
 
     def __init__(self, cfg: MirrorElboConfig, task: FairseqTask) -> None:
         super().__init__(task)
-        require_range(cfg, (*KL_FLAGS, "consistency_weight", "softmax_samples"), 0)
+        require_range(cfg, (*KL_FLAGS, "softmax_samples"), 0)
         require_range(cfg, ("word_dropout", "label_smoothing"), 0, 1)
         has_latent = task.network.posterior is not None
         if not has_latent:
@@ -72,7 +71,6 @@ class MirrorElbo(FairseqCriterion):
             refuse_if_set(cfg, ["softmax_samples"], "it is for training on a CPU")
         self.translators_only = cfg.translators_only
         self.softmax_samples = cfg.softmax_samples
-        self.consistency_weight = cfg.consistency_weight
         self.anneal_updates = or_default(cfg.kl_anneal_updates, _KL_ANNEAL_UPDATES)
         self.free_bits = or_default(cfg.free_bits, _FREE_BITS)
         self.word_dropout = or_default(cfg.word_dropout, _WORD_DROPOUT if has_latent else 0.0)
@@ -91,7 +89,6 @@ class MirrorElbo(FairseqCriterion):
             self.label_smoothing,
             self.translators_only,
             self.softmax_samples,
-            self.consistency_weight,
         )
         with scaled_dropout(network, batch.dropout_scale):
             losses = model(lambda network: [example.loss(network, elbo) for example in examples])

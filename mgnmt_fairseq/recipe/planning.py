@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from mgnmt_fairseq.prepare.prepared import Prepared
-from mgnmt_fairseq.recipe.sizing import LEAST_BATCH, Budget, ModelSize, Preset, Scale
+from mgnmt_fairseq.recipe.sizing import Budget, ModelSize, Preset, Scale
 from mgnmt_fairseq.recipe.systems import Stage, check_order
 
 # The work of one update, relative to that of two plain translators.
@@ -16,7 +16,6 @@ _COSTS = {"mgnmt": 1.3, "mgnmt_rnmt": 1.3, "gnmt_m_ssl": 1.3, "gnmt": 0.8, "mirr
 _PASSES_BEFORE_MIXING = 30  # until then, real pairs teach more for their time than pseudo pairs
 _PASSES_AFTER_MIXING = 7
 _PASSES_FOR_A_TEACHER = 15  # that the whole budget must be good for, or none is worth having
-_PASSES_FOR_CONSISTENCY = 40  # that a stage could make without it; it then makes half as many
 _MOST_PASSES = 100
 _WEIGHTS_TO_MEMORISE = 5  # for each token of a text
 _UPDATES_FOR_MORE_MOMENTUM = 1000
@@ -65,7 +64,6 @@ class Hyperparameters:
     label_smoothing: float | None = None
     word_dropout: float | None = None
     kl_anneal_updates: int | None = None
-    consistency_weight: float | None = None
     share_all_embeddings: bool = False
     bf16: bool = False
     train_subset: str | None = None
@@ -150,8 +148,7 @@ def _shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
     before = 1 - after if supervised else 0
     if supervised and mixed:
         # Time to spare is better spent on the teacher than on more passes over its translations.
-        most = len(supervised) * _MOST_PASSES * 2 * one_pass  # with each pair read twice
-        least = _within(most, 0.1, 1 / 3)
+        least = _within(len(supervised) * _MOST_PASSES * one_pass, 0.1, 1 / 3)
         before = _within(len(supervised) * _PASSES_BEFORE_MIXING * one_pass, least, 0.7)
     rest = 1 - before - after
     return _by_weight(supervised, before) | _by_weight(mixed, rest) | _by_weight(finetuning, after)
@@ -203,39 +200,27 @@ class _Exposure:
         return ratios.get(self.stage.kind, 0)
 
     @property
-    def readings(self) -> int:
-        """Of each pair in a batch. Once more passes would overfit, the consistency loss pays."""
-        has_time = self.share * self.scale.passes >= _PASSES_FOR_CONSISTENCY
-        return 2 if self.stage.kind == "parallel" and not self.stage.start and has_time else 1
-
-    @property
-    def batch(self) -> int:
-        """Smaller if it is read twice, so that there are as many updates."""
-        return max(self.scale.batch // self.readings, LEAST_BATCH * self.scale.ranks)
-
-    @property
     def max_updates(self) -> int:
         """Upper bound on this stage's updates. The clock may end it sooner."""
         data, budget = self.scale.data, self.scale.budget
         if budget.updates:
             return max(round(self.share * budget.updates), 1)
         text = data.sizes["train"].tokens + (data.monolingual_tokens if self.mono_ratio else 0)
-        return max(round(_MOST_PASSES * text / self.batch), 200)
+        return max(round(_MOST_PASSES * text / self.scale.batch), 200)
 
     @property
     def expected_updates(self) -> float:
         cost = 1 if self.stage.translators_only else _COSTS.get(self.stage.family, 1)
-        cost *= self.readings * self.batch / self.scale.batch
         return min(self.share * self.scale.updates(cost), self.max_updates)
 
     @property
     def parallel_passes(self) -> float:
-        tokens = self.expected_updates * self.batch / (1 + self.mono_ratio)
+        tokens = self.expected_updates * self.scale.batch / (1 + self.mono_ratio)
         return tokens / self.scale.data.sizes["train"].tokens
 
     @property
     def monolingual_passes(self) -> float:
-        tokens = self.expected_updates * self.batch * self.mono_ratio / (1 + self.mono_ratio)
+        tokens = self.expected_updates * self.scale.batch * self.mono_ratio / (1 + self.mono_ratio)
         return tokens / self.scale.data.monolingual_tokens
 
     def hyperparameters(self) -> Hyperparameters:
@@ -246,7 +231,7 @@ class _Exposure:
         word_dropout = _NOISE_ON_COPIES if learns_from_copies else 0
         return Hyperparameters(
             lr=learning_rate(stage, scale.size.width),
-            max_tokens=self.batch // scale.ranks,
+            max_tokens=scale.batch // scale.ranks,
             max_update=self.max_updates,
             mono_ratio=round(self.mono_ratio, 2),
             dropout=round(dropout, 2),
@@ -258,7 +243,6 @@ class _Exposure:
             label_smoothing=None if stage.kind == "lms" else 0.1,
             word_dropout=word_dropout if stage.has_latent else None,
             kl_anneal_updates=self._kl_anneal_updates(),
-            consistency_weight=1 if self.readings == 2 else None,
             share_all_embeddings=scale.data.joint,
             bf16=scale.in_bf16,
             counted_embeddings=self._counted_text(),
@@ -276,7 +260,7 @@ class _Exposure:
         memorable = min(weights / (_WEIGHTS_TO_MEMORISE * data.sizes["train"].tokens), 1)
         # Fine-tuning is too short to overfit, and is better for the lighter dropout.
         earlier = 0 if self.stage.kind == "finetune" else self.earlier_passes
-        return _dropout(memorable * (earlier + self.readings * self.parallel_passes))
+        return _dropout(memorable * (earlier + self.parallel_passes))
 
     def _kl_anneal_updates(self) -> int | None:
         """Only a model that learns z from random weights has its KL annealed."""
@@ -287,7 +271,7 @@ class _Exposure:
     def _checkpoint_interval(self) -> int:
         """Validation may take a thirtieth of the time, and a kill should cost only minutes."""
         scale, updates = self.scale, self.expected_updates
-        tokens = updates * self.batch * self.readings
+        tokens = updates * scale.batch
         cost = _GPU_VALIDATION_COST if scale.budget.gpus else 1
         affordable = tokens / (30 * cost * scale.data.sizes["valid"].tokens)
         checkpoints = max(

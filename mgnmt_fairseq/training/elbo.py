@@ -11,7 +11,6 @@ from mgnmt_fairseq.networks.dropout import drop_words
 from mgnmt_fairseq.networks.gates import GatedTranslator
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.posterior import Gaussian
-from mgnmt_fairseq.networks.predictor import Predictor
 from mgnmt_fairseq.networks.tokens import PAD, count_sentences, decoder_input
 from mgnmt_fairseq.training.terms import Term
 
@@ -48,8 +47,6 @@ class Elbo:
 
     A network in training sees one sample of z and word dropout; otherwise z is the posterior mean.
     With `translators_only` there is neither z nor a term of a language model.
-    With a `consistency_weight`, training reads each sentence twice, under different dropout, and
-    each reading also learns the other's predictions (after R-Drop, Liang et al. 2021).
     """
 
     kl_penalty: KlPenalty = field(default_factory=KlPenalty)
@@ -57,7 +54,6 @@ class Elbo:
     label_smoothing: float = 0.0
     translators_only: bool = False
     softmax_samples: int = 0
-    consistency_weight: float = 0.0
 
     def __call__(
         self, network: MirrorNetwork, sentences: Mapping[str, Tensor], terms: Sequence[Term]
@@ -75,10 +71,10 @@ class Elbo:
         nll, gate_sums = {}, []
         for term in terms:
             source = None if term.given is None else sentences[term.given]
-            trained, plain, gates = self.likelihood(
+            smoothed, plain, gates = self.likelihood(
                 network, term, sentences[term.language], source, z
             )
-            costs.append(-term.weight * trained.sum())
+            costs.append(-term.weight * smoothed.sum())
             nll[term] = -plain.detach().sum()
             if gates is not None:
                 gate_sums.append(gates)
@@ -93,31 +89,18 @@ class Elbo:
         source: Tensor | None,
         z: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """A term for each sentence, as it is trained and plain; and its summed gates."""
+        """A term for each sentence, with label smoothing and without; and its summed gates."""
         predictor = network.predictor(term.language, term.given)
-        elbo = self if network.training else Elbo(label_smoothing=self.label_smoothing)
-        if not elbo.consistency_weight:
-            return elbo._read(predictor, target, source, z)
-        source, z = (None if each is None else each.repeat(2, 1) for each in (source, z))
-        *both, gates = elbo._read(predictor, target.repeat(2, 1), source, z)
-        trained, plain = (each.view(2, -1).mean(0) for each in both)
-        return trained, plain, None if gates is None else gates / 2
-
-    def _read(
-        self, predictor: Predictor, target: Tensor, source: Tensor | None, z: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        source = None if source is None else drop_words(source, self.word_dropout)
-        previous, gate_sum = drop_words(decoder_input(target), self.word_dropout), None
+        rate = self.word_dropout if network.training else 0.0
+        source = None if source is None else drop_words(source, rate)
+        previous, gate_sum = drop_words(decoder_input(target), rate), None
         if isinstance(predictor, GatedTranslator):
             states, gates = predictor.states_and_gates(previous, source, z)
             gate_sum = (gates.detach().float() * target.ne(PAD).unsqueeze(2)).sum((0, 1))
         else:
             states = predictor(previous, source, z)
-        output = replace(
-            predictor.output_layer,
-            gradient_samples=self.softmax_samples,
-            consistency_weight=self.consistency_weight,
-        )
+        samples = self.softmax_samples if network.training else 0
+        output = replace(predictor.output_layer, gradient_samples=samples)
         return *output.log_likelihood(target, states, self.label_smoothing), gate_sum
 
 

@@ -61,7 +61,7 @@ def test_a_sampled_gradient_is_the_exact_one_on_average(vocabulary, samples):
     torch.manual_seed(1)
     logits, weight = 3 * torch.randn(vocabulary), torch.eye(vocabulary, requires_grad=True)
     states = logits.repeat(4000, 1).requires_grad_()
-    result, _ = sampled_log_partition(states, weight, logits.argmax().expand(4000), samples)
+    result = sampled_log_partition(states, weight, logits.argmax().expand(4000), samples)
     assert_close(result, logits.logsumexp(0).expand(4000))
     result.mean().backward()
     expected = logits.softmax(0)
@@ -73,7 +73,7 @@ def test_a_sampled_gradient_is_the_exact_one_on_average(vocabulary, samples):
 
 def test_sampling_passes_on_a_state_that_is_not_finite():
     states = torch.tensor([[1.0, 2.0], [torch.nan, 0.0], [torch.inf, 0.0]])
-    result, _ = sampled_log_partition(states, torch.randn(99, 2), torch.tensor([4, 5, 6]), 8)
+    result = sampled_log_partition(states, torch.randn(99, 2), torch.tensor([4, 5, 6]), 8)
     assert result.isfinite().tolist() == [True, False, False]
 
 

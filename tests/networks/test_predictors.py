@@ -73,7 +73,7 @@ def test_steps_equal_teacher_forcing_while_beams_and_sentences_change(
 def test_padding_and_neighbours_change_nothing(predictor):
     source, target, z = tiny.batch(6, 1, 3), tiny.batch(2, 7, 4), torch.randn(3, LATENT)
     states = predictor(decoder_input(target), source, z)
-    together = predictor.output_layer.log_probs_of(target, states).sum(1)
+    together = predictor.output_layer.log_probs_of(target, states)[0].sum(1)
     alone = [
         tiny.naive_log_likelihood(predictor, y, x, latent[None])
         for x, y, latent in zip(tiny.unpadded(source), tiny.unpadded(target), z, strict=True)

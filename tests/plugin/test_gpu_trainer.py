@@ -18,7 +18,6 @@ from tests.support.in_process import build
         "mgnmt_tiny --positions local",
         "mirror_rnmt_tiny",
         "mirror_transformer_tiny --gated-fusion",
-        "mirror_transformer_tiny --gated-fusion --consistency-weight 1",
     ],
 )
 def test_an_update_never_waits_for_the_device(data, monkeypatch, flags):

@@ -56,15 +56,6 @@ def test_only_a_long_stage_gets_a_long_momentum():
     assert [each["parallel"].hyperparameters.momentum for each in (short, long)] == [0.9, 0.95]
 
 
-def test_with_time_to_spare_pairs_are_read_twice_in_batches_of_half_the_size():
-    short, long = (planned(50_000, minutes=minutes, threads=1) for minutes in (1800, 6000))
-    assert [step.hyperparameters.consistency_weight for step in short.steps] == [None] * 3
-    assert [step.hyperparameters.consistency_weight for step in long.steps] == [1, None, None]
-    first, second = (long[name].hyperparameters.max_tokens for name in ("parallel", "joint"))
-    assert 2 * first == second
-    assert "--consistency-weight" in command(long["parallel"])
-
-
 def test_a_slow_core_gets_the_plan_of_a_shorter_run():
     slow, fast = (planned(10_000, minutes=60, core_speed=speed) for speed in (3e9, 7.5e9))
     shorter = planned(10_000, minutes=24, core_speed=7.5e9)
@@ -77,11 +68,11 @@ def test_a_probe_that_promises_more_than_a_usual_core_is_not_believed():
 
 
 def test_the_teacher_gets_a_third_of_a_long_run_but_no_more_than_it_can_use():
-    long, longer = (planned(20_000, updates=updates) for updates in (18_000, 60_000))
+    long, longer = (planned(10_000, updates=updates) for updates in (9000, 30_000))
     assert long["parallel"].share == pytest.approx(1 / 3)
     chosen = longer["parallel"].hyperparameters
     tokens = chosen.max_update * chosen.max_tokens * longer.ranks
-    assert tokens == pytest.approx(100 * 17 * 20_000, rel=0.01)
+    assert tokens == pytest.approx(100 * 17 * 10_000, rel=0.01)
 
 
 def test_text_that_is_seen_less_often_gets_less_dropout():

@@ -1,15 +1,14 @@
 import pytest
 import torch
-from torch.distributions import Categorical, Normal, kl_divergence
+from torch.distributions import Normal, kl_divergence
 
 from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.decoding.ensemble import Ensemble
 from mgnmt_fairseq.decoding.search import Search
 from mgnmt_fairseq.networks.dropout import Dropout
-from mgnmt_fairseq.networks.tokens import PAD, decoder_input
 from mgnmt_fairseq.training.elbo import Elbo, KlPenalty, annealed_weight
 from mgnmt_fairseq.training.pseudo_pairs import best_translations, complete
-from mgnmt_fairseq.training.terms import Term, terms_for
+from mgnmt_fairseq.training.terms import terms_for
 from tests.support import tiny
 from tests.support.objectives import expected_loss, has_gradient, training_without_dropout
 from tests.support.tiny import DE_EN, EN_DE
@@ -114,31 +113,3 @@ def test_word_dropout_acts_in_training_only(network, pairs):
     assert loss(0.5) != loss(0)
     network.eval()
     assert loss(0.5) == loss(0)
-
-
-@pytest.mark.parametrize(("samples", "tolerance"), [(0, 1e-3), (4000, 0.1)])
-def test_with_consistency_each_of_two_readings_learns_the_others_predictions(samples, tolerance):
-    network, x, y = tiny.mgnmt(latent=0).train(), tiny.batch(4, 2), tiny.batch(1, 3)
-    translator, real = network.translator(DE_EN), y.ne(PAD)
-    torch.manual_seed(1)
-    states = translator(decoder_input(y).repeat(2, 1), x.repeat(2, 1), None)
-    p, q = (Categorical(logits=half @ translator.output_layer.weight.T) for half in states.chunk(2))
-    fixed_p, fixed_q = (Categorical(logits=each.logits.detach()) for each in (p, q))
-    divergence = (kl_divergence(fixed_p, q) + kl_divergence(fixed_q, p))[real].sum() / 2
-    assert divergence > 0.5
-    expected = 3 * divergence - (p.log_prob(y) + q.log_prob(y))[real].sum() / 2
-
-    torch.manual_seed(1)
-    elbo = Elbo(consistency_weight=3, softmax_samples=samples)
-    found = elbo(network, {"de": x, "en": y}, [Term("en", "de", 1.0)]).total
-    found, expected = (
-        [loss, *torch.autograd.grad(loss, list(translator.parameters()), materialize_grads=True)]
-        for loss in (found, expected)
-    )
-    torch.testing.assert_close(found, expected, atol=tolerance, rtol=tolerance / 10)
-
-
-def test_validation_reads_once_whatever_the_consistency(network, pairs):
-    terms = terms_for(network.eval(), pairs)
-    totals = [Elbo(consistency_weight=weight)(network, pairs, terms).total for weight in (0, 3)]
-    assert totals[0] == totals[1]

@@ -20,23 +20,11 @@ def log_partition(states: Tensor, weight: Tensor) -> Tensor:
     return _LogPartition.apply(states, weight.to(states.dtype), torch.is_grad_enabled())
 
 
-def expected_row(states: Tensor, weight: Tensor) -> Tensor:
-    """The mean row of `weight` under each softmax [rows, width], in float32.
+def sampled_log_partition(states: Tensor, weight: Tensor, tokens: Tensor, samples: int) -> Tensor:
+    """`log_partition` exactly, with an unbiased estimate of its gradient, in half a CPU's time.
 
-    The probabilities pass on no gradient.
-    """
-    with torch.no_grad():
-        probabilities = linear(states, weight.to(states.dtype)).softmax(1)
-    return (probabilities @ weight.to(probabilities.dtype)).float()
-
-
-def sampled_log_partition(
-    states: Tensor, weight: Tensor, tokens: Tensor, samples: int
-) -> tuple[Tensor, Tensor]:
-    """`log_partition` exactly, and an unbiased estimate of `expected_row`, which is its gradient.
-
-    This takes half a CPU's time. The true `tokens` [rows] have their exact part of the
-    expectation, and `samples` draws stand for all the others.
+    That gradient is an expectation under the softmax. The true `tokens` [rows] have their exact
+    part of it, and `samples` draws stand for all the others.
     """
     with torch.no_grad():
         draw = _Drawer(weight.to(states.dtype), samples)
@@ -45,9 +33,9 @@ def sampled_log_partition(
         exact, of_token, drawn = (torch.cat(parts) for parts in zip(*found, strict=True))
         shares = torch.cat([of_token, ((1 - of_token) / samples).expand_as(drawn)], dim=1)
     rows = torch.cat([tokens.unsqueeze(1), drawn], dim=1)
-    expected = F.embedding_bag(rows, weight.float(), mode="sum", per_sample_weights=shares)
-    mean_logit = (states * expected).sum(1)
-    return exact + (mean_logit - mean_logit.detach()), expected
+    mean_row = F.embedding_bag(rows, weight.float(), mode="sum", per_sample_weights=shares)
+    mean_logit = (states * mean_row).sum(1)
+    return exact + (mean_logit - mean_logit.detach())
 
 
 def _unnormalised(states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -58,10 +46,7 @@ def _unnormalised(states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _Drawer:
-    """Draws from softmaxes at evenly spaced quantiles.
-
-    A running sum over a whole vocabulary is slow, so a draw first finds a group, and then a member.
-    """
+    """Holds the weights padded to whole groups, as `_draw` needs them."""
 
     def __init__(self, weight: Tensor, samples: int) -> None:
         self.vocabulary, self.samples = len(weight), samples
@@ -73,21 +58,25 @@ class _Drawer:
         mass, log_scale = _unnormalised(states, self.weight)
         of_token = mass.gather(1, tokens.unsqueeze(1))
         mass.scatter_(1, tokens.unsqueeze(1), 0)[:, self.vocabulary :] = 0
-        drawn, of_others = self._draw(mass.unflatten(1, (self.group_size, -1)))
+        drawn, of_others = _draw(mass.unflatten(1, (self.group_size, -1)), self.samples)
         total = of_token + of_others
         drawn = drawn.clamp(max=self.vocabulary - 1)  # rounding may overshoot
         return (log_scale + total.log()).squeeze(1), of_token / total, drawn
 
-    def _draw(self, mass: Tensor) -> tuple[Tensor, Tensor]:
-        """Flat indices into `mass` [rows, members, groups], and its sums."""
-        _, size, groups = mass.shape
-        ends = mass.sum(1).cumsum(1)
-        total = ends[:, -1:]
-        points = (torch.arange(self.samples) + torch.rand_like(total)) * (total / self.samples)
-        group = torch.searchsorted(ends, points).clamp(max=groups - 1)
-        members = mass.gather(2, group.unsqueeze(1).expand(-1, size, -1)).cumsum_(1)
-        member = members.lt((ends.gather(1, group) - points).unsqueeze(1)).sum(1)
-        return member * groups + group, total
+
+def _draw(mass: Tensor, samples: int) -> tuple[Tensor, Tensor]:
+    """Flat indices into `mass` [rows, members, groups] at evenly spaced quantiles, and its sums.
+
+    A running sum over a whole row is slow, so a draw first finds a group, and then a member.
+    """
+    _, size, groups = mass.shape
+    ends = mass.sum(1).cumsum(1)
+    total = ends[:, -1:]
+    points = (torch.arange(samples) + torch.rand_like(total)) * (total / samples)
+    group = torch.searchsorted(ends, points).clamp(max=groups - 1)
+    members = mass.gather(2, group.unsqueeze(1).expand(-1, size, -1)).cumsum_(1)
+    member = members.lt((ends.gather(1, group) - points).unsqueeze(1)).sum(1)
+    return member * groups + group, total
 
 
 class _LogPartition(torch.autograd.Function):
