@@ -46,7 +46,10 @@ def _unnormalised(states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _Drawer:
-    """Holds the weights padded to whole groups, as `_draw` needs them."""
+    """Draws from softmaxes at evenly spaced quantiles.
+
+    A running sum over a whole vocabulary is slow, so a draw first finds a group, and then a member.
+    """
 
     def __init__(self, weight: Tensor, samples: int) -> None:
         self.vocabulary, self.samples = len(weight), samples
@@ -58,25 +61,21 @@ class _Drawer:
         mass, log_scale = _unnormalised(states, self.weight)
         of_token = mass.gather(1, tokens.unsqueeze(1))
         mass.scatter_(1, tokens.unsqueeze(1), 0)[:, self.vocabulary :] = 0
-        drawn, of_others = _draw(mass.unflatten(1, (self.group_size, -1)), self.samples)
+        drawn, of_others = self._draw(mass.unflatten(1, (self.group_size, -1)))
         total = of_token + of_others
         drawn = drawn.clamp(max=self.vocabulary - 1)  # rounding may overshoot
         return (log_scale + total.log()).squeeze(1), of_token / total, drawn
 
-
-def _draw(mass: Tensor, samples: int) -> tuple[Tensor, Tensor]:
-    """Flat indices into `mass` [rows, members, groups] at evenly spaced quantiles, and its sums.
-
-    A running sum over a whole row is slow, so a draw first finds a group, and then a member.
-    """
-    _, size, groups = mass.shape
-    ends = mass.sum(1).cumsum(1)
-    total = ends[:, -1:]
-    points = (torch.arange(samples) + torch.rand_like(total)) * (total / samples)
-    group = torch.searchsorted(ends, points).clamp(max=groups - 1)
-    members = mass.gather(2, group.unsqueeze(1).expand(-1, size, -1)).cumsum_(1)
-    member = members.lt((ends.gather(1, group) - points).unsqueeze(1)).sum(1)
-    return member * groups + group, total
+    def _draw(self, mass: Tensor) -> tuple[Tensor, Tensor]:
+        """Flat indices into `mass` [rows, members, groups], and its sums."""
+        _, size, groups = mass.shape
+        ends = mass.sum(1).cumsum(1)
+        total = ends[:, -1:]
+        points = (torch.arange(self.samples) + torch.rand_like(total)) * (total / self.samples)
+        group = torch.searchsorted(ends, points).clamp(max=groups - 1)
+        members = mass.gather(2, group.unsqueeze(1).expand(-1, size, -1)).cumsum_(1)
+        member = members.lt((ends.gather(1, group) - points).unsqueeze(1)).sum(1)
+        return member * groups + group, total
 
 
 class _LogPartition(torch.autograd.Function):
