@@ -17,7 +17,6 @@ _BF16_GAIN = 1.3
 _BF16_LEAST_TOKENS = 1e6  # in a run: a shorter one would not repay the compiling of kernels
 _GPU_TOKENS_A_SECOND = 5e4  # what launching kernels holds a small model to
 _GPU_USEFUL_SHARE = 0.6  # of the probe's speed: padding and the optimizer take the rest
-_TOKENS_A_MULTIPLICATION = 4  # training tokens that a size needs before it is worth having
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,7 @@ class ModelSize:
     encoder_layers: int
     decoder_layers: int  # fewer, as pseudo pairs wait for each of them at every token
     least_tokens: float  # of parallel text, below which this size would overfit
+    tokens_a_multiplication: float = 4  # of training, before it beats the size below it
 
     def multiplications(self, symbols: int) -> int:
         """The work of a forward pass over one source and one target token."""
@@ -66,7 +66,7 @@ class ModelSize:
 
 _SIZES = (
     ModelSize("tiny", 128, 256, 3, 1, 0),
-    ModelSize("tiny", 128, 256, 4, 2, 5e4),
+    ModelSize("tiny", 128, 256, 4, 2, 5e4, tokens_a_multiplication=0.6),
     ModelSize("tiny", 256, 768, 4, 2, 1.5e5),
     ModelSize("iwslt", 512, 1024, 6, 6, 2.5e6),
     ModelSize("base", 512, 2048, 6, 6, 2e7),
@@ -134,6 +134,6 @@ class Scale:
         return min(timed, self.budget.updates or math.inf)
 
     def _is_worth_it(self) -> bool:
-        needed = _TOKENS_A_MULTIPLICATION * self.size.multiplications(self.data.symbols)
+        needed = self.size.tokens_a_multiplication * self.size.multiplications(self.data.symbols)
         has_text = self.data.sizes["train"].tokens >= self.size.least_tokens
         return has_text and self.updates() * self.batch >= needed

@@ -40,6 +40,11 @@ def test_the_model_grows_only_with_both_text_and_time():
     assert width(pairs=10**6, minutes=6000, gpus=1) == 512
 
 
+def test_only_the_shortest_runs_get_a_decoder_of_one_layer():
+    shapes = [planned(10_000, minutes=minutes)["parallel"].shape for minutes in (1, 5)]
+    assert [shape.decoder_layers for shape in shapes] == [1, 2]
+
+
 def test_a_faster_gpu_gets_a_larger_model():
     slow, fast = (planned(10**6, minutes=60, gpus=1, gpu_speed=speed) for speed in (2e11, 5e13))
     assert slow["joint"].shape.encoder_embed_dim < fast["joint"].shape.encoder_embed_dim
