@@ -97,6 +97,11 @@ class MirrorModel(BaseFairseqModel):
         """Naming the task has any other checkpoint converted or refused before it is built."""
         return super().from_pretrained(*args, **overrides | {"task": TASK})
 
+    @property
+    def has_untrained_latent(self) -> bool:
+        """As after --translators-only, which adds no age to the weights."""
+        return self.network.posterior is not None and not self.version.updates
+
     def forward(self, compute: Callable[..., Result], **inputs: Tensor) -> Result:
         """Run `compute` on the network. Distributed training needs one call for the whole loss."""
         return compute(self.network, **inputs)

@@ -292,9 +292,8 @@ class MirrorTranslationTask(FairseqTask):
         config = decoding_config(self.cfg, given)
         config.lm_path = config.lm_path or self.lm_path
         networks = [model.network for model in models]
-        ages = [model.version.updates for model in models if model.network.posterior is not None]
-        if config.em_iterations is None and not all(ages):
-            config.em_iterations = 0  # --translators-only has left z and the LMs untrained
+        if config.em_iterations is None and any(model.has_untrained_latent for model in models):
+            config.em_iterations = 0
         external = self.external.for_decoding(config, self.direction, next(models[0].parameters()))
         decoder = build_decoder(networks, self.direction, config, self.run.common.seed, external)
         if given.get("score_reference"):

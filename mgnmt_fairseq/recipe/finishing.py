@@ -110,12 +110,10 @@ class Finisher:
         return names
 
     def _untuned(self, checkpoint: str) -> Decoding:
-        plain = {"em_iterations": 0}
-        uses_z = Checkpoint.read(self.out / checkpoint).has_trained_latent
-        settings: Settings = {**({} if uses_z else plain), **self.system.fixed_settings}
+        settings: Settings = {**self.system.fixed_settings}
         if self.system.decoding_lms:
             settings["lm_path"] = _LMS_CHECKPOINT
-        return Decoding(checkpoint, settings, {**plain})
+        return Decoding(checkpoint, settings, {"em_iterations": 0})
 
 
 def _gain_from_monolingual(choice: Choice) -> str | None:

@@ -31,7 +31,9 @@ _RUN_OF_SLOTS = regex.compile(
     rf"{HELD}(?:(?:[-/:.'+=|_]*| [-\u2013] ){HELD})+|{HELD}(?:, {HELD}){{2,}}"
 )
 # A slot that is part of a longer reference, as in COM(2000) or 2000/0050 (CNS).
-_REFERENCE = regex.compile(rf"(?:\b\p{{Lu}}+|{HELD})\({HELD}\)(?: {HELD})?|{HELD} \({HELD}\)")
+_REFERENCE = regex.compile(
+    rf"(?:\b\p{{Lu}}+|{HELD})\({HELD}\)(?: {HELD})?|(?P<before_space>{HELD}) \({HELD}\)"
+)
 _SIGN = regex.compile(r"[^\w '\u2019-]|_")
 _NUMBER_BY_SLOT = regex.compile(rf"\d[-/ ]?{HELD}|{HELD}[-/ ]?\d")
 # With a sign, or as part of a date, a time, a range or a code such as A5-0115/2000.
@@ -140,8 +142,9 @@ def _slot_if_code(draft: Draft, found: regex.Match[str]) -> str:
 
 def _joined_unless_aside(draft: Draft, run: regex.Match[str]) -> str:
     """A translation may need to part a name from the bracket after it."""
-    follows_number = any(fill.kind is Kind.NUMBER for fill in draft.fills(run[0][0]))
-    return draft.joined(run) if follows_number or " (" not in run[0] else run[0]
+    before = run["before_space"]
+    is_aside = before and not any(fill.kind is Kind.NUMBER for fill in draft.fills(before))
+    return run[0] if is_aside else draft.joined(run)
 
 
 def _joined_if_one_phrase(draft: Draft, run: regex.Match[str]) -> str:
