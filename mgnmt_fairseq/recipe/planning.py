@@ -15,7 +15,7 @@ from mgnmt_fairseq.recipe.systems import Stage, check_order
 _COSTS = {"mgnmt": 1.3, "mgnmt_rnmt": 1.3, "gnmt_m_ssl": 1.3, "gnmt": 0.8, "mirror_lm": 0.4}
 _PASSES_BEFORE_MIXING = 30  # until then, real pairs teach more for their time than pseudo pairs
 _PASSES_AFTER_MIXING = 7
-_PASSES_FOR_A_TEACHER = 15  # that the whole budget must be good for, or none is worth having
+_PASSES_FOR_A_TEACHER = 20  # that the whole budget must be good for, or none is worth having
 _MOST_PASSES = 100
 _WEIGHTS_TO_MEMORISE = 5  # for each token of a text
 _UPDATES_FOR_MORE_MOMENTUM = 1000

@@ -9,7 +9,7 @@ from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS, Size
 from mgnmt_fairseq.recipe.arguments import TrainArguments
 from mgnmt_fairseq.recipe.passed_flags import PassedFlags
-from mgnmt_fairseq.recipe.planning import plan
+from mgnmt_fairseq.recipe.planning import is_too_short_for_a_teacher, plan
 from mgnmt_fairseq.recipe.sizing import Budget, Scale
 from mgnmt_fairseq.recipe.systems import SYSTEMS
 
@@ -78,6 +78,17 @@ def test_the_teacher_gets_a_third_of_a_long_run_but_no_more_than_it_can_use():
     chosen = longer["parallel"].hyperparameters
     tokens = chosen.max_update * chosen.max_tokens * longer.ranks
     assert tokens == pytest.approx(100 * 17 * 10_000, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("minutes", "passes", "is_too_short"), [(7.5, 17, True), (10.5, 24, False)]
+)
+def test_back_translation_begins_between_a_budget_where_it_lost_and_one_where_it_gained(
+    minutes, passes, is_too_short
+):
+    scale = Scale.largest(prepared(10_000), Budget(minutes, None, 2, 0))
+    assert round(scale.passes) == passes
+    assert is_too_short_for_a_teacher(scale) == is_too_short
 
 
 def test_text_that_is_seen_less_often_gets_less_dropout():
