@@ -3,7 +3,7 @@
 PyTorch sends float32 products to MKL, which leaves an AMD core's AVX-512 idle. oneDNN, also part
 of PyTorch, does not, but it compiles a kernel for every new shape, which takes as long as ten
 products. Sentence batches rarely repeat a shape, so rows are padded to one of a few counts.
-With AVX2 alone, MKL is the faster of the two.
+On Intel, or with AVX2 alone, MKL is the faster of the two. 16 bits always go to oneDNN.
 """
 
 from typing import Any
@@ -12,11 +12,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_PREFERS_ONEDNN = (
+from mgnmt_fairseq.networks.kernels.process import IS_AMD
+
+_HAS_ONEDNN = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
+_PREFERS_ONEDNN = _HAS_ONEDNN and IS_AMD
 _MIN_MULTIPLICATIONS = 1 << 21  # below this, oneDNN's cost per call outweighs its speed
 
 
@@ -76,7 +79,7 @@ class _Linear(torch.autograd.Function):
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
-        _PREFERS_ONEDNN
+        (_PREFERS_ONEDNN if x.dtype == torch.float32 else _HAS_ONEDNN)
         and x.is_cpu
         and x.numel() * weight.size(0) >= _MIN_MULTIPLICATIONS
         and bool(torch.backends.mkldnn.enabled)
