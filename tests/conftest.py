@@ -27,6 +27,15 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(params=["intel", "amd"])
+def either_cpu(request, monkeypatch):
+    """Each gets kernels of its own, and a machine would choose only one of them."""
+    has_onednn = hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    monkeypatch.setattr("mgnmt_fairseq.networks.kernels.matmul._HAS_ONEDNN", has_onednn)
+    monkeypatch.setattr("mgnmt_fairseq.networks.kernels.cpu.IS_AMD", request.param == "amd")
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def made_once(tmp_path_factory, worker_id):
     """Fill a folder by calling `make` on it, once for all the test processes."""

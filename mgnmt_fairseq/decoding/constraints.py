@@ -36,7 +36,10 @@ def constrained(scorer: Scorer, constraints: Constraints | None) -> Scorer:
 
 class _ConstrainedScorer(Scorer):
     def __init__(self, scorer: Scorer, constraints: Constraints) -> None:
-        self.scorer, self.constraints = scorer, constraints
+        # Few tokens have a penalty, so a step need not pass over the whole vocabulary.
+        self.penalised = constraints.penalties.any(0).nonzero().squeeze(1)
+        self.constraints = replace(constraints, penalties=constraints.penalties[:, self.penalised])
+        self.scorer = scorer
         self.pending = constraints.required.ne(PAD).unsqueeze(1)  # [sentences, beams, tokens]
         self.started = False
 
@@ -46,7 +49,8 @@ class _ConstrainedScorer(Scorer):
         placed = required.eq(tokens.unsqueeze(2))
         self.pending = self.pending & ~placed
         rewarded = (scores.gather(2, required) + rules.reward).where(self.pending, -math.inf)
-        scores -= rules.penalties.unsqueeze(1)
+        penalised = self.penalised.expand(*tokens.shape, -1)
+        scores.scatter_add_(2, penalised, -rules.penalties.unsqueeze(1).expand_as(penalised))
         if rules.penalties_after is not None:
             scores.addcmul_(placed.any(2, keepdim=True).float(), rules.penalties_after, value=-1)
         scores.scatter_(2, required, rewarded)

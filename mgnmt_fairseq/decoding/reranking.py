@@ -50,8 +50,10 @@ class Reranker:
         real = found.scores.isfinite()
         terms = found.scores.new_zeros(*real.shape, len(TERMS))
         group_size = _CPU_GROUP_SIZE if source.is_cpu else real.numel()
-        for group in real.nonzero().split(group_size):
-            rows, ranks = group.unbind(1)
+        # Like lengths make for little padding, and a sentence's candidates stay together.
+        order = lengths(found.tokens).amax(1).argsort(stable=True)
+        for group in real[order].nonzero().split(group_size):
+            rows, ranks = order[group[:, 0]], group[:, 1]
             x, y = trim(source[rows]), trim(found.tokens[rows, ranks])
             terms[rows, ranks] = self._score_terms(
                 ensemble, x, y, latents_of(latents, rows), length_penalty

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.tokens import EOS
 
@@ -41,10 +43,9 @@ class Best:
 
     def propose(self, scores: Tensor, totals: Tensor, width: int) -> tuple[Continuations, Endings]:
         _, beams, vocabulary = scores.shape
-        extended = scores.add_(totals.unsqueeze(2))
-        ended = extended[:, :, EOS].clone()
-        extended[:, :, EOS] = -math.inf
-        best, index = top_k(extended.flatten(1), min(width, beams * vocabulary))
+        ended = scores[:, :, EOS] + totals
+        scores[:, :, EOS] = -math.inf
+        best, index = top_sums(scores, totals, min(width, beams * vocabulary))
         leading, place = torch.cat([ended, best], dim=1).topk(best.size(1))
         endings = Endings(leading.masked_fill_(place >= beams, -math.inf), place)
         return Continuations(best, index // vocabulary, index % vocabulary), endings
@@ -80,20 +81,30 @@ class Sample:
         return scores
 
 
-def top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`values.topk(k)` for a matrix, looking only at the k blocks with the largest maxima.
+def top_sums(scores: Tensor, totals: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The k largest of each sentence's `totals` plus `scores`, with their flat indices.
 
-    They must hold the k largest values, and a maximum costs a tenth of a selection.
+    They must lie in the k blocks with the largest maxima, which cost a tenth of a selection.
     """
-    rows, columns = values.shape
-    blocks = columns // _BLOCK
-    if blocks <= 2 * k:
-        best, index = values.topk(k)
+    sentences, beams, vocabulary = scores.shape
+    blocks = vocabulary // _BLOCK
+    if beams * blocks <= 2 * k:
+        best, index = (scores + totals.unsqueeze(2)).flatten(1).topk(k)
         return best, index
-    peaks = values[:, : blocks * _BLOCK].unflatten(1, (blocks, _BLOCK)).amax(2)
-    starts = peaks.topk(k, sorted=False).indices.unsqueeze(2) * _BLOCK
-    within = (starts + torch.arange(_BLOCK, device=values.device)).flatten(1)
-    remainder = torch.arange(blocks * _BLOCK, columns, device=values.device).expand(rows, -1)
-    shortlist = torch.cat([within, remainder], dim=1)
-    best, index = values.gather(1, shortlist).topk(k)
+    peaks = scores[:, :, : blocks * _BLOCK].unflatten(2, (blocks, _BLOCK)).amax(3)
+    chosen = (peaks + totals.unsqueeze(2)).flatten(1).topk(k, sorted=False).indices
+    in_blocks, left_over = _layout(beams, vocabulary, scores.device)
+    shortlist = torch.cat(
+        [F.embedding(chosen, in_blocks).flatten(1), left_over.expand(sentences, -1)], dim=1
+    )
+    sums = scores.flatten(1).gather(1, shortlist) + totals.gather(1, shortlist // vocabulary)
+    best, index = sums.topk(k)
     return best, shortlist.gather(1, index)
+
+
+@lru_cache(maxsize=8)
+def _layout(beams: int, vocabulary: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The flat indices in each whole block [blocks, block size], and those in none."""
+    indices = torch.arange(beams * vocabulary, device=device).view(beams, vocabulary)
+    in_blocks, left_over = indices.tensor_split([vocabulary - vocabulary % _BLOCK], dim=1)
+    return in_blocks.reshape(-1, _BLOCK), left_over.flatten()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mgnmt_fairseq.networks.kernels import cpu
 from mgnmt_fairseq.networks.kernels.matmul import Linear
 from mgnmt_fairseq.networks.tokens import PAD
 
@@ -19,6 +20,22 @@ def padding_mask(tokens: Tensor, dtype: torch.dtype) -> Tensor:
     hidden = is_padding & ~is_padding.all(1, keepdim=True)  # an empty row must attend to something
     mask = torch.zeros_like(tokens, dtype=dtype).masked_fill_(hidden, -math.inf)
     return mask[:, None, None, :]
+
+
+def in_whole_registers(keys: int) -> int:
+    """The next count of keys that suits the CPU's kernel, which takes any left over one by one."""
+    return keys + -keys % cpu.FLOATS_A_REGISTER
+
+
+def pad_mask(mask: Tensor, keys: int) -> Tensor:
+    """Hide any further keys, up to so many."""
+    return F.pad(mask, (0, keys - mask.size(-1)), value=-math.inf)
+
+
+def move_rows(batch: Tensor, sentences: Tensor) -> None:
+    """Put `sentences` first, in place. Only those that change places are copied."""
+    moved = sentences.ne(torch.arange(len(sentences), device=sentences.device)).nonzero()[:, 0]
+    batch.index_copy_(0, moved, batch.index_select(0, sentences[moved]))
 
 
 class Packing:
@@ -32,6 +49,7 @@ class Packing:
     def __init__(self, real: Tensor) -> None:
         self.shape = real.shape
         self.places = real.flatten().nonzero().squeeze(1)
+        self._origins = (real.flatten().cumsum(0) - 1).clamp(min=0)
 
     @classmethod
     def if_worth_it(cls, tokens: Tensor) -> "Packing | None":
@@ -45,6 +63,9 @@ class Packing:
         return padded.flatten(0, 1).index_select(0, self.places).unsqueeze(0)
 
     def unpack(self, packed: Tensor) -> Tensor:
+        """What stands at the padding is finite, and of no meaning."""
+        if not packed.requires_grad:  # one pass, but with a slow gradient
+            return packed.squeeze(0).index_select(0, self._origins).unflatten(0, self.shape)
         padded = packed.new_zeros(self.shape.numel(), packed.size(2))
         return padded.index_copy_(0, self.places, packed.squeeze(0)).unflatten(0, self.shape)
 
@@ -68,6 +89,8 @@ class FixedCache(NamedTuple):
 
 
 class GrowingCache:
+    """Its keys come with zeros after them, to make `in_whole_registers`."""
+
     _INITIAL_CAPACITY = 128
 
     def __init__(self) -> None:
@@ -76,21 +99,23 @@ class GrowingCache:
 
     def extend(self, keys_values: Tensor) -> Tensor:
         start, end = self._length, self._length + keys_values.size(1)
-        if self._buffer is None or end > self._buffer.size(1):
-            capacity = max(2 * end, self._INITIAL_CAPACITY)
+        covered = in_whole_registers(end)
+        if self._buffer is None or covered > self._buffer.size(1):
+            capacity = max(2 * covered, self._INITIAL_CAPACITY)
             grown = keys_values.new_empty(len(keys_values), capacity, keys_values.size(2))
             if self._buffer is not None:
                 grown[:, :start] = self._buffer[:, :start]
             self._buffer = grown
         self._buffer[:, start:end] = keys_values
+        if covered > in_whole_registers(start):
+            self._buffer[:, end:covered] = 0  # a mask cannot hide a NaN
         self._length = end
-        return self._buffer[:, :end]
+        return self._buffer[:, :covered]
 
     def keep(self, sentences: Tensor) -> None:
-        """Drop all but `sentences`. Only those that change places are copied."""
+        """Drop all but `sentences`."""
         assert self._buffer is not None
-        moved = sentences.ne(torch.arange(len(sentences), device=sentences.device)).nonzero()[:, 0]
-        self._buffer[moved, : self._length] = self._buffer[sentences[moved], : self._length]
+        move_rows(self._buffer[:, : self._length], sentences)
         self._buffer = self._buffer[: len(sentences)]
 
 
@@ -116,9 +141,13 @@ class _Attention(nn.Module):
         return [part.transpose(1, 2) for part in parts]
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-        if queries.is_cpu and queries.size(2) == 1 and mask is not None and not self.training:
-            return _attend_once(queries, keys, values, mask)
         dtype = queries.dtype
+        if queries.is_cpu and mask is not None and not self.training:
+            if cpu.IS_AMD and queries.size(2) == 1:
+                return _attend_once(queries, keys, values, mask)
+            if (missing := cpu.FLOATS_A_REGISTER - keys.size(2)) > 0:  # or none would be vectorised
+                keys, values = (F.pad(each, (0, 0, 0, missing)) for each in (keys, values))
+                mask = pad_mask(mask, cpu.FLOATS_A_REGISTER)
         if queries.is_cpu:  # its kernel is several times as slow in 16 bits
             queries, keys, values = queries.float(), keys.float(), values.float()
             mask = None if mask is None else mask.float()
@@ -134,7 +163,7 @@ class _Attention(nn.Module):
 
 
 def _attend_once(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
-    """A step of greedy search, for which the CPU's kernel would call BLAS once for every head."""
+    """A step of greedy search, for which the kernel would call MKL, slow on AMD, for each head."""
     logits = (query * query.size(3) ** -0.5 * keys).sum(3, keepdim=True) + mask.mT
     return (logits.softmax(2) * values).sum(2).flatten(1).unsqueeze(1)
 

@@ -7,7 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mgnmt_fairseq.networks.attention import FixedCache, GrowingCache
+from mgnmt_fairseq.networks.attention import (
+    FixedCache,
+    GrowingCache,
+    in_whole_registers,
+    move_rows,
+    pad_mask,
+)
 from mgnmt_fairseq.networks.locality import bias_within
 from mgnmt_fairseq.networks.predictor import Cursor, follow_beams, keep
 from mgnmt_fairseq.networks.transformer_layers import Memory, Stack
@@ -25,7 +31,7 @@ class GrowingCursor:
 
     def __init__(self, decoder: Stack, memory: Memory | None, z: Tensor | None) -> None:
         self.decoder = decoder
-        self.memory = memory
+        self.memory = memory and _padded_copy(memory)
         self.z = z
         self.caches = [GrowingCache() for _ in decoder.layers]
         self.position = 0
@@ -41,6 +47,7 @@ class GrowingCursor:
         if self.decoder.config.local:
             mask = mask + self._advance_bias(x)
         self.position += 1
+        mask = pad_mask(mask, in_whole_registers(mask.size(3)))
         return self.decoder(x, mask, self.memory, self.caches)
 
     def _advance_bias(self, x: Tensor) -> Tensor:
@@ -56,9 +63,18 @@ class GrowingCursor:
             return
         self.z = keep(self.z, sentences)
         if self.memory is not None:
-            self.memory = self.memory.keep(sentences)
+            for layer in self.memory.keys_values:
+                move_rows(layer, sentences)
+            layers = [layer[: len(sentences)] for layer in self.memory.keys_values]
+            self.memory = Memory(layers, self.memory.mask.index_select(0, sentences))
         for cache in self.caches:
             cache.keep(sentences)
+
+
+def _padded_copy(memory: Memory) -> Memory:
+    keys = in_whole_registers(memory.mask.size(3))
+    layers = [F.pad(layer, (0, 0, 0, keys - layer.size(1))) for layer in memory.keys_values]
+    return Memory(layers, pad_mask(memory.mask, keys))
 
 
 class FixedCursor:

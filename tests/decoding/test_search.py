@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from mgnmt_fairseq.decoding.rules import Rules
 from mgnmt_fairseq.decoding.scorers import Fusion, PredictorScorer, expectation, mean_probability
 from mgnmt_fairseq.decoding.search import Search
-from mgnmt_fairseq.decoding.strategies import Sample, top_k
+from mgnmt_fairseq.decoding.strategies import Sample, top_sums
 from mgnmt_fairseq.networks.output import FrozenOutputLayer, OutputLayer
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
 from tests.support import tiny
@@ -170,12 +170,15 @@ def test_sampled_sentences_are_many_and_carry_their_own_scores():
         assert y.score == pytest.approx(float(expected), abs=1e-3)
 
 
-@pytest.mark.parametrize("columns", [50, 4096, 20_005])
-def test_top_k_equals_torchs(columns):
-    values = torch.randn(7, columns)
-    values[0, -3:] += 10
-    values[1, 5:20] += 10
-    assert_close(top_k(values, 10), tuple(values.topk(10)))
+@pytest.mark.parametrize("beams", [1, 5])
+@pytest.mark.parametrize("vocabulary", [50, 4096, 4100])
+def test_top_sums_equals_torchs_top_k(beams, vocabulary):
+    scores, totals = torch.randn(7, beams, vocabulary), torch.randn(7, beams)
+    scores[0, -1, -3:] += 10
+    scores[1, 0, 5:20] += 10
+    totals[2, 1:] = -torch.inf
+    expected = (scores + totals.unsqueeze(2)).flatten(1).topk(10)
+    assert_close(top_sums(scores, totals, 10), tuple(expected))
 
 
 def test_looking_for_finished_sentences_rarely_changes_nothing(monkeypatch):
@@ -195,7 +198,7 @@ def test_broken_weights_are_an_error_and_not_an_empty_translation():
 
 
 @pytest.mark.parametrize("sentences", [2, 150])
-def test_the_frozen_output_layer_is_the_softmax(sentences):
+def test_the_frozen_output_layer_is_the_softmax(sentences, either_cpu):
     """With few rows and with several chunks of them, some of which repeat."""
     weight, states = torch.randn(300, 8), torch.randn(sentences, 5, 8)
     states[1::2, :2] = states[::2, :2]

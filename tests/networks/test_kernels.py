@@ -1,22 +1,18 @@
+from functools import partial
+
 import pytest
 import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
 from mgnmt_fairseq.networks.dropout import Dropout, drop_words
-from mgnmt_fairseq.networks.kernels import matmul
+from mgnmt_fairseq.networks.kernels import cpu
 from mgnmt_fairseq.networks.kernels.matmul import linear
+from mgnmt_fairseq.networks.kernels.packed import PackedMatrix
 from mgnmt_fairseq.networks.kernels.softmax import log_partition, sampled_log_partition
+from mgnmt_fairseq.networks.kernels.swiglu import swiglu
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
 from tests.support import tiny
-
-
-@pytest.fixture(params=["mkl", "onednn"])
-def either_library(request, monkeypatch):
-    """A CPU would choose only one of them."""
-    if request.param == "onednn" and not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
-        pytest.skip("this torch has no oneDNN")
-    monkeypatch.setattr(matmul, "_PREFERS_ONEDNN", request.param == "onednn")
 
 
 def assert_same_with_gradients(ours, reference, *inputs):
@@ -34,13 +30,29 @@ def assert_same_with_gradients(ours, reference, *inputs):
 
 @pytest.mark.parametrize("rows", [1, 128, 333])
 @pytest.mark.parametrize(("inner", "outer"), [(64, 200), (200, 64)])
-def test_linear_equals_torch(rows, inner, outer, either_library):
+def test_linear_equals_torch(rows, inner, outer, either_cpu):
     inputs = torch.randn(2, rows, inner), torch.randn(outer, inner), torch.randn(outer)
     assert_same_with_gradients(linear, F.linear, *inputs)
 
 
+@pytest.mark.skipif(cpu.VECTORS not in ("AVX2", "AVX512"), reason="oneDNN is used on x86 alone")
+def test_only_amd_sends_float32_products_to_onednn(either_cpu):
+    """On Intel, its compiling for each shape would cost a quarter of an update."""
+    x, weight = torch.randn(300, 128), torch.randn(500, 128)
+    for product in (partial(linear, weight=weight), PackedMatrix(weight)):
+        with torch.profiler.profile() as calls:
+            assert_close(product(x), x @ weight.T, atol=1e-3, rtol=1e-4)
+        assert any("mkldnn" in call.name for call in calls.events()) == (either_cpu == "amd")
+
+
+def test_swiglu_equals_its_formula():
+    assert_same_with_gradients(
+        swiglu, lambda x: F.silu(x[..., :20]) * x[..., 20:], 3 * torch.randn(3, 7, 40)
+    )
+
+
 @pytest.mark.parametrize("rows", [3, 700])
-def test_log_partition_equals_logsumexp(rows, either_library):
+def test_log_partition_equals_logsumexp(rows, either_cpu):
     inputs = torch.randn(rows, 32), torch.randn(501, 32)
     assert_same_with_gradients(log_partition, lambda x, w: (x @ w.T).logsumexp(1), *inputs)
 

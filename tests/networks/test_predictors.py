@@ -45,9 +45,16 @@ def predictor(request):
         yield tiny.scramble(PREDICTORS[request.param](Embedding(tiny.VOCABULARY, tiny.WIDTH)))
 
 
+@pytest.fixture
+def fresh_memory_is_nan():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
 @pytest.mark.parametrize("caches", ["growing", "fixed"])
 def test_steps_equal_teacher_forcing_while_beams_and_sentences_change(
-    predictor, caches, monkeypatch
+    predictor, caches, either_cpu, fresh_memory_is_nan, monkeypatch
 ):
     if caches == "fixed":  # as on a GPU
         monkeypatch.setattr(transformer, "start_cursor", transformer_cursors.FixedCursor)
@@ -55,7 +62,7 @@ def test_steps_equal_teacher_forcing_while_beams_and_sentences_change(
     source, z = tiny.batch(5, 2, 7), torch.randn(3, LATENT)
     cursor = predictor.start(source, z)
     history = torch.full((3, 1, 1), 2)
-    for step in range(30):  # long enough for the caches to grow
+    for step in range(45):  # long enough for the caches to grow
         states = cursor.step(history[:, :, -1])
         for beam in range(history.size(1)):
             expected = predictor(history[:, beam], source, z)[:, -1]

@@ -12,14 +12,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mgnmt_fairseq.networks.kernels.process import IS_AMD
+from mgnmt_fairseq.networks.kernels import cpu
 
 _HAS_ONEDNN = (
     torch.backends.mkldnn.is_available()
-    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and cpu.VECTORS == "AVX512"
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
-_PREFERS_ONEDNN = _HAS_ONEDNN and IS_AMD
 _MIN_MULTIPLICATIONS = 1 << 21  # below this, oneDNN's cost per call outweighs its speed
 
 
@@ -79,7 +78,8 @@ class _Linear(torch.autograd.Function):
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
-        (_PREFERS_ONEDNN if x.dtype == torch.float32 else _HAS_ONEDNN)
+        _HAS_ONEDNN
+        and (cpu.IS_AMD or x.dtype != torch.float32)
         and x.is_cpu
         and x.numel() * weight.size(0) >= _MIN_MULTIPLICATIONS
         and bool(torch.backends.mkldnn.enabled)

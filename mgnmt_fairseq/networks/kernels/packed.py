@@ -1,6 +1,7 @@
 """Many products with one large matrix that does not change.
 
-BLAS copies the matrix into its kernel's layout at every call. oneDNN can do so once.
+BLAS copies the matrix into its kernel's layout at every call. oneDNN can do so once, which
+pays on AMD. On Intel, MKL is the faster even so.
 """
 
 from functools import cached_property
@@ -8,11 +9,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from mgnmt_fairseq.networks.kernels import cpu
 from mgnmt_fairseq.networks.kernels.matmul import linear, pad_rows
 
 _HAS_ONEDNN = (
     torch.backends.mkldnn.is_available()
-    and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    and cpu.VECTORS in ("AVX2", "AVX512")
     and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
 )
 _LEAST_ROWS = 128  # with fewer, padding them costs more than packing saves
@@ -24,7 +26,9 @@ class PackedMatrix:
 
     def __init__(self, weight: Tensor) -> None:
         self.weight = weight.detach()
-        self._can_pack = _HAS_ONEDNN and weight.is_cpu and weight.dtype == torch.float32
+        self._can_pack = (
+            _HAS_ONEDNN and cpu.IS_AMD and weight.is_cpu and weight.dtype == torch.float32
+        )
 
     def __call__(self, x: Tensor) -> Tensor:
         """[rows, columns of `weight`] to [rows, rows of `weight`]."""

@@ -2,14 +2,10 @@
 
 import ctypes
 import platform
-from pathlib import Path
 
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_CPU_INFO = Path("/proc/cpuinfo")
-
-IS_AMD = "AuthenticAMD" in (_CPU_INFO.read_text() if _CPU_INFO.exists() else platform.processor())
 
 
 def keep_freed_memory() -> None:
