@@ -76,10 +76,28 @@ class Muon(torch.optim.AdamW):
 
 def orthogonalised(x: Tensor) -> Tensor:
     """Matrices [count, rows, columns >= rows] with their singular values brought near 1."""
-    a, b, c = _NEWTON_SCHULZ
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     x = x.to(torch.bfloat16 if is_fast_in_bfloat16(x.device) else torch.float32)
+    if x.dtype == torch.float32 and x.size(1) < x.size(2):
+        return _all_steps(x @ x.mT) @ x
     for _ in range(_NEWTON_SCHULZ_STEPS):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        x = _step(x @ x.mT) @ x
     return x
+
+
+def _step(gram: Tensor) -> Tensor:
+    """What one Newton-Schulz step multiplies x by, from `x @ x.T`."""
+    a, b, c = _NEWTON_SCHULZ
+    factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+    factor.diagonal(dim1=1, dim2=2).add_(a)
+    return factor
+
+
+def _all_steps(gram: Tensor) -> Tensor:
+    """The product of the steps' factors, which needs no wide matrix, but more than 16 bits."""
+    product = factor = _step(gram)
+    for _ in range(_NEWTON_SCHULZ_STEPS - 1):
+        gram = factor @ gram @ factor
+        factor = _step(gram)
+        product = factor @ product
+    return product

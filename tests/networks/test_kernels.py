@@ -83,6 +83,14 @@ def test_a_sampled_gradient_is_the_exact_one_on_average(vocabulary, samples):
     assert_close(weight.grad, torch.outer(states.grad.sum(0), logits), atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("logit", [-500, -59, 59, 500])
+def test_sampling_neither_overflows_nor_underflows(logit):
+    states, weight = torch.tensor([[float(logit)]], requires_grad=True), torch.ones(50_000, 1)
+    result = sampled_log_partition(states, weight, torch.tensor([4]), 8)
+    assert_close(result, (states @ weight.T).logsumexp(1))
+    assert_close(torch.autograd.grad(result, states)[0], torch.ones(1, 1))
+
+
 def test_sampling_passes_on_a_state_that_is_not_finite():
     states = torch.tensor([[1.0, 2.0], [torch.nan, 0.0], [torch.inf, 0.0]])
     result = sampled_log_partition(states, torch.randn(99, 2), torch.tensor([4, 5, 6]), 8)

@@ -33,3 +33,13 @@ def test_it_follows_torchs_muon_for_matrices_and_adamw_for_the_rest():
             optimizer.step()
     assert (ours[0] - 1).abs().max() > 0.1
     torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("rank", [0, 1, 5, 16])
+def test_a_wide_matrix_gets_the_steps_of_a_square_one(rank, monkeypatch):
+    """Even where squaring it loses most to rounding: in directions that it barely has."""
+    monkeypatch.setattr("mgnmt_fairseq.training.muon.is_fast_in_bfloat16", lambda device: False)
+    wide = torch.randn(3, 16, rank) * torch.logspace(0, -5, rank) @ torch.randn(3, rank, 48)
+    square = nn.functional.pad(wide, (0, 0, 0, 32))
+    expected = orthogonalised(square)[:, :16]
+    torch.testing.assert_close(orthogonalised(wide), expected, atol=1e-3, rtol=0)

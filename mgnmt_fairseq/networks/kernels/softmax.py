@@ -11,6 +11,7 @@ from mgnmt_fairseq.networks.kernels.matmul import linear, sum_of_outer_products
 
 CPU_CHUNK_ROWS = 256  # few enough for their logits to stay in the cache
 _BITS_PER_NAT = 1 / math.log(2)
+_SAFE_LOGIT = 60  # float32 holds a vocabulary's sum of exponentials up to this, either way
 
 
 def log_partition(states: Tensor, weight: Tensor) -> Tensor:
@@ -38,9 +39,13 @@ def sampled_log_partition(states: Tensor, weight: Tensor, tokens: Tensor, sample
     return exact + (mean_logit - mean_logit.detach())
 
 
-def _unnormalised(states: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """`exp(logits)` over each row's largest, and the log of that."""
+def _unnormalised(
+    states: Tensor, weight: Tensor, is_safe: bool = False
+) -> tuple[Tensor, Tensor | float]:
+    """`exp(logits)` over a scale, and the log of that: each row's largest, or 1 if `is_safe`."""
     logits = linear(states * _BITS_PER_NAT, weight).float()  # exp2 is four times as fast as exp
+    if is_safe:
+        return logits.exp2_(), 0.0
     peak = logits.amax(1, keepdim=True)
     return logits.sub_(peak).exp2_(), peak / _BITS_PER_NAT
 
@@ -55,10 +60,12 @@ class _Drawer:
         self.vocabulary, self.samples = len(weight), samples
         self.group_size = math.isqrt(len(weight) // samples) + 1
         self.weight = F.pad(weight, (0, 0, 0, -len(weight) % self.group_size))
+        self.longest_row = weight.norm(dim=1).max()
 
     def __call__(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Log-partitions [rows], the probabilities of `tokens` [rows, 1], and others drawn."""
-        mass, log_scale = _unnormalised(states, self.weight)
+        is_safe = bool((states.norm(dim=1) * self.longest_row).le(_SAFE_LOGIT).all())
+        mass, log_scale = _unnormalised(states, self.weight, is_safe)
         of_token = mass.gather(1, tokens.unsqueeze(1))
         mass.scatter_(1, tokens.unsqueeze(1), 0)[:, self.vocabulary :] = 0
         drawn, of_others = self._draw(mass.unflatten(1, (self.group_size, -1)))
