@@ -14,11 +14,17 @@ from mgnmt_fairseq.networks.attention import CrossAttention, KeyValueCache, Pack
 from mgnmt_fairseq.networks.dropout import Dropout
 from mgnmt_fairseq.networks.embedding import Embedding, InputLayer
 from mgnmt_fairseq.networks.kernels.matmul import Linear
-from mgnmt_fairseq.networks.kernels.swiglu import swiglu
 from mgnmt_fairseq.networks.locality import bias_within
 
+
+def _swiglu(x: Tensor) -> Tensor:
+    """One half of the units gates the other (Shazeer 2020)."""
+    gates, values = x.chunk(2, dim=-1)
+    return F.silu(gates) * values
+
+
 STOCK_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu}
-_ACTIVATIONS = {**STOCK_ACTIVATIONS, "swiglu": swiglu}
+_ACTIVATIONS = {**STOCK_ACTIVATIONS, "swiglu": _swiglu}
 _UNITS_MULTIPLE = 32  # which suits the kernels of matrix products
 _FIRST_POSITION = 2  # as in fairseq, whose weights can then be used here
 

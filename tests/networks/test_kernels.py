@@ -10,7 +10,6 @@ from mgnmt_fairseq.networks.kernels import cpu
 from mgnmt_fairseq.networks.kernels.matmul import linear
 from mgnmt_fairseq.networks.kernels.packed import PackedMatrix
 from mgnmt_fairseq.networks.kernels.softmax import log_partition, sampled_log_partition
-from mgnmt_fairseq.networks.kernels.swiglu import swiglu
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
 from tests.support import tiny
 
@@ -43,12 +42,6 @@ def test_only_amd_sends_float32_products_to_onednn(either_cpu):
         with torch.profiler.profile() as calls:
             assert_close(product(x), x @ weight.T, atol=1e-3, rtol=1e-4)
         assert any("mkldnn" in call.name for call in calls.events()) == (either_cpu == "amd")
-
-
-def test_swiglu_equals_its_formula():
-    assert_same_with_gradients(
-        swiglu, lambda x: F.silu(x[..., :20]) * x[..., 20:], 3 * torch.randn(3, 7, 40)
-    )
 
 
 @pytest.mark.parametrize("rows", [3, 700])
