@@ -142,15 +142,14 @@ class _Attention(nn.Module):
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
         dtype = queries.dtype
-        if queries.is_cpu and mask is not None and not self.training:
-            if cpu.IS_AMD and queries.size(2) == 1:
-                return _attend_once(queries, keys, values, mask)
-            if (missing := cpu.FLOATS_A_REGISTER - keys.size(2)) > 0:  # or none would be vectorised
-                keys, values = (F.pad(each, (0, 0, 0, missing)) for each in (keys, values))
-                mask = pad_mask(mask, cpu.FLOATS_A_REGISTER)
         if queries.is_cpu:  # its kernel is several times as slow in 16 bits
             queries, keys, values = queries.float(), keys.float(), values.float()
             mask = None if mask is None else mask.float()
+            missing = cpu.FLOATS_A_REGISTER - keys.size(2)
+            # Under a register of keys, it is half as fast. A gradient would undo padding's gain.
+            if missing > 0 and mask is not None and not keys.requires_grad:
+                keys, values = (F.pad(each, (0, 0, 0, missing)) for each in (keys, values))
+                mask = pad_mask(mask, cpu.FLOATS_A_REGISTER)
         mixed = F.scaled_dot_product_attention(
             queries,
             keys,
@@ -160,12 +159,6 @@ class _Attention(nn.Module):
             is_causal=mask is None,
         )
         return mixed.to(dtype).transpose(1, 2).flatten(2)
-
-
-def _attend_once(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
-    """A step of greedy search, for which the kernel would call MKL, slow on AMD, for each head."""
-    logits = (query * query.size(3) ** -0.5 * keys).sum(3, keepdim=True) + mask.mT
-    return (logits.softmax(2) * values).sum(2).flatten(1).unsqueeze(1)
 
 
 class SelfAttention(_Attention):

@@ -54,7 +54,7 @@ def fresh_memory_is_nan():
 
 @pytest.mark.parametrize("caches", ["growing", "fixed"])
 def test_steps_equal_teacher_forcing_while_beams_and_sentences_change(
-    predictor, caches, either_cpu, fresh_memory_is_nan, monkeypatch
+    predictor, caches, fresh_memory_is_nan, monkeypatch
 ):
     if caches == "fixed":  # as on a GPU
         monkeypatch.setattr(transformer, "start_cursor", transformer_cursors.FixedCursor)
