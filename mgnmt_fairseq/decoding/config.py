@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Optional, TypeVar
 
 from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.decoding.ensemble import Ensemble, ExternalModels
-from mgnmt_fairseq.decoding.reranking import Reranker
+from mgnmt_fairseq.decoding.reranking import Reranker, shortlist_size
 from mgnmt_fairseq.decoding.rules import Rules
 from mgnmt_fairseq.decoding.search import Search
 from mgnmt_fairseq.decoding.strategies import Best, Sample, Strategy
@@ -43,6 +43,7 @@ class DecodingFlags:
     rerank_backward_weight: Optional[float] = flag(None, "weight of log p(x|y,z)")
     rerank_source_lm_weight: Optional[float] = flag(None, "weight of log p(x|z)")
     rerank_kl_weight: Optional[float] = flag(None, "weight of -KL(q(z|x,y) || p(z))")
+    rerank_share: Optional[float] = flag(None, "share of the beam that is reranked (default: 1)")
     backward_path: Optional[str] = flag(None, "checkpoint of a separate model for log p(x|y)")
     print_gates: Optional[bool] = flag(None, "log the gates of each output token")
 
@@ -106,16 +107,27 @@ def build_decoder(
         kl=setting("rerank_kl_weight", 0),
         target_lm=setting("rerank_lm_weight", 0),
     )
+    search = search or _build_search(config)
     return EmDecoder(
         Ensemble(networks, direction, fusion, config.temperature, external),
-        search or _build_search(config),
-        reranker,
+        search,
+        _with_shortlist(reranker, config, search.width),
         rounds,
         setting("draft_beam", 1),
         setting("latent_samples", 0),
         seed,
         setting("em_tolerance", _TOLERANCE),
     )
+
+
+def _with_shortlist(reranker: Reranker, config: DecodingConfig, beam: int) -> Reranker:
+    if reranker.is_idle:
+        refuse_given(config, ["rerank_share"], "nothing is reranked")
+    if (share := config.rerank_share) is None:
+        return reranker
+    if not 0 < share <= 1:
+        raise ValueError(f"--rerank-share must be above 0 and at most 1, not {share}")
+    return replace(reranker, shortlist=max(shortlist_size(share, beam), config.nbest))
 
 
 def _check_external(config: DecodingConfig, external: ExternalModels | None) -> None:

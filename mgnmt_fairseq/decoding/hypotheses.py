@@ -31,6 +31,10 @@ class NBest:
         terms = None if self.terms is None else self.terms[places]
         return NBest(self.tokens[places], self.token_scores[places], scores, terms)
 
+    def first(self, count: int) -> "NBest":
+        """Of candidates that have not been reranked."""
+        return NBest(self.tokens[:, :count], self.token_scores[:, :count], self.scores[:, :count])
+
     def best(self) -> Tensor:
         """The first candidates, as a batch of sentences."""
         return trim(self.tokens[:, 0])

@@ -15,6 +15,10 @@ TERMS = ("forward", "target_lm", "backward", "source_lm", "kl")
 _CPU_GROUP_SIZE = 120  # candidates scored together: few enough to keep the caches warm
 
 
+def shortlist_size(share: float, beam: int) -> int:
+    return math.ceil(share * beam)
+
+
 @dataclass(frozen=True)
 class Reranker:
     """Weights of the terms of a candidate's score.
@@ -24,6 +28,7 @@ class Reranker:
 
     `forward` = 0 is Algorithm 2, line 6. The last two terms tell candidates apart only if each
     has its own z, so with either of them every candidate is scored at its own posterior mean.
+    With `shortlist`, only so many of the search's best are scored, and the others are dropped.
     """
 
     forward: float = 1.0
@@ -31,6 +36,11 @@ class Reranker:
     source_lm: float = 0.0
     kl: float = 0.0
     target_lm: float = 0.0
+    shortlist: int | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return self == Reranker()
 
     @property
     def uses_own_latents(self) -> bool:
@@ -45,8 +55,10 @@ class Reranker:
         length_penalty: float,
     ) -> NBest:
         """Rank what the decoding score `found` at `latents`."""
-        if self == Reranker():
+        if self.is_idle:
             return found
+        if self.shortlist is not None:
+            found = found.first(self.shortlist)
         real = found.scores.isfinite()
         terms = found.scores.new_zeros(*real.shape, len(TERMS))
         group_size = _CPU_GROUP_SIZE if source.is_cpu else real.numel()

@@ -11,12 +11,8 @@ from mgnmt_fairseq.store.model_folder import Settings
 from mgnmt_fairseq.text.scoring import Metric, approximate_randomisation
 
 # What each setting adds to a search unless it is 0, in plain passes, at the recipe's sizes.
-_SURCHARGES = {
-    "fusion_weight": 0.8,
-    "lm_weight": 0.8,
-    "rerank_backward_weight": 0.9,
-    "rerank_lm_weight": 0.5,
-}
+_FUSION = {"fusion_weight": 0.8, "lm_weight": 0.8}
+_RERANKING = {"rerank_backward_weight": 0.9, "rerank_lm_weight": 0.5}  # of the whole beam
 _DRAFT = 0.5
 _PRICE = 0.2  # the BLEU or chrF that the time of one more plain pass must earn
 _ONE_STANDARD_ERROR = 0.32  # as a two-sided p-value
@@ -25,7 +21,11 @@ _RANDOMISATION_TRIALS = 300
 
 def cost(settings: Settings) -> float:
     """Roughly the time that decoding takes, where one plain pass takes 1."""
-    search = 1 + sum(extra for name, extra in _SURCHARGES.items() if settings.get(name))
+    fusion, reranking = (
+        sum(extra for name, extra in extras.items() if settings.get(name))
+        for extras in (_FUSION, _RERANKING)
+    )
+    search = 1 + fusion + reranking * float(or_default(settings.get("rerank_share"), 1))
     rounds = int(or_default(settings.get("em_iterations"), DEFAULT_ROUNDS))
     # Each round leaves about half of its sentences to the next.
     return _DRAFT + search * (2 - 0.5 ** (rounds - 1)) if rounds else search

@@ -26,6 +26,7 @@ from mgnmt_fairseq.text.scoring import Metric, selection_metric
 _SEARCH_STEPS = {"fusion_weight": 0.15, "lm_weight": 0.15, "em_iterations": 1}
 # Time for this many passes is kept for those searches, in a system that has no reranking.
 _PASSES_FOR_FUSION = 6
+_RERANK_SHARE = 0.6  # promoting one of the last two in a beam of five hurts as often as it helps
 _LEAST_SENTENCES = 32  # the fewest that are worth a search
 _MOST_SENTENCES = 2000
 _METRIC_SENTENCES = 200  # translated greedily, to see whether BLEU can tell settings apart
@@ -112,7 +113,7 @@ class Tuner:
         self.searching = [name for name in _SEARCH_STEPS if name in names]
         switched_off = dict.fromkeys(["em_iterations", *self.searching, *self.reranking], 0)
         self.plain: Settings = {**decoding.settings, **switched_off}
-        for name in ("draft_beam", "em_tolerance"):  # which are refused without rounds
+        for name in ("draft_beam", "em_tolerance", "rerank_share"):  # which it would refuse
             self.plain.pop(name, None)
         self._counts = cache(lambda output, reference: metric.counts([output], [reference])[0])
 
@@ -160,13 +161,20 @@ class Tuner:
         return best
 
     def _trials(self, search: Settings, table: CandidateTable) -> list[Trial]:
-        """One for each subset of the reranking terms, the empty one first."""
-        sizes = range(len(self.reranking) + 1)
-        subsets = (terms for size in sizes for terms in combinations(self.reranking, size))
-        return [self._trial(search, table, terms) for terms in subsets]
+        """One without reranking, and two for each subset of its terms: on a shortlist, or not."""
+        trials = [self._trial(search, table, [])]
+        for size in range(1, len(self.reranking) + 1):
+            for terms in combinations(self.reranking, size):
+                trials.append(self._trial(search, table, terms))
+                shortlisted = self._trial(search, table, terms, rerank_share=_RERANK_SHARE)
+                if any(shortlisted.settings[name] for name in terms):
+                    trials.append(shortlisted)
+        return trials
 
-    def _trial(self, search: Settings, table: CandidateTable, terms: Sequence[str]) -> Trial:
-        weights, score = best_weights(table, ["lenpen", *terms], self.metric)
+    def _trial(
+        self, search: Settings, table: CandidateTable, terms: Sequence[str], **fixed: float
+    ) -> Trial:
+        weights, score = best_weights(table, ["lenpen", *terms], self.metric, **fixed)
         return Trial({**search, **weights}, score, table.winners(weights))
 
     def _with_reranking(self, search: Settings) -> Settings:

@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 
+from mgnmt_fairseq.decoding.reranking import shortlist_size
 from mgnmt_fairseq.text.scoring import Metric
 
 Point = tuple[float, ...]  # a value on each axis of a grid
@@ -46,6 +47,10 @@ class CandidateTable:
         of_target = self.search + weights.get("rerank_lm_weight", 0) * self.language_model
         of_source = weights.get("rerank_backward_weight", 0) * self.backward
         scores = of_target / self.lengths**penalty + of_source / self.source_lengths**penalty
+        if share := weights.get("rerank_share"):
+            order = np.argsort(-self.search / self.lengths**penalty, axis=1, kind="stable")
+            dropped = order[:, shortlist_size(share, order.shape[1]) :]
+            np.put_along_axis(scores, dropped, -np.inf, axis=1)
         return self.counts[np.arange(len(scores)), scores.argmax(1)]
 
     def score(self, weights: Mapping[str, float], metric: Metric) -> float:
@@ -53,13 +58,13 @@ class CandidateTable:
 
 
 def best_weights(
-    table: CandidateTable, names: Sequence[str], metric: Metric
+    table: CandidateTable, names: Sequence[str], metric: Metric, **fixed: float
 ) -> tuple[dict[str, float], float]:
     """The best weights with their score. The grid grows until they lie inside it."""
 
     @cache
     def score(point: Point) -> float:
-        return table.score(dict(zip(names, point, strict=True)), metric)
+        return table.score(dict(zip(names, point, strict=True)) | fixed, metric)
 
     axes = [list(GRIDS[name]) for name in names]
     for _ in range(_MOST_GROWTHS):
@@ -69,7 +74,7 @@ def best_weights(
             break
         for axis in at_edge:
             axis.append(round(_GROWTH * max(axis), 1))
-    return dict(zip(names, best, strict=True)), best_score
+    return dict(zip(names, best, strict=True)) | fixed, best_score
 
 
 def _best_neighbourhood(

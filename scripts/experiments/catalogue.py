@@ -54,7 +54,7 @@ _MGNMT = _long("mgnmt")
 _OF_SKOROKHODOV = ("transformer", "lm-init", "gates-only", "gated-fusion")
 _SHORT_MGNMT = _short("mgnmt", "--system mgnmt")
 _NO_LM = {"fusion_weight": 0, "rerank_lm_weight": 0}
-_NO_RERANKING = {"rerank_backward_weight": 0, "rerank_lm_weight": 0}
+_NO_RERANKING = {"rerank_backward_weight": 0, "rerank_lm_weight": 0, "rerank_share": None}
 
 EXPERIMENTS: dict[str, Sequence[Row]] = {
     "headline": [

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
 
+from mgnmt_fairseq.decoding.config import DecodingConfig, build_decoder
 from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.decoding.ensemble import Ensemble, ExternalModels
 from mgnmt_fairseq.decoding.reranking import Reranker
@@ -62,6 +63,23 @@ def test_candidates_are_ranked_by_equation_7(network, decoder, weights):
     assert len(expected) == 4
     assert expected == sorted(expected, reverse=True)
     assert [c.score for c in translation.candidates] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(("beam", "nbest", "kept"), [(5, 1, 3), (5, 4, 4), (2, 1, 2), (10, 1, 6)])
+def test_a_share_of_the_beam_is_reranked_as_it_would_be_in_the_whole(network, beam, nbest, kept):
+    source, config = tiny.batch(4, 2, 6), DecodingConfig(em_iterations=0, beam=beam, nbest=nbest)
+    reranking = replace(config, rerank_backward_weight=3)
+    searched, whole, part = (
+        build_decoder([network], DE_EN, each)(source)
+        for each in (config, reranking, replace(reranking, rerank_share=0.6))
+    )
+    for of_search, of_whole, of_part in zip(searched, whole, part, strict=True):
+        shortlist = [each.tokens.tolist() for each in of_search.candidates[:kept]]
+        expected = [each for each in of_whole.candidates if each.tokens.tolist() in shortlist]
+        assert len(of_part.candidates) == kept
+        for actual, wanted in zip(of_part.candidates, expected, strict=True):
+            assert torch.equal(actual.tokens, wanted.tokens)
+            assert actual.score == pytest.approx(wanted.score, abs=1e-4)
 
 
 def test_a_returning_candidate_is_scored_at_the_new_z(network, decoder):

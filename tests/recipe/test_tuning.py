@@ -32,12 +32,13 @@ def two_candidates(backward, right=(1,)):
     )
 
 
-def test_the_table_predicts_what_the_decoder_gives(model, text):
+@pytest.mark.parametrize("share", [{}, {"rerank_share": 0.4}])
+def test_the_table_predicts_what_the_decoder_gives(model, text, share):
     translator, lines = (
         open_directions(model, Manifest.read(model), "cpu")["de"],
         lines_of(text / "test.de"),
     )
-    weights = {"lenpen": 1.7, "rerank_backward_weight": 0.4, "rerank_lm_weight": 6}
+    weights = {"lenpen": 1.7, "rerank_backward_weight": 0.4, "rerank_lm_weight": 6, **share}
     decoder = translator.decoder({**weights, "fusion_weight": 0.2, "em_iterations": 1})
     found = translator.translate([translator.source.encode(line) for line in lines], decoder)
     outputs = [translator.target.decode(each.candidates[0].tokens) for each in found]
@@ -47,6 +48,7 @@ def test_the_table_predicts_what_the_decoder_gives(model, text):
     table = tuner._table(list(zip(lines, outputs, strict=True)), settings)
     assert table.score(weights, BLEU) == pytest.approx(100)
     assert table.score({}, BLEU) < 99
+    assert table.score(weights | {"rerank_share": 1 if share else 0.4}, BLEU) < 100
 
 
 @pytest.mark.parametrize(
@@ -106,7 +108,7 @@ def test_dearer_decoding_must_gain_more_than_chance_and_than_its_price(won, lost
     ("wins", "backward", "chosen"),
     [
         (lambda settings: 10, -2.0, {}),
-        (lambda settings: 10, -1.0, {"rerank_backward_weight": 0.75}),
+        (lambda settings: 10, -1.0, {"rerank_backward_weight": 0.75, "rerank_share": 0.6}),
         (lambda settings: 20 + 20 * bool(settings["em_iterations"]), -2.0, {"em_iterations": 1}),
         (
             lambda settings: 40 - round(50 * abs(settings["fusion_weight"] - 0.6)),
@@ -128,6 +130,21 @@ def test_tuning_switches_on_only_what_helps(monkeypatch, wins, backward, chosen)
     monkeypatch.setattr(tuner, "_table", table)
     decoding, _ = tuner.tune(range(40), float("inf"), 1)
     assert decoding.settings == dict.fromkeys(names, 0) | {"lenpen": 1} | chosen
+
+
+@pytest.mark.parametrize(("right", "share"), [(2, 0.6), (3, None)])
+def test_the_whole_beam_is_reranked_only_if_its_end_matters(monkeypatch, right, share):
+    """Only the backward model knows that the candidate of rank `right` is the right one."""
+    is_right = np.tile(np.arange(5) == right, (40, 1))
+    search, eights = np.tile(-1 - 0.1 * np.arange(5), (40, 1)), np.full((40, 5), 8)
+    counts = np.where(is_right[:, :, None], RIGHT, WRONG)
+    table = CandidateTable(search, -eights, is_right - 2.0, eights, eights[:, :1], counts)
+    tuned_before = Decoding("model.pt", {"rerank_backward_weight": 1, "rerank_share": 0.2})
+    tuner = Tuner(None, tuned_before, SYSTEMS["bt"].tuned, BLEU)
+    monkeypatch.setattr(tuner, "_table", lambda pairs, settings: table)
+    decoding, _ = tuner.tune(range(40), float("inf"), 1)
+    assert table.score(decoding.settings, BLEU) == pytest.approx(100)
+    assert decoding.settings.get("rerank_share") == share
 
 
 def test_where_bleu_is_blind_chrf_chooses(model, text):
