@@ -24,11 +24,13 @@ _MIN_MULTIPLICATIONS = 1 << 21  # below this, oneDNN's cost per call outweighs i
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, by the fastest route for the device and size."""
-    if not _suits_onednn(x, weight):
-        return F.linear(x, weight, bias)
-    rows = x.reshape(-1, x.size(-1))
-    product = _Linear.apply if torch.is_grad_enabled() else _product
-    return product(rows, weight, bias).view(*x.shape[:-1], -1)
+    if _suits_onednn(x, weight):
+        rows = x.reshape(-1, x.size(-1))
+        product = _Linear.apply if torch.is_grad_enabled() else _product
+        return product(rows, weight, bias).view(*x.shape[:-1], -1)
+    if bias is not None and x.is_cpu and x.dtype == torch.float32:
+        return F.linear(x, weight).add_(bias)  # quicker than MKL adding to copies of the bias
+    return F.linear(x, weight, bias)
 
 
 def sum_of_outer_products(left: Tensor, right: Tensor) -> Tensor:
