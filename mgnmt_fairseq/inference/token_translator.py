@@ -26,7 +26,8 @@ from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
 from mgnmt_fairseq.text.preprocessing import Preprocessed
 from mgnmt_fairseq.text.subwords import SLOT_SYMBOLS
 
-_BATCH_TOKENS = {"cpu": 1500, "cuda": 8000}
+# The most tokens and sentences in a batch. A step's scores grow with the second alone.
+_CPU_BATCH, _GPU_BATCH = (2500, 200), (8000, math.inf)
 
 
 class Tokenizer:
@@ -103,10 +104,10 @@ class TokenTranslator:
 
     def batches(self, sizes: Sequence[int]) -> Iterator[list[int]]:
         """Groups of sentences of like size, each as a list of their places."""
-        limit = _BATCH_TOKENS.get(self.device.type, _BATCH_TOKENS["cuda"])
+        tokens, sentences = _CPU_BATCH if self.device.type == "cpu" else _GPU_BATCH
         places: list[int] = []
         for place in sorted(range(len(sizes)), key=sizes.__getitem__):
-            if places and (len(places) + 1) * sizes[place] > limit:
+            if places and len(places) + 1 > min(tokens / sizes[place], sentences):
                 yield places
                 places = []
             places.append(place)
