@@ -32,7 +32,7 @@ class NBest:
         return NBest(self.tokens[places], self.token_scores[places], scores, terms)
 
     def first(self, count: int) -> "NBest":
-        """Of candidates that have not been reranked."""
+        """The best of a search, before reranking has added any terms."""
         return NBest(self.tokens[:, :count], self.token_scores[:, :count], self.scores[:, :count])
 
     def best(self) -> Tensor:

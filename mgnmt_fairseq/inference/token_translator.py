@@ -26,7 +26,7 @@ from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
 from mgnmt_fairseq.text.preprocessing import Preprocessed
 from mgnmt_fairseq.text.subwords import SLOT_SYMBOLS
 
-# The most tokens and sentences in a batch. A step's scores grow with the second alone.
+# The most tokens and sentences in a batch. Each sentence, however short, needs a step's scores.
 _CPU_BATCH, _GPU_BATCH = (2500, 200), (8000, math.inf)
 
 

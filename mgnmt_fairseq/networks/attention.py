@@ -146,7 +146,7 @@ class _Attention(nn.Module):
             queries, keys, values = queries.float(), keys.float(), values.float()
             mask = None if mask is None else mask.float()
             missing = cpu.FLOATS_A_REGISTER - keys.size(2)
-            # Under a register of keys, it is half as fast. A gradient would undo padding's gain.
+            # Too few keys for one register halve its speed. With a gradient, padding gains nothing.
             if missing > 0 and mask is not None and not keys.requires_grad:
                 keys, values = (F.pad(each, (0, 0, 0, missing)) for each in (keys, values))
                 mask = pad_mask(mask, cpu.FLOATS_A_REGISTER)

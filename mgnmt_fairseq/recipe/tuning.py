@@ -113,7 +113,7 @@ class Tuner:
         self.searching = [name for name in _SEARCH_STEPS if name in names]
         switched_off = dict.fromkeys(["em_iterations", *self.searching, *self.reranking], 0)
         self.plain: Settings = {**decoding.settings, **switched_off}
-        for name in ("draft_beam", "em_tolerance", "rerank_share"):  # which it would refuse
+        for name in ("draft_beam", "em_tolerance", "rerank_share"):  # a plain search refuses them
             self.plain.pop(name, None)
         self._counts = cache(lambda output, reference: metric.counts([output], [reference])[0])
 

@@ -13,7 +13,9 @@ def test_singular_values_come_near_one_and_the_directions_stay():
 
 
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="the oracle came with torch 2.9")
-def test_it_follows_torchs_muon_for_matrices_and_adamw_for_the_rest():
+@pytest.mark.parametrize("in_bf16", [False, True])
+def test_it_follows_torchs_muon_for_matrices_and_adamw_for_the_rest(in_bf16, monkeypatch):
+    monkeypatch.setattr("mgnmt_fairseq.training.muon.is_fast_in_bfloat16", lambda device: in_bf16)
     shapes = [(16, 32), (32, 16), (8, 8), (16,)]
     ours = [nn.Parameter(torch.ones(shape)) for shape in shapes]
     theirs = [nn.Parameter(torch.ones(shape)) for shape in shapes]

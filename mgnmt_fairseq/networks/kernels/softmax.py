@@ -11,7 +11,7 @@ from mgnmt_fairseq.networks.kernels.matmul import linear, sum_of_outer_products
 
 CPU_CHUNK_ROWS = 256  # few enough for their logits to stay in the cache
 _BITS_PER_NAT = 1 / math.log(2)
-_SAFE_LOGIT = 60  # float32 holds a vocabulary's sum of exponentials up to this, either way
+_SAFE_LOGIT = 60  # within +-this, a vocabulary's sum of exponentials fits float32
 
 
 def log_partition(states: Tensor, weight: Tensor) -> Tensor:
