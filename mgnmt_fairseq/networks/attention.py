@@ -4,6 +4,7 @@ Masks are added to the attention logits, and broadcast to [sentences, heads, que
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import torch
@@ -47,9 +48,13 @@ class Packing:
     _LEAST_PADDING = 0.15
 
     def __init__(self, real: Tensor) -> None:
-        self.shape = real.shape
+        self.real = real
         self.places = real.flatten().nonzero().squeeze(1)
-        self._origins = (real.flatten().cumsum(0) - 1).clamp(min=0)
+
+    @cached_property
+    def _origins(self) -> Tensor:
+        """For each padded place, that of its token, or else of the last one before it."""
+        return (self.real.flatten().cumsum(0) - 1).clamp(min=0)
 
     @classmethod
     def if_worth_it(cls, tokens: Tensor) -> "Packing | None":
@@ -65,9 +70,9 @@ class Packing:
     def unpack(self, packed: Tensor) -> Tensor:
         """What stands at the padding is finite, and of no meaning."""
         if not packed.requires_grad:  # one pass, but with a slow gradient
-            return packed.squeeze(0).index_select(0, self._origins).unflatten(0, self.shape)
-        padded = packed.new_zeros(self.shape.numel(), packed.size(2))
-        return padded.index_copy_(0, self.places, packed.squeeze(0)).unflatten(0, self.shape)
+            return packed.squeeze(0).index_select(0, self._origins).unflatten(0, self.real.shape)
+        padded = packed.new_zeros(self.real.numel(), packed.size(2))
+        return padded.index_copy_(0, self.places, packed.squeeze(0)).unflatten(0, self.real.shape)
 
 
 class KeyValueCache(Protocol):

@@ -11,6 +11,7 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.models import BaseFairseqModel
 
 from mgnmt_fairseq.flags import flag_name
+from mgnmt_fairseq.networks.kernels import cpu
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.recipe.arguments import SOFTMAX_SAMPLES
 from mgnmt_fairseq.store.checkpoints import Checkpoint
@@ -29,8 +30,7 @@ class Setting:
 
     def __str__(self) -> str:
         config, on_gpu = self.config, self.device == "cuda"
-        capability = torch.backends.cpu.get_cpu_capability()
-        machine = torch.cuda.get_device_name() if on_gpu else f"{self.threads} x {capability}"
+        machine = torch.cuda.get_device_name() if on_gpu else f"{self.threads} x {cpu.VECTORS}"
         return (
             f"{machine}, torch {torch.__version__}; width {config.encoder_embed_dim}, "
             f"{config.encoder_layers} + {config.decoder_layers} layers, "
