@@ -25,7 +25,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.10",
     packages=find_packages(include=["mgnmt_fairseq*"]),
-    package_data={"mgnmt_fairseq": ["py.typed", "recipe/*.jinja", "server/page/*"]},
+    package_data={"mgnmt_fairseq": ["py.typed", "recipe/finish/*.jinja", "server/page/*"]},
     install_requires=[
         *FAIRSEQ,
         "torch>=2.6",

@@ -5,9 +5,9 @@ import shutil
 from click.testing import CliRunner
 
 from mgnmt_fairseq.plugin.parser import check_with_fairseq
-from mgnmt_fairseq.recipe.passed_flags import PassedFlags
-from mgnmt_fairseq.recipe.run_state import RunState
-from mgnmt_fairseq.recipe.systems import SYSTEMS
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
+from mgnmt_fairseq.recipe.run.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.run.state import RunState
 from scripts.experiments.__main__ import main
 from scripts.experiments.catalogue import EXPERIMENTS
 from tests.support import cli, commands

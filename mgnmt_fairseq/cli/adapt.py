@@ -21,7 +21,7 @@ def adapt(model: Path, **text: Any) -> None:
     """
     began, run = time.monotonic(), take_run_options(text)
 
-    from mgnmt_fairseq.recipe.adaptation import BaseModel
+    from mgnmt_fairseq.recipe.adapt.base_model import BaseModel
 
     base = BaseModel.read(model)
     sources = base.sources(**text)

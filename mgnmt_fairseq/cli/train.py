@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from mgnmt_fairseq.cli import corpus_options, options
-from mgnmt_fairseq.recipe.systems import SYSTEMS
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 
 logger = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from mgnmt_fairseq import load
 from mgnmt_fairseq.cli import options
 
 if TYPE_CHECKING:
-    from mgnmt_fairseq.inference.documents.files import InputFile
-    from mgnmt_fairseq.inference.documents.progress import Translate
+    from mgnmt_fairseq.documents.files import InputFile
+    from mgnmt_fairseq.documents.progress import Translate
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ def translate(
 
     file = _opened(input_path, encoding, output) if input_path else None
     with _without_garbage_collection():
-        from mgnmt_fairseq.inference.documents.direction import choose_direction
+        from mgnmt_fairseq.documents.direction import choose_direction
         from mgnmt_fairseq.inference.glossary import read_glossary
         from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
 
@@ -95,7 +95,7 @@ def translate(
 
 
 def _opened(path: Path, encoding: str | None, output: Path | None) -> "InputFile":
-    from mgnmt_fairseq.inference.documents.files import InputFile
+    from mgnmt_fairseq.documents.files import InputFile
 
     file = InputFile(path, encoding)
     if output:
@@ -106,7 +106,7 @@ def _opened(path: Path, encoding: str | None, output: Path | None) -> "InputFile
 def _translate_file(
     file: "InputFile", direction: tuple[str, str], outputs: "Translate", output: Path | None
 ) -> None:
-    from mgnmt_fairseq.inference.documents.progress import translate_document
+    from mgnmt_fairseq.documents.progress import translate_document
 
     document = file.document(*direction)
     text = translate_document(document, outputs)
@@ -119,7 +119,7 @@ def _translate_file(
 
 
 def _translate_standard_input(outputs: "Translate", encoding: str | None) -> None:
-    from mgnmt_fairseq.inference.documents.progress import Progress
+    from mgnmt_fairseq.documents.progress import Progress
     from mgnmt_fairseq.text.files import arriving_lines
 
     stdin, stdout = cast(io.BufferedReader, sys.stdin.buffer), sys.stdout.buffer

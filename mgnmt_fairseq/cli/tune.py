@@ -23,7 +23,7 @@ def tune(model: Path, valid: Path | None, encoding: str | None, device: str | No
         raise click.UsageError("--encoding cannot be honoured without --valid")
 
     from mgnmt_fairseq.inference.evaluate import read_pairs
-    from mgnmt_fairseq.recipe.retuning import retune
+    from mgnmt_fairseq.recipe.finish.retuning import retune
     from mgnmt_fairseq.store.model_folder import Manifest
 
     pairs = read_pairs(valid, Manifest.read(model).languages, encoding) if valid else None

@@ -20,7 +20,7 @@ from mgnmt_fairseq.prepare.imported_data import (
     install_subword_model,
 )
 from mgnmt_fairseq.prepare.prepared import TEXT
-from mgnmt_fairseq.recipe.averaging import save_mean
+from mgnmt_fairseq.recipe.finish.averaging import save_mean
 from mgnmt_fairseq.store.architectures import system_of
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.metadata import is_ours

@@ -17,28 +17,28 @@ from mgnmt_fairseq.plugin.parser import check_with_fairseq
 from mgnmt_fairseq.prepare import prepared
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.prepare.sources import Sources
-from mgnmt_fairseq.recipe import machine_speed
-from mgnmt_fairseq.recipe.adaptation import BaseModel
-from mgnmt_fairseq.recipe.adaptation_outcome import AdaptationFinisher
-from mgnmt_fairseq.recipe.adaptation_plan import (
+from mgnmt_fairseq.recipe.adapt.base_model import BaseModel
+from mgnmt_fairseq.recipe.adapt.finishing import AdaptationFinisher
+from mgnmt_fairseq.recipe.adapt.planning import (
     AdaptationArguments,
     Material,
     adaptation_stages,
     plan_adaptation,
 )
-from mgnmt_fairseq.recipe.arguments import TrainArguments
-from mgnmt_fairseq.recipe.finishing import Finisher
-from mgnmt_fairseq.recipe.passed_flags import PassedFlags
-from mgnmt_fairseq.recipe.planning import is_too_short_for_a_teacher, plan
-from mgnmt_fairseq.recipe.report import REPORT, publish
-from mgnmt_fairseq.recipe.run_state import (
+from mgnmt_fairseq.recipe.finish.finishing import Finisher
+from mgnmt_fairseq.recipe.finish.report import REPORT, publish
+from mgnmt_fairseq.recipe.plan import machine_speed
+from mgnmt_fairseq.recipe.plan.planning import is_too_short_for_a_teacher, plan
+from mgnmt_fairseq.recipe.plan.sizing import GPU_DECODING_GAIN, Budget, Scale
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS, Stage
+from mgnmt_fairseq.recipe.run.arguments import TrainArguments
+from mgnmt_fairseq.recipe.run.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.run.runner import StageRunner
+from mgnmt_fairseq.recipe.run.state import (
     STAGES,
     RunState,
     stage_folder,
 )
-from mgnmt_fairseq.recipe.runner import StageRunner
-from mgnmt_fairseq.recipe.sizing import GPU_DECODING_GAIN, Budget, Scale
-from mgnmt_fairseq.recipe.systems import SYSTEMS, Stage
 from mgnmt_fairseq.store import model_folder
 from mgnmt_fairseq.store.folders import claim, require_same
 from mgnmt_fairseq.text.scoring import bleu_for

@@ -7,8 +7,8 @@ from itertools import islice
 
 from aiohttp import web
 
-from mgnmt_fairseq.inference.documents.document import Document, plain_text
-from mgnmt_fairseq.inference.documents.html import read_html
+from mgnmt_fairseq.documents.document import Document, plain_text
+from mgnmt_fairseq.documents.html import read_html
 from mgnmt_fairseq.server.batching import Batcher, Work
 from mgnmt_fairseq.server.detection import Detector
 from mgnmt_fairseq.server.errors import invalid_request, json_response

@@ -13,7 +13,7 @@ from fairseq.models import BaseFairseqModel
 from mgnmt_fairseq.flags import flag_name
 from mgnmt_fairseq.networks.kernels import cpu
 from mgnmt_fairseq.networks.keyed import Direction
-from mgnmt_fairseq.recipe.arguments import SOFTMAX_SAMPLES
+from mgnmt_fairseq.recipe.run.arguments import SOFTMAX_SAMPLES
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.config import ModelConfig
 from mgnmt_fairseq.store.model_folder import DATA_BIN

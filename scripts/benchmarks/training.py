@@ -13,7 +13,7 @@ from benchmarks.setting import Built, Setting
 from mgnmt_fairseq.networks.kernels.matmul import linear
 from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits, BatchStream
 from mgnmt_fairseq.plugin.data.corpus import CorpusFinder
-from mgnmt_fairseq.recipe.sizing import ModelSize
+from mgnmt_fairseq.recipe.plan.sizing import ModelSize
 
 _RECIPES_TEACHER = ("--teacher-refresh=never", "--pseudo-search=beam", "--tag-pseudo-source")
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mgnmt_fairseq.recipe.systems import SYSTEMS
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 
 
 @dataclass(frozen=True)

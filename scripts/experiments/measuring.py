@@ -16,8 +16,8 @@ from mgnmt_fairseq.atomic import replacing
 from mgnmt_fairseq.inference.evaluate import read_pairs
 from mgnmt_fairseq.inference.token_translator import open_directions
 from mgnmt_fairseq.prepare.sources import digest
-from mgnmt_fairseq.recipe.run_state import RunState
-from mgnmt_fairseq.recipe.systems import SYSTEMS
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
+from mgnmt_fairseq.recipe.run.state import RunState
 from mgnmt_fairseq.store.folders import require_same
 from mgnmt_fairseq.store.model_folder import RECORD, Manifest
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 
 import mgnmt_fairseq
-from mgnmt_fairseq.recipe.systems import BASE, SYSTEMS
-from mgnmt_fairseq.recipe.tuning import Tuner
+from mgnmt_fairseq.recipe.finish.tuning import Tuner
+from mgnmt_fairseq.recipe.plan.systems import BASE, SYSTEMS
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.model_folder import Manifest
 from tests.support import cli, toy_text

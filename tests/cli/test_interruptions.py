@@ -5,7 +5,7 @@ import time
 
 from torch.testing import assert_close
 
-from mgnmt_fairseq.recipe.run_state import RunState
+from mgnmt_fairseq.recipe.run.state import RunState
 from tests.support import cli
 from tests.support.checkpoints import weights
 

@@ -11,11 +11,11 @@ import pytest
 import torch
 
 import mgnmt_fairseq
-from mgnmt_fairseq.recipe.report import as_flags, publish
-from mgnmt_fairseq.recipe.run_state import RunState, stage_history
-from mgnmt_fairseq.recipe.systems import SYSTEMS
-from mgnmt_fairseq.recipe.tuning import Tuner
-from mgnmt_fairseq.recipe.validation import TrialModel, stored_valid
+from mgnmt_fairseq.recipe.finish.report import as_flags, publish
+from mgnmt_fairseq.recipe.finish.tuning import Tuner
+from mgnmt_fairseq.recipe.finish.validation import TrialModel, stored_valid
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
+from mgnmt_fairseq.recipe.run.state import RunState, stage_history
 from mgnmt_fairseq.store.model_folder import Manifest
 from mgnmt_fairseq.text.fidelity import fidelity
 from mgnmt_fairseq.text.scoring import scores

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from mgnmt_fairseq import Translator
-from mgnmt_fairseq.inference.documents import files, progress
-from mgnmt_fairseq.inference.documents.direction import choose_direction
+from mgnmt_fairseq.documents import files, progress
+from mgnmt_fairseq.documents.direction import choose_direction
 from mgnmt_fairseq.text.files import TextFile
 from mgnmt_fairseq.text.formats.localisation import xliff_units
 from tests.support.cli import error_of, mgnmt

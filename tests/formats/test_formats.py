@@ -12,7 +12,7 @@ import mgnmt_fairseq
 import mgnmt_fairseq.plugin
 from mgnmt_fairseq.inference.token_translator import open_directions
 from mgnmt_fairseq.prepare.prepared import Prepared
-from mgnmt_fairseq.recipe.run_state import RunState, stage_history
+from mgnmt_fairseq.recipe.run.state import RunState, stage_history
 from mgnmt_fairseq.store.migrations import FORMAT
 from mgnmt_fairseq.store.model_folder import Manifest
 from tests.support.cli import mgnmt

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from mgnmt_fairseq.recipe.run_state import RunState
+from mgnmt_fairseq.recipe.run.state import RunState
 from tests.support.cli import error_of
 
 FINISHED = Path(__file__).parent / "1"

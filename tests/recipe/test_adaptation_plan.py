@@ -8,11 +8,11 @@ import pytest
 from mgnmt_fairseq.prepare.inherited_text import Domain
 from mgnmt_fairseq.prepare.prepared import NEW_PAIRS, Prepared
 from mgnmt_fairseq.prepare.subword_text import Size
-from mgnmt_fairseq.recipe.adaptation import BaseModel
-from mgnmt_fairseq.recipe.adaptation_plan import plan_adaptation
-from mgnmt_fairseq.recipe.passed_flags import PassedFlags
-from mgnmt_fairseq.recipe.sizing import Budget
-from mgnmt_fairseq.recipe.systems import SYSTEMS
+from mgnmt_fairseq.recipe.adapt.base_model import BaseModel
+from mgnmt_fairseq.recipe.adapt.planning import plan_adaptation
+from mgnmt_fairseq.recipe.plan.sizing import Budget
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
+from mgnmt_fairseq.recipe.run.passed_flags import PassedFlags
 from mgnmt_fairseq.store.config import ModelConfig
 from mgnmt_fairseq.store.model_folder import Decoding, Manifest
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from mgnmt_fairseq.networks.kernels.process import usable_cores
-from mgnmt_fairseq.recipe import machine_speed
+from mgnmt_fairseq.recipe.plan import machine_speed
 
 
 def measured(monkeypatch, seconds_a_pass):

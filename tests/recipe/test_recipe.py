@@ -7,11 +7,11 @@ import pytest
 
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS, Size
-from mgnmt_fairseq.recipe.arguments import TrainArguments
-from mgnmt_fairseq.recipe.passed_flags import PassedFlags
-from mgnmt_fairseq.recipe.planning import is_too_short_for_a_teacher, plan
-from mgnmt_fairseq.recipe.sizing import Budget, Scale
-from mgnmt_fairseq.recipe.systems import SYSTEMS
+from mgnmt_fairseq.recipe.plan.planning import is_too_short_for_a_teacher, plan
+from mgnmt_fairseq.recipe.plan.sizing import Budget, Scale
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
+from mgnmt_fairseq.recipe.run.arguments import TrainArguments
+from mgnmt_fairseq.recipe.run.passed_flags import PassedFlags
 
 
 def prepared(pairs, joint=True):

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from mgnmt_fairseq.prepare.subword_text import Size
-from mgnmt_fairseq.recipe.averaging import save_mean
-from mgnmt_fairseq.recipe.selection import Selection, Weights, affordable_sentences
-from mgnmt_fairseq.recipe.systems import SYSTEMS
+from mgnmt_fairseq.recipe.finish.averaging import save_mean
+from mgnmt_fairseq.recipe.finish.selection import Selection, Weights, affordable_sentences
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 
 # By stage and file: the updates made, and the one weight.
 CHECKPOINTS = {

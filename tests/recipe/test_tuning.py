@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from mgnmt_fairseq.inference.token_translator import open_directions
-from mgnmt_fairseq.recipe import tuning
-from mgnmt_fairseq.recipe.decoding_cost import Trial, cheapest_of_the_best
-from mgnmt_fairseq.recipe.systems import SYSTEMS
-from mgnmt_fairseq.recipe.tuning import Tuner
-from mgnmt_fairseq.recipe.validation import TrialModel
-from mgnmt_fairseq.recipe.weight_search import GRIDS, CandidateTable, best_weights
+from mgnmt_fairseq.recipe.finish import tuning
+from mgnmt_fairseq.recipe.finish.decoding_cost import Trial, cheapest_of_the_best
+from mgnmt_fairseq.recipe.finish.tuning import Tuner
+from mgnmt_fairseq.recipe.finish.validation import TrialModel
+from mgnmt_fairseq.recipe.finish.weight_search import GRIDS, CandidateTable, best_weights
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 from mgnmt_fairseq.store.model_folder import Decoding, Manifest
 from mgnmt_fairseq.text.scoring import bleu_for
 from tests.support.cli import lines_of

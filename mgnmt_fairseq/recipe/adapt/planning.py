@@ -10,19 +10,19 @@ from mgnmt_fairseq.prepare.inherited_text import Domain
 from mgnmt_fairseq.prepare.prepared import NEW_PAIRS, Prepared
 from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.prepare.subword_text import Size
-from mgnmt_fairseq.recipe.adaptation import BaseModel, fixed_shape
-from mgnmt_fairseq.recipe.arguments import Options, TrainArguments
-from mgnmt_fairseq.recipe.passed_flags import PassedFlags
-from mgnmt_fairseq.recipe.planning import (
+from mgnmt_fairseq.recipe.adapt.base_model import BaseModel, fixed_shape
+from mgnmt_fairseq.recipe.plan.planning import (
     Plan,
     PlannedStage,
     is_too_short_for_a_teacher,
     learning_rate,
     plan,
 )
-from mgnmt_fairseq.recipe.run_state import last_checkpoint
-from mgnmt_fairseq.recipe.sizing import Budget, Scale
-from mgnmt_fairseq.recipe.systems import BASE, SYSTEMS, Family, Stage, Teacher
+from mgnmt_fairseq.recipe.plan.sizing import Budget, Scale
+from mgnmt_fairseq.recipe.plan.systems import BASE, SYSTEMS, Family, Stage, Teacher
+from mgnmt_fairseq.recipe.run.arguments import Options, TrainArguments
+from mgnmt_fairseq.recipe.run.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.run.state import last_checkpoint
 from mgnmt_fairseq.store.architectures import system_of
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 

@@ -8,7 +8,7 @@ from mgnmt_fairseq.decoding.config import DecodingFlags
 from mgnmt_fairseq.flags import flag_name
 from mgnmt_fairseq.plugin.criterion import KL_FLAGS
 from mgnmt_fairseq.plugin.task_config import MONOLINGUAL_FLAGS, PSEUDO_FLAGS
-from mgnmt_fairseq.recipe.systems import Stage
+from mgnmt_fairseq.recipe.plan.systems import Stage
 from mgnmt_fairseq.store.architectures import system_of
 
 _RESERVED = re.compile(

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import regex
 
-from mgnmt_fairseq.inference.documents.document import Part, Passage, lines_with_ends
+from mgnmt_fairseq.documents.document import Part, Passage, lines_with_ends
 from mgnmt_fairseq.text.spans import PROTECTED, UNSPACED
 
 # Between words, or between two letters of Chinese or Japanese. French spaces its punctuation.

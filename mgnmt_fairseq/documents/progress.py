@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 
 from tqdm import tqdm
 
-from mgnmt_fairseq.inference.documents.document import Document
+from mgnmt_fairseq.documents.document import Document
 
 logger = logging.getLogger(__name__)
 

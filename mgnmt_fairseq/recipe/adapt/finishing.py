@@ -11,14 +11,14 @@ from mgnmt_fairseq.atomic import copy_file
 from mgnmt_fairseq.prepare import prepared
 from mgnmt_fairseq.prepare.inherited_text import EARLIER_VALID, TextFolder
 from mgnmt_fairseq.prepare.prepared import Prepared
-from mgnmt_fairseq.recipe.adaptation import BaseModel
-from mgnmt_fairseq.recipe.adaptation_plan import starting_lms
-from mgnmt_fairseq.recipe.finishing import Finisher, Outcome
-from mgnmt_fairseq.recipe.run_state import Change, last_checkpoint
-from mgnmt_fairseq.recipe.selection import Choice, Comparison, Weights
-from mgnmt_fairseq.recipe.systems import Stage
-from mgnmt_fairseq.recipe.tuning import Tuned
-from mgnmt_fairseq.recipe.validation import TrialModel, oriented
+from mgnmt_fairseq.recipe.adapt.base_model import BaseModel
+from mgnmt_fairseq.recipe.adapt.planning import starting_lms
+from mgnmt_fairseq.recipe.finish.finishing import Finisher, Outcome
+from mgnmt_fairseq.recipe.finish.selection import Choice, Comparison, Weights
+from mgnmt_fairseq.recipe.finish.tuning import Tuned
+from mgnmt_fairseq.recipe.finish.validation import TrialModel, oriented
+from mgnmt_fairseq.recipe.plan.systems import Stage
+from mgnmt_fairseq.recipe.run.state import Change, last_checkpoint
 from mgnmt_fairseq.store.model_folder import DATA_BIN, Decoding
 from mgnmt_fairseq.text.corpora import Pair
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import regex
 
-from mgnmt_fairseq.inference.documents.document import Passage
+from mgnmt_fairseq.documents.document import Passage
 from mgnmt_fairseq.text.spans import PROTECTED
 
 # Directives that take the next argument, so that their order matters. A percentage is none.

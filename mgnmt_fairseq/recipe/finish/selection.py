@@ -9,10 +9,10 @@ from statistics import fmean
 
 from mgnmt_fairseq.inference.token_translator import open_directions
 from mgnmt_fairseq.prepare.subword_text import Size
-from mgnmt_fairseq.recipe.averaging import AVERAGED, save_mean, updates_in
-from mgnmt_fairseq.recipe.run_state import last_checkpoint, stage_folder
-from mgnmt_fairseq.recipe.systems import Stage
-from mgnmt_fairseq.recipe.validation import greedy_outputs, oriented
+from mgnmt_fairseq.recipe.finish.averaging import AVERAGED, save_mean, updates_in
+from mgnmt_fairseq.recipe.finish.validation import greedy_outputs, oriented
+from mgnmt_fairseq.recipe.plan.systems import Stage
+from mgnmt_fairseq.recipe.run.state import last_checkpoint, stage_folder
 from mgnmt_fairseq.store.model_folder import Decoding, Manifest
 from mgnmt_fairseq.text.corpora import Pair
 from mgnmt_fairseq.text.scoring import Metric, selection_metric

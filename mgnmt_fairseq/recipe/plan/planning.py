@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 import msgspec
 
 from mgnmt_fairseq.prepare.prepared import Prepared
-from mgnmt_fairseq.recipe.sizing import Budget, ModelSize, Preset, Scale
-from mgnmt_fairseq.recipe.systems import Stage, check_order
+from mgnmt_fairseq.recipe.plan.sizing import Budget, ModelSize, Preset, Scale
+from mgnmt_fairseq.recipe.plan.systems import Stage, check_order
 
 # The work of one update, relative to that of two plain translators.
 _COSTS = {"mgnmt": 1.3, "mgnmt_rnmt": 1.3, "gnmt_m_ssl": 1.3, "gnmt": 0.8, "mirror_lm": 0.4}

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 
 from mgnmt_fairseq.atomic import replacing
 from mgnmt_fairseq.prepare import prepared
-from mgnmt_fairseq.recipe.arguments import words
-from mgnmt_fairseq.recipe.run_state import RunState, stage_history
-from mgnmt_fairseq.recipe.validation import TrialModel, oriented
+from mgnmt_fairseq.recipe.finish.validation import TrialModel, oriented
+from mgnmt_fairseq.recipe.run.arguments import words
+from mgnmt_fairseq.recipe.run.state import RunState, stage_history
 from mgnmt_fairseq.store.model_folder import RUN, Decoding, Settings
 from mgnmt_fairseq.store.progress import Event
 from mgnmt_fairseq.text.corpora import Pair

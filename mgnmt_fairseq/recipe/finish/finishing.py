@@ -7,19 +7,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mgnmt_fairseq.prepare.prepared import Prepared
-from mgnmt_fairseq.recipe.averaging import save_mean
-from mgnmt_fairseq.recipe.run_state import Change
-from mgnmt_fairseq.recipe.selection import (
+from mgnmt_fairseq.recipe.finish.averaging import save_mean
+from mgnmt_fairseq.recipe.finish.selection import (
     Choice,
     GreedyScorer,
     Selection,
     Weights,
     stage_candidates,
 )
-from mgnmt_fairseq.recipe.sizing import GPU_DECODING_GAIN
-from mgnmt_fairseq.recipe.systems import SYSTEMS, Stage
-from mgnmt_fairseq.recipe.tuning import Tuned, tune
-from mgnmt_fairseq.recipe.validation import TrialModel, stored_valid
+from mgnmt_fairseq.recipe.finish.tuning import Tuned, tune
+from mgnmt_fairseq.recipe.finish.validation import TrialModel, stored_valid
+from mgnmt_fairseq.recipe.plan.sizing import GPU_DECODING_GAIN
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS, Stage
+from mgnmt_fairseq.recipe.run.state import Change
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.model_folder import MAIN_CHECKPOINT, Decoding, Manifest, Settings
 

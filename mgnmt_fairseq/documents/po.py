@@ -14,7 +14,7 @@ import regex
 from babel.core import UnknownLocaleError
 from babel.messages.plurals import get_plural
 
-from mgnmt_fairseq.inference.documents.document import (
+from mgnmt_fairseq.documents.document import (
     LINE_END,
     Document,
     Part,
@@ -22,8 +22,8 @@ from mgnmt_fairseq.inference.documents.document import (
     as_one_passage,
     first_line_end,
 )
-from mgnmt_fairseq.inference.documents.messages import in_argument_order, with_shortcut
-from mgnmt_fairseq.inference.documents.wrapping import wrapped_text
+from mgnmt_fairseq.documents.messages import in_argument_order, with_shortcut
+from mgnmt_fairseq.documents.wrapping import wrapped_text
 from mgnmt_fairseq.text.languages import primary_code
 
 _STRING = r'"(?:[^"\\\r\n]++|\\[^\r\n])*+"'

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
-from mgnmt_fairseq.recipe.decoding_cost import cost
-from mgnmt_fairseq.recipe.report import publish
-from mgnmt_fairseq.recipe.systems import SYSTEMS
-from mgnmt_fairseq.recipe.tuning import Tuned, tune
-from mgnmt_fairseq.recipe.validation import TrialModel, stored_valid
+from mgnmt_fairseq.recipe.finish.decoding_cost import cost
+from mgnmt_fairseq.recipe.finish.report import publish
+from mgnmt_fairseq.recipe.finish.tuning import Tuned, tune
+from mgnmt_fairseq.recipe.finish.validation import TrialModel, stored_valid
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 from mgnmt_fairseq.store.folders import claim
 from mgnmt_fairseq.store.model_folder import RECORD, Decoding, Manifest
 from mgnmt_fairseq.text.corpora import Pair

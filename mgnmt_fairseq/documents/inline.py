@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import regex
 
-from mgnmt_fairseq.inference.documents.document import LINE_END, Passage
+from mgnmt_fairseq.documents.document import LINE_END, Passage
 from mgnmt_fairseq.text.segments import has_words
 
 

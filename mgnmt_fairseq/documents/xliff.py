@@ -8,10 +8,10 @@ from xml.sax.saxutils import escape
 
 import regex
 
-from mgnmt_fairseq.inference.documents.document import Document, Part, Passage, first_line_end
-from mgnmt_fairseq.inference.documents.inline import Code, Piece, Role, inline_passage
-from mgnmt_fairseq.inference.documents.messages import in_argument_order, with_shortcut
-from mgnmt_fairseq.inference.documents.xml_tree import Node, Text, parse
+from mgnmt_fairseq.documents.document import Document, Part, Passage, first_line_end
+from mgnmt_fairseq.documents.inline import Code, Piece, Role, inline_passage
+from mgnmt_fairseq.documents.messages import in_argument_order, with_shortcut
+from mgnmt_fairseq.documents.xml_tree import Node, Text, parse
 from mgnmt_fairseq.text.formats.localisation import MACHINE_TRANSLATED
 
 _LANGUAGE_ATTRIBUTES = {1: ("source-language", "target-language"), 2: ("srcLang", "trgLang")}

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lxml import etree
 
-from mgnmt_fairseq.inference.documents.html import read_html
-from mgnmt_fairseq.inference.documents.po import Catalogue
-from mgnmt_fairseq.inference.documents.srt import read_srt
-from mgnmt_fairseq.inference.documents.xliff import Xliff
+from mgnmt_fairseq.documents.html import read_html
+from mgnmt_fairseq.documents.po import Catalogue
+from mgnmt_fairseq.documents.srt import read_srt
+from mgnmt_fairseq.documents.xliff import Xliff
 from tests.support.shouting import shout
 
 LINE_ENDS = pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])

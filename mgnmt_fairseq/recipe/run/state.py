@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mgnmt_fairseq.recipe.planning import Plan
+from mgnmt_fairseq.recipe.plan.planning import Plan
 from mgnmt_fairseq.store.folders import load_record, write_record
 from mgnmt_fairseq.store.migrations import recover_progress
 from mgnmt_fairseq.store.model_folder import RUN, Figures

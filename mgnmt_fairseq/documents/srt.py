@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import regex
 
-from mgnmt_fairseq.inference.documents.document import Document, Part, lines_with_ends
-from mgnmt_fairseq.inference.documents.wrapping import wrapped_text
+from mgnmt_fairseq.documents.document import Document, Part, lines_with_ends
+from mgnmt_fairseq.documents.wrapping import wrapped_text
 
 _TIME = r"\d+:\d\d?:\d\d?(?:[,.:]\d+)?"
 _TIMES = regex.compile(rf"\s*{_TIME}\s*--?>\s*{_TIME}")

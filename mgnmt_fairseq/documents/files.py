@@ -13,10 +13,10 @@ from typing import Protocol
 from xopen import xopen
 
 from mgnmt_fairseq.atomic import replacing
-from mgnmt_fairseq.inference.documents import html, srt
-from mgnmt_fairseq.inference.documents.document import Document, plain_text
-from mgnmt_fairseq.inference.documents.po import Catalogue
-from mgnmt_fairseq.inference.documents.xliff import Xliff
+from mgnmt_fairseq.documents import html, srt
+from mgnmt_fairseq.documents.document import Document, plain_text
+from mgnmt_fairseq.documents.po import Catalogue
+from mgnmt_fairseq.documents.xliff import Xliff
 from mgnmt_fairseq.text.files import TextFile
 from mgnmt_fairseq.text.formats import localisation, xml_stream
 from mgnmt_fairseq.text.formats.detection import Format, detect_format

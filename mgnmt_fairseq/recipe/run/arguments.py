@@ -7,11 +7,11 @@ from pathlib import Path
 
 from mgnmt_fairseq.flags import flag_name
 from mgnmt_fairseq.prepare.fairseq_commands import PLUGIN
-from mgnmt_fairseq.recipe.averaging import AVERAGED
-from mgnmt_fairseq.recipe.passed_flags import PassedFlags
-from mgnmt_fairseq.recipe.planning import PlannedStage, learning_rate
-from mgnmt_fairseq.recipe.run_state import last_checkpoint, progress_file, stage_folder
-from mgnmt_fairseq.recipe.systems import Stage
+from mgnmt_fairseq.recipe.finish.averaging import AVERAGED
+from mgnmt_fairseq.recipe.plan.planning import PlannedStage, learning_rate
+from mgnmt_fairseq.recipe.plan.systems import Stage
+from mgnmt_fairseq.recipe.run.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.run.state import last_checkpoint, progress_file, stage_folder
 from mgnmt_fairseq.store.architectures import ARCHITECTURES
 from mgnmt_fairseq.store.model_folder import DATA_BIN
 

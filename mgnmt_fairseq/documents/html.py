@@ -9,8 +9,8 @@ from html.parser import HTMLParser
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
-from mgnmt_fairseq.inference.documents.document import Document, Part
-from mgnmt_fairseq.inference.documents.inline import (
+from mgnmt_fairseq.documents.document import Document, Part
+from mgnmt_fairseq.documents.inline import (
     Code,
     Piece,
     Role,

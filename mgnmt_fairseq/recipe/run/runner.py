@@ -9,11 +9,11 @@ from pathlib import Path
 
 from mgnmt_fairseq.prepare import fairseq_commands
 from mgnmt_fairseq.prepare.prepared import note_command
-from mgnmt_fairseq.recipe.arguments import TrainArguments
-from mgnmt_fairseq.recipe.averaging import updates_in
-from mgnmt_fairseq.recipe.progress import StageProgress
-from mgnmt_fairseq.recipe.run_state import RunState, last_checkpoint, log_file, progress_file
-from mgnmt_fairseq.recipe.sizing import Budget
+from mgnmt_fairseq.recipe.finish.averaging import updates_in
+from mgnmt_fairseq.recipe.plan.sizing import Budget
+from mgnmt_fairseq.recipe.run.arguments import TrainArguments
+from mgnmt_fairseq.recipe.run.progress import StageProgress
+from mgnmt_fairseq.recipe.run.state import RunState, last_checkpoint, log_file, progress_file
 from mgnmt_fairseq.store.progress import EventReader
 
 logger = logging.getLogger(__name__)

@@ -13,10 +13,10 @@ import numpy as np
 from mgnmt_fairseq.decoding.reranking import TERMS
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS
-from mgnmt_fairseq.recipe.decoding_cost import Trial, cheapest_of_the_best, cost
-from mgnmt_fairseq.recipe.systems import SYSTEMS
-from mgnmt_fairseq.recipe.validation import TrialModel, greedy_outputs, oriented
-from mgnmt_fairseq.recipe.weight_search import GRIDS, CandidateTable, best_weights
+from mgnmt_fairseq.recipe.finish.decoding_cost import Trial, cheapest_of_the_best, cost
+from mgnmt_fairseq.recipe.finish.validation import TrialModel, greedy_outputs, oriented
+from mgnmt_fairseq.recipe.finish.weight_search import GRIDS, CandidateTable, best_weights
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.model_folder import Decoding, Settings
 from mgnmt_fairseq.text.corpora import Pair

@@ -12,7 +12,7 @@ from mgnmt_fairseq.inference.token_translator import TokenTranslator, open_direc
 from mgnmt_fairseq.inference.translator import Translator
 from mgnmt_fairseq.prepare.prepared import TEXT
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS
-from mgnmt_fairseq.recipe.arguments import GREEDY_DECODING
+from mgnmt_fairseq.recipe.run.arguments import GREEDY_DECODING
 from mgnmt_fairseq.store.model_folder import Decoding, Figures, Manifest
 from mgnmt_fairseq.text.corpora import Pair
 from mgnmt_fairseq.text.fidelity import fidelity

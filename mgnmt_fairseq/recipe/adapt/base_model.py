@@ -12,11 +12,11 @@ from mgnmt_fairseq.prepare import prepared
 from mgnmt_fairseq.prepare.inherited_text import Domain, Inheritance, TextFolder
 from mgnmt_fairseq.prepare.prepared import DATA_BIN, TEXT, Prepared
 from mgnmt_fairseq.prepare.sources import Sources, digest
-from mgnmt_fairseq.recipe.grown_weights import save_grown
-from mgnmt_fairseq.recipe.passed_flags import PassedFlags
-from mgnmt_fairseq.recipe.run_state import RunState, last_checkpoint
-from mgnmt_fairseq.recipe.sizing import ModelSize, Preset
-from mgnmt_fairseq.recipe.systems import BASE, SYSTEMS
+from mgnmt_fairseq.recipe.adapt.grown_weights import save_grown
+from mgnmt_fairseq.recipe.plan.sizing import ModelSize, Preset
+from mgnmt_fairseq.recipe.plan.systems import BASE, SYSTEMS
+from mgnmt_fairseq.recipe.run.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.run.state import RunState, last_checkpoint
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.config import ModelConfig
 from mgnmt_fairseq.store.folders import refuse_links

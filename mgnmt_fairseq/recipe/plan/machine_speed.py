@@ -11,7 +11,7 @@ from mgnmt_fairseq.networks.embedding import Embedding
 from mgnmt_fairseq.networks.tokens import UNK
 from mgnmt_fairseq.networks.transformer import TransformerTranslator
 from mgnmt_fairseq.networks.transformer_layers import StackConfig
-from mgnmt_fairseq.recipe.sizing import GPU_PROBE, ModelSize
+from mgnmt_fairseq.recipe.plan.sizing import GPU_PROBE, ModelSize
 
 _CORE_PROBE = ModelSize("tiny", 128, 256, 2, 1, 0)
 _SENTENCES, _LENGTH, _SYMBOLS = 48, 16, 100

@@ -1,0 +1,1 @@
+"""Adapting an existing model to new text."""

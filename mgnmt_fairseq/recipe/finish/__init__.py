@@ -1,0 +1,1 @@
+"""Finishing a run: choosing the weights, tuning the decoding, and writing the report."""

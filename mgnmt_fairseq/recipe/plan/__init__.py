@@ -1,0 +1,1 @@
+"""Planning a run: the stages of each system, the size of the model, and the hyperparameters."""
