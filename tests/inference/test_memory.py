@@ -1,0 +1,45 @@
+"""A memory gives back what people wrote, for the same text and for no other."""
+
+import pytest
+
+from mgnmt_fairseq.inference.memory import Memory, as_memory
+
+PAIRS = {
+    "Open file": "Ouvrir le fichier",
+    "Café?": "Café\u202f?",
+    "Name: ": "Nom\xa0:",
+    "One\ntwo\n": "Un\ndeux\n",
+    "A long line": "Une longue\nligne",
+    "Empty": " ",
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("Open file", "Ouvrir le fichier"),
+        ("  Open\xa0 fi\xadle\n", "  Ouvrir le fichier\n"),
+        ("Cafe\u0301?", "Café\u202f?"),
+        ("Name: ", "Nom\xa0:"),
+        ("One\ntwo\n", "Un\ndeux\n"),
+        ("One\r\ntwo", "Un\ndeux"),
+        *[(other, None) for other in ("open file", "Open file.", "Open\tfile", "One two")],
+        *[(blank, None) for blank in ("Empty", "", " ")],
+    ],
+)
+def test_only_the_same_text_matches(text, found):
+    assert Memory(PAIRS.items()).find(text) == found
+
+
+def test_a_line_gets_one_line():
+    assert Memory(PAIRS.items()).find_line("A long line") == "Une longue ligne"
+
+
+def test_the_first_corpus_counts_and_within_it_the_commonest_translation(tmp_path):
+    first, second = tmp_path / "first.tsv", tmp_path / "second.tsv"
+    first.write_text("de\ten\nZu\tClose\nSchließen\tClose\nSchließen\tClose\nJa\tYes\nJo\tYes\n")
+    second.write_text("en\tde\n" + "Close\tDicht\n" * 3 + "No\tNein\n")
+    memory = as_memory([first, str(second)], ("en", "de"))
+    assert [*map(memory.find, ("Close", "Yes", "No"))] == ["Schließen", "Ja", "Nein"]
+    assert as_memory(second, ("de", "en")).find("Nein") == "No"
+    assert not as_memory(None, ("de", "en"))
