@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import wrapt
 
 if TYPE_CHECKING:
-    from mgnmt_fairseq.inference.candidates import Candidate
+    from mgnmt_fairseq.inference.results import Candidate
     from mgnmt_fairseq.inference.translator import Translator
     from mgnmt_fairseq.plugin.model import MirrorModel
 
@@ -18,7 +18,7 @@ __all__ = ["Candidate", "MirrorModel", "Translator", "load"]
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Candidate": "inference.candidates",
+    "Candidate": "inference.results",
     "MirrorModel": "plugin.model",
     "Translator": "inference.translator",
 }

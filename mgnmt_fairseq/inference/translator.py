@@ -1,17 +1,20 @@
 """A model folder or an exported one as a translator of plain text."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
 from mgnmt_fairseq.flags import or_default
-from mgnmt_fairseq.inference.candidates import Candidate, of_whole_line, score_parts
+from mgnmt_fairseq.inference.faults import Fault
 from mgnmt_fairseq.inference.glossary import Glossary, Terms, read_glossary
 from mgnmt_fairseq.inference.masking import Masker
+from mgnmt_fairseq.inference.results import Candidate, Result, of_whole_line, score_parts
 from mgnmt_fairseq.inference.sentence_translator import Attempt, SentenceTranslator
 from mgnmt_fairseq.inference.source_language import SourceLanguage
 from mgnmt_fairseq.inference.stand_ins import StandIns
@@ -20,10 +23,13 @@ from mgnmt_fairseq.networks.tokens import lengths
 from mgnmt_fairseq.store.exported_folder import ExportRecord, is_exported
 from mgnmt_fairseq.store.model_folder import Manifest, Settings, find_direction
 from mgnmt_fairseq.text.cleaning import clean, visible
+from mgnmt_fairseq.text.messages import Inline, Message, Role, merged, partners, written
 from mgnmt_fairseq.text.segments import cut_to_fit, has_words, rejoin, split_sentences
 from mgnmt_fairseq.text.subwords import SLOTS
 
 logger = logging.getLogger(__name__)
+
+_Line = TypeVar("_Line")
 
 _BEAM = 5
 _LONGEST_SCORED = 4096  # subwords: attention over more would take gigabytes
@@ -98,11 +104,10 @@ class Translator:
         `glossary` maps terms to their translations, or is a file of them. Warnings count the
         lines from `first_line`.
         """
-        worker = self._worker(source, target, fast, glossary, or_default(beam, _BEAM), 1)
-        return [
-            rejoin(layout, [worker.texts(each)[0] for each in attempts])
-            for layout, attempts in self._search(worker, lines, first_line)
-        ]
+        results = self.translate_messages(
+            lines, source, target, fast=fast, beam=beam, glossary=glossary
+        )
+        return [result.text for result in log_faults(results, first_line)]
 
     def nbest(
         self,
@@ -117,7 +122,27 @@ class Translator:
         first_line: int = 1,
     ) -> list[list[Candidate]]:
         """Up to `n` candidates for each line, best first. A blank line has none."""
-        worker = self._worker(source, target, fast, glossary, or_default(beam, max(n, _BEAM)), n)
+        results = self.translate_messages(
+            lines, source, target, n=n, fast=fast, beam=beam, glossary=glossary
+        )
+        return [list(result.candidates) for result in log_faults(results, first_line)]
+
+    def translate_messages(
+        self,
+        messages: Iterable[str | Message],
+        source: str,
+        target: str,
+        *,
+        n: int | None = None,
+        fast: bool = False,
+        beam: int | None = None,
+        glossary: Terms | None = None,
+    ) -> list[Result]:
+        """A result for each line or message, with up to `n` candidates. It logs nothing."""
+        count = or_default(n, 1)
+        beam = or_default(beam, max(count, _BEAM))
+        worker = self._worker(source, target, fast, glossary, beam, count)
+        flat = [_Flat([each] if isinstance(each, str) else each) for each in _listed(messages)]
 
         def candidates(attempt: Attempt) -> list[Candidate]:
             ranks, found = list(attempt.outputs), attempt.found
@@ -126,10 +151,16 @@ class Translator:
             parts = score_parts(worker.decoder, tokens, found, ranks)
             return [*map(Candidate, worker.texts(attempt), scores, parts)]
 
-        return [
-            of_whole_line(layout, [*map(candidates, attempts)])
-            for layout, attempts in self._search(worker, lines, first_line)
-        ]
+        results = []
+        searched = self._search(worker, [each.text for each in flat])
+        for line, (layout, attempts, faults) in zip(flat, searched, strict=True):
+            found = of_whole_line(layout, [*map(candidates, attempts)]) if n else []
+            texts = [each.text for each in found]
+            texts = texts or [rejoin(layout, [worker.texts(each)[0] for each in attempts])]
+            best, *others = messages_ = [*map(line.restore, texts)]
+            found = [replace(c, text=written(m)) for c, m in zip(found, messages_, strict=False)]
+            results.append(Result(best, faults, tuple(found), tuple(others)))
+        return results
 
     @torch.no_grad()
     def score(
@@ -169,8 +200,8 @@ class Translator:
         return SentenceTranslator(direction.stand_ins, masker, decoder, nbest)
 
     def _search(
-        self, worker: SentenceTranslator, lines: Iterable[str], first_line: int
-    ) -> list[tuple[list[str], list[Attempt]]]:
+        self, worker: SentenceTranslator, lines: Iterable[str]
+    ) -> Iterator[tuple[list[str], list[Attempt], tuple[Fault, ...]]]:
         """Each line's layout, as `split_sentences` gives it, and the search for each sentence."""
         mask, longest = cache(worker.masker.mask), self._longest
 
@@ -179,40 +210,61 @@ class Translator:
                 return False
             return worker.translator.source.size(mask(text).text) <= longest
 
-        layouts = [
-            _layout(line, number, worker.masker.source.code, fits)
-            for number, line in enumerate(_listed(lines), start=first_line)
-        ]
-        sentences = {each: mask(each) for layout in layouts for each in layout[1::2]}
+        layouts = [_layout(line, worker.masker.source.code, fits) for line in lines]
+        sentences = {each: mask(each) for layout, _ in layouts for each in layout[1::2]}
         attempts = dict(zip(sentences, worker.search([*sentences.items()]), strict=True))
-        found = [(layout, [attempts[each] for each in layout[1::2]]) for layout in layouts]
-        for number, (_, line) in enumerate(found, start=first_line):
-            for fault in dict.fromkeys(fault for each in line for fault in each.faults):
-                logger.warning(f"line {number:,}: {fault.value}")
-        return found
+        for layout, is_cut in layouts:
+            found = [attempts[each] for each in layout[1::2]]
+            faults = [Fault.TOO_LONG] * is_cut + [fault for each in found for fault in each.faults]
+            yield layout, found, tuple(dict.fromkeys(faults))
 
 
-def _layout(line: str, number: int, language: str, fits: Callable[[str], bool]) -> list[str]:
+def log_faults(results: Sequence[Result], first_line: int = 1) -> Sequence[Result]:
+    """Warns of each fault with the number of its line, and returns `results`."""
+    for number, result in enumerate(results, start=first_line):
+        for fault in result.faults:
+            logger.warning(f"line {number:,}: {fault.value}")
+    return results
+
+
+class _Flat:
+    """A message as one line, in the form that the masker reads."""
+
+    def __init__(self, message: Message) -> None:
+        pairs, forms = partners(message), {Role.PLACEHOLDER: "{{{}}}", Role.BREAK: "\n<{}/>\n"}
+        self.inline: dict[str, Inline] = {}
+        self.text = ""
+        for index, part in enumerate(message):
+            if isinstance(part, Inline):
+                form = forms.get(part.role, "<{}/>")
+                if index in pairs:
+                    form = "<{}>" if part.role is Role.OPENS else "</{}>"
+                tag = form.format(f"c0x{min(index, pairs.get(index, index))}")
+                self.inline[tag], part = part, tag
+            self.text += part
+
+    def restore(self, text: str) -> Message:
+        pieces = re.split(r"(\n<c0x\d+/>\n|</?c0x\d+/?>|\{c0x\d+\})", text)
+        return merged(self.inline.get(piece, piece) for piece in pieces)
+
+
+def _layout(line: str, language: str, fits: Callable[[str], bool]) -> tuple[list[str], bool]:
     """As `split_sentences`, with the sentences that are too long in parts."""
     text = visible(line)
     if not has_words(text):
-        return [line if text.strip() else text]
+        return [line if text.strip() else text], False
     indent, *rest = split_sentences(text, language)
-    layout = [indent]
+    layout, is_cut = [indent], False
     for sentence, gap in zip(rest[::2], rest[1::2], strict=True):
         parts = cut_to_fit(sentence, fits)
-        if len(parts) > 3:
-            logger.warning(
-                f"line {number:,}: a sentence is too long for the model: "
-                f"translating it in {len(parts) // 2:,} parts"
-            )
+        is_cut = is_cut or len(parts) > 3
         layout[-1] += parts[0]
         layout += parts[1:]
         layout[-1] += gap
-    return layout
+    return layout, is_cut
 
 
-def _listed(lines: Iterable[str]) -> Iterable[str]:
+def _listed(lines: Iterable[_Line]) -> Iterable[_Line]:
     if isinstance(lines, str):
         raise TypeError("expected a list of lines, not one string")
     return lines

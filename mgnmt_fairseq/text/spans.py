@@ -4,13 +4,9 @@ import re
 
 import regex
 
-# Scripts that put no spaces between words. Complex_Context is Thai, Lao, Khmer, Burmese and kin.
-UNSPACED = (
-    r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Line_Break=Complex_Context}"
-    r"\p{Tibetan}\p{Yi}\p{Javanese}\p{Balinese}"
-)
-# A letter or mark of any other script, or a joiner. Patterns that use it need `regex.V1`.
-SPACED_LETTER = rf"[[\p{{L}}\p{{M}}\u200c\u200d]--[{UNSPACED}]]"
+from mgnmt_fairseq.text.scripts import SPACED_LETTER, UNSPACED
+
+__all__ = ["PROTECTED", "SPACED_LETTER", "UNSPACED"]
 
 _IN_URL = rf"[^\s<>\"`(){{}}\[\]\p{{Pi}}\p{{Pf}}\p{{So}}\u3000-\u303f\uff00-\uffef{UNSPACED}]"
 _URL_PATH = (

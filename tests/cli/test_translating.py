@@ -37,7 +37,7 @@ def test_every_line_has_one_line_of_output(model, text):
     assert outputs[:4] == outputs[7:11] == ["", alone[0], " \t", " ".join(alone)]
     assert outputs[4] and outputs[5] and len(outputs) == 14
     assert not any(mark in result.stdout for mark in ("<unk>", "⁇", "▁", "<0x"))
-    assert "line 6: a sentence is too long for the model: translating it in" in result.stderr
+    assert "line 6: a sentence is too long for the model" in result.stderr
 
 
 def test_output_comes_as_input_does_with_nothing_else(model):

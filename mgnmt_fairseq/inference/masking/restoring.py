@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable
-from enum import Enum
 from functools import cache
 
 import numpy as np
 import regex
 
+from mgnmt_fairseq.inference.faults import Fault
 from mgnmt_fairseq.inference.masking.casing import Style, in_capitals, in_style
 from mgnmt_fairseq.inference.masking.draft import FIRST_HELD, HELD, Kind, Masked
 from mgnmt_fairseq.inference.masking.markup import Mark, with_marks
@@ -44,19 +44,6 @@ _FULL_STOP = regex.compile(r"(?<!\.\p{L}|\.)\.$")
 # No translation has more characters than so many for each byte of its source, and so many more.
 _LONGEST = (3, 9)
 _UNCASED_LETTER = regex.compile(r"\p{Lo}")
-
-
-class Fault(Enum):
-    """Each with what the user is told if no search avoids it, and it has to be mended."""
-
-    LOOP = "the translation repeated itself, and the repeats were removed"
-    EMPTY = "the model gave no translation, so the source is kept"
-    RUNAWAY = "the model wrote far more than the source says, so the source is kept"
-    NUMBERS = "the model made up a number, which was removed"
-    INVENTED = "the model made up a link, tag or placeholder, which was removed"
-    PUNCTUATION = "the model made up a sign, bracket or quotation mark, which was removed"
-    MISSING = "the model left out a name, number or placeholder, which may be misplaced"
-    LATE = "a name, number or placeholder may be misplaced"
 
 
 def faults(output: str, masked: Masked) -> list[Fault]:

@@ -10,7 +10,9 @@ from torch import Tensor
 from mgnmt_fairseq.decoding.em import EmDecoder, Translation
 from mgnmt_fairseq.decoding.hypotheses import per_token
 from mgnmt_fairseq.decoding.reranking import TERMS
+from mgnmt_fairseq.inference.faults import Fault
 from mgnmt_fairseq.networks.tokens import lengths, stack
+from mgnmt_fairseq.text.messages import Message, written
 from mgnmt_fairseq.text.segments import rejoin
 
 
@@ -21,6 +23,24 @@ class Candidate:
     text: str
     score: float
     parts: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Result:
+    """The translation of a message, with what had to be mended in it.
+
+    `candidates` and `alternatives` are empty unless several translations were asked for. Then
+    the first candidate is this translation, and the alternatives are the others as messages.
+    """
+
+    message: Message
+    faults: tuple[Fault, ...] = ()
+    candidates: tuple[Candidate, ...] = ()
+    alternatives: tuple[Message, ...] = ()
+
+    @property
+    def text(self) -> str:
+        return written(self.message)
 
 
 @torch.no_grad()
