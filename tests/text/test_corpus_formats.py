@@ -204,6 +204,53 @@ def test_xliff_gives_the_sentences_that_are_translated(file):
     assert read(file(content)) == [("Eins.", "One."), ("Zwei.", "Two.")]
 
 
+@pytest.mark.parametrize(
+    ("of_unit", "of_target", "is_pair"),
+    [
+        ("", 'state="needs-review-translation" state-qualifier="leveraged-mt"', False),
+        ("", 'state="needs-adaptation"', False),
+        ("", 'state-qualifier="fuzzy-match"', False),
+        ("", 'state="x-machine-translated"', False),
+        ('xmlns:mq="MQXliff" mq:status="MachineTranslated"', "", False),
+        ("", 'state="translated" state-qualifier="mt-suggestion"', True),
+        ('approved="yes"', 'state="needs-review-translation"', True),
+        ("", 'state="x-checked" state-qualifier="exact-match"', True),
+    ],
+)
+def test_a_draft_in_xliff_1_is_no_pair(file, of_unit, of_target, is_pair):
+    content = xliff1([("Ja.", "Yes."), ("Nein.", "No.")]).replace('id="1"', f'id="1" {of_unit}')
+    pairs = read(file(content.replace("<target>No", f"<target {of_target}>No")))
+    assert pairs == [("Ja.", "Yes."), *[("Nein.", "No.")] * is_pair]
+
+
+@pytest.mark.parametrize(
+    ("state", "is_pair"),
+    [
+        ('state="initial"', False),
+        ('state="translated" subState="mgnmt:needs-review"', False),
+        ('state="translated" subState="tool:mt"', False),
+        ('state="reviewed" subState="mgnmt:needs-review"', True),
+    ],
+)
+def test_a_draft_in_xliff_2_is_no_pair(file, state, is_pair):
+    content = xliff2([("Nein.", "No."), ("Ja.", "Yes.")])
+    pairs = read(file(content.replace("<segment>", f"<segment {state}>", 1)))
+    assert pairs == [*[("Nein.", "No.")] * is_pair, ("Ja.", "Yes.")]
+
+
+def test_trados_states_each_sentence_of_a_paragraph(file):
+    def marks(*texts):
+        return "".join(f'<mrk mtype="seg" mid="{n}">{text}</mrk>' for n, text in enumerate(texts))
+
+    states = '<s:seg id="0" conf="Draft" origin="mt"/><s:seg id="1" conf="Translated"/>'
+    content = xliff1([("Ja. Nein.", marks("Yes.", "No."))]).replace(
+        "Nein.</source>",
+        f"Nein.</source><seg-source>{marks('Ja.', 'Nein.')}</seg-source>"
+        f'<s:seg-defs xmlns:s="sdl">{states}</s:seg-defs>',
+    )
+    assert read(file(content)) == [("Nein.", "No.")]
+
+
 def test_po_gives_plurals_but_nothing_fuzzy_or_obsolete(file):
     entries = r"""
         msgctxt "menu"

@@ -1,7 +1,8 @@
 """The files of translation tools: TMX, XLIFF 1.2 and 2, and gettext PO."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from enum import IntEnum
 
 import polib
 import regex
@@ -16,6 +17,37 @@ from mgnmt_fairseq.text.formats.xml_stream import (
     with_declared_encoding,
 )
 from mgnmt_fairseq.text.languages import misfit
+
+
+class XliffState(IntEnum):
+    """How far the translation of a segment has come. Later states compare as greater."""
+
+    UNTRANSLATED = 0  # any target is a placeholder, such as a copy of the source
+    DRAFT = 1  # a machine, a fuzzy match or a person has proposed it, and it awaits review
+    TRANSLATED = 2
+    CLOSED = 3  # reviewed or approved
+
+
+# The values of `state` in XLIFF 1.2 and 2, and those of Trados (`conf`) and memoQ (`status`).
+_XLIFF_STATES = {
+    name: state
+    for state, names in {
+        XliffState.UNTRANSLATED: "new needs-translation initial NotStarted",
+        XliffState.DRAFT: (
+            "needs-adaptation needs-l10n needs-review-adaptation needs-review-l10n "
+            "needs-review-translation Draft RejectedTranslation RejectedSignOff PartiallyEdited "
+            "PreTranslated AssembledFromFragments MachineTranslated Rejected"
+        ),
+        XliffState.TRANSLATED: "translated Translated ManuallyConfirmed",
+        XliffState.CLOSED: (
+            "reviewed signed-off final ApprovedTranslation ApprovedSignOff Reviewer1Confirmed "
+            "Proofread"
+        ),
+    }.items()
+    for name in names.lower().split()
+}
+# Words that mark a draft in a qualifier, a substate, or a state of a tool's own making.
+_DRAFT_WORDS = re.compile(r"\b(mt|machine|fuzzy|suggestion|rejected|draft|needs)", re.IGNORECASE)
 
 # The attributes that mark our own translations for review, in each version of XLIFF.
 MACHINE_TRANSLATED = {
@@ -51,29 +83,45 @@ def tmx_units(file: TextFile) -> Iterator[Unit]:
         yield Unit(unit.sourceline, texts)
 
 
+def xliff_state(segment: Mapping[str, str], target: Mapping[str, str]) -> XliffState:
+    """The state that the attributes of a <trans-unit> or <segment> and of its <target> give.
+
+    A segment that states nothing counts as translated, because many tools never write a state.
+    """
+    said = {re.split("[:}]", name)[-1]: value for name, value in {**segment, **target}.items()}
+    if said.get("approved") == "yes":
+        return XliffState.CLOSED
+    names = [said.get(attribute, "").lower() for attribute in ("conf", "status", "state")]
+    stated = next((_XLIFF_STATES[name] for name in names if name in _XLIFF_STATES), None)
+    if stated is None:
+        is_draft = _DRAFT_WORDS.search(f"{names[-1]} {said.get('state-qualifier', '')}")
+        return XliffState.DRAFT if is_draft else XliffState.TRANSLATED
+    # A reviewer's tool changes the state but may leave the qualifier, so only a substate counts.
+    if stated is XliffState.TRANSLATED and _DRAFT_WORDS.search(said.get("subState", "")):
+        return XliffState.DRAFT
+    return stated
+
+
 def xliff_units(file: TextFile) -> Iterator[Unit]:
     for unit in elements(file, ["trans-unit", "unit"]):
-        segments = unit.findall("{*}segment") or [unit]  # version 2 has segments
-        for segment in segments:
+        is_excluded = _inherited(unit, "translate") == "no"
+        # Trados gives each sentence its own state, and none to a sentence that nobody has begun.
+        sentence_states = {
+            each.get("id"): {"conf": each.get("conf", "Draft")}
+            for each in unit.iterfind("{*}seg-defs/{*}seg")
+        }
+        for segment in unit.findall("{*}segment") or [unit]:  # version 2 has segments
             source, target = segment.find("{*}source"), segment.find("{*}target")
             labels = (
                 _inherited(unit, "source-language", "srcLang") or _language_of(source),
                 _language_of(target) or _inherited(unit, "target-language", "trgLang"),
             )
-            state = "" if target is None else target.get("state")
-            is_unfinished = state in ("new", "needs-translation") or _awaits_review(segment, target)
-            flaw = _UNFINISHED if is_unfinished or _inherited(unit, "translate") == "no" else None
-            for sides in _marked_sentences(unit) or [(source, target)]:
+            of_target = {} if target is None else dict(target.attrib)
+            for key, sides in (_marked_sentences(unit) or {"": (source, target)}).items():
+                state = xliff_state(segment.attrib, of_target | sentence_states.get(key, {}))
+                flaw = _UNFINISHED if is_excluded or state < XliffState.TRANSLATED else None
                 texts = dict(zip(labels, map(_plain_text, sides), strict=True))
                 yield Unit(segment.sourceline, texts, flaw)
-
-
-def _awaits_review(segment: Element, target: Element | None) -> bool:
-    """Whether it is a machine's translation, which a model must not learn from as a person's."""
-    return any(
-        element is not None and all(element.get(name) == value for name, value in marks.items())
-        for element, marks in ((target, MACHINE_TRANSLATED[1]), (segment, MACHINE_TRANSLATED[2]))
-    )
 
 
 def _inherited(element: Element, *attributes: str) -> str:
@@ -85,13 +133,13 @@ def _language_of(element: Element | None) -> str:
     return UNSTATED if element is None else element.get(_XML_LANG, UNSTATED)
 
 
-def _marked_sentences(unit: Element) -> list[tuple[Element, Element | None]]:
-    """The sentences that XLIFF 1.2 marks within a paragraph, as Trados does."""
+def _marked_sentences(unit: Element) -> dict[str, tuple[Element, Element | None]]:
+    """The sentences that XLIFF 1.2 marks within a paragraph, as Trados does, by their ids."""
     sources, targets = (
         {mark.get("mid"): mark for mark in unit.iterfind(f"{{*}}{side}//{{*}}mrk[@mtype='seg']")}
         for side in ("seg-source", "target")
     )
-    return [(mark, targets.get(key)) for key, mark in sources.items()] if targets else []
+    return {key: (mark, targets.get(key)) for key, mark in sources.items()} if targets else {}
 
 
 def _plain_text(segment: Element | None) -> str:
