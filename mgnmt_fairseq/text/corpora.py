@@ -55,10 +55,11 @@ class ParallelCorpus:
     def __str__(self) -> str:
         return " + ".join(map(str, self.files))
 
-    def pairs(self, tally: Tally) -> Iterator[Pair]:
-        return (pair for _, pair in self.numbered_pairs(tally))
+    def pairs(self, tally: Tally, verbatim: bool = False) -> Iterator[Pair]:
+        """`verbatim` gives the text as it is stored, with its line breaks, spaces and escapes."""
+        return (pair for _, pair in self.numbered_pairs(tally, verbatim))
 
-    def numbered_pairs(self, tally: Tally) -> Iterator[tuple[int, Pair]]:
+    def numbered_pairs(self, tally: Tally, verbatim: bool = False) -> Iterator[tuple[int, Pair]]:
         """Each pair with the line or row that it begins on."""
         sample, rows = _peek(self._rows())
         restore_first, restore_second = (
@@ -73,7 +74,7 @@ class ParallelCorpus:
                 _skip(tally, flaw or "with an empty side", f"{self}, line {line}")
             else:
                 found = True
-                yield line, pair
+                yield line, (first, second) if verbatim else pair
         if not found:
             raise ValueError(f"{self} is empty: no line has text in both languages ({tally})")
 
