@@ -11,12 +11,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.tokens import PAD
+from mgnmt_fairseq.text.word_alignment import count_links
 
 _OFFSETS = (-2, -1, 1, 2)
 _NEIGHBOURS = 500  # only the most frequent tokens count as neighbours
-_LINKED = 6000  # tokens of a language that get translations, which bounds the table's memory
-_ALIGNMENT_PASSES = 3
-_PULL_OF_DIAGONAL = 2.0  # half that of Dyer et al. 2013, so that any word order can be learnt
 _HALF_TRUSTED = 5  # occurrences, at which counts give a token half of what they could
 _COUNTED_PART = 0.9  # of an embedding's length; the random rest tells synonyms apart
 
@@ -36,7 +34,8 @@ def counted_embeddings(
         _principal_components(_neighbour_profiles(text, count), 2 * width)
         for text, count in zip(texts, counts, strict=True)
     )
-    (rows, columns), links = _links(batches, sizes)
+    frequent, table = count_links([(x.numpy(), y.numpy()) for x, y in batches], PAD)
+    rows, columns, links = map(torch.from_numpy, (*frequent, table))
     described = [
         torch.cat([first, _mean_of_linked(links, rows, second[columns], len(first))], dim=1),
         torch.cat([_mean_of_linked(links.t(), columns, first[rows], len(second)), second], dim=1),
@@ -69,40 +68,6 @@ def _neighbour_profiles(text: Tensor, counts: Tensor) -> Tensor:
     return F.normalize(torch.cat(blocks, dim=1))
 
 
-def _links(batches: Sequence[Pair], sizes: Sequence[int]) -> tuple[list[Tensor], Tensor]:
-    """The frequent tokens of each side, and how often each two translate each other.
-
-    It is IBM Model 1 with a preference for the diagonal, in both directions at once.
-    """
-    frequent, ranks = [], []
-    for side, size in enumerate(sizes):
-        tokens = torch.cat([batch[side].flatten() for batch in batches])
-        counts = tokens[tokens.ne(PAD)].bincount(minlength=size)
-        most = min(int(counts.count_nonzero()), _LINKED)
-        ranks.append(_ranks(counts, most))
-        frequent.append(ranks[-1].argsort()[:most])
-
-    affinity = torch.ones(len(frequent[0]) + 1, len(frequent[1]) + 1)
-    for done in range(1, _ALIGNMENT_PASSES + 1):
-        links = torch.zeros_like(affinity)
-        for x, y in batches:
-            cells = ranks[0][x].unsqueeze(2) * links.size(1) + ranks[1][y].unsqueeze(1)
-            weights = affinity.take(cells) * _closeness(x, y)
-            agreed = weights / (_totals(weights, 1) * _totals(weights, 2)).sqrt_()
-            links.view(-1).index_add_(0, cells.flatten(), agreed.flatten())
-        if done < _ALIGNMENT_PASSES:
-            by_row, by_column = _totals(links, 1).sqrt(), _totals(links, 0).sqrt()
-            affinity = links.div_(by_row).div_(by_column)
-    return frequent, links[:-1, :-1]
-
-
-def _closeness(x: Tensor, y: Tensor) -> Tensor:
-    """[sentences, x's length, y's length]: 1 at the same share of both sentences, 0 at padding."""
-    in_x, in_y = x.ne(PAD).unsqueeze(2), y.ne(PAD).unsqueeze(1)
-    apart = in_x.cumsum(1) / in_x.sum(1, keepdim=True) - in_y.cumsum(2) / in_y.sum(2, keepdim=True)
-    return apart.abs_().mul_(-_PULL_OF_DIAGONAL).exp_() * (in_x & in_y)
-
-
 def _mean_of_linked(links: Tensor, tokens: Tensor, features: Tensor, vocabulary: int) -> Tensor:
     """For each of `tokens`, the mean features of its translations. It shrinks if they are few."""
     means = links @ features / (links.sum(1, keepdim=True) + 1)
@@ -118,7 +83,3 @@ def _principal_components(features: Tensor, count: int, power: float = 1.0) -> T
 def _ranks(counts: Tensor, most: int) -> Tensor:
     """Each token's place by frequency. All but the first `most` share the place after them."""
     return counts.argsort(descending=True, stable=True).argsort().clamp(max=most)
-
-
-def _totals(weights: Tensor, dim: int) -> Tensor:
-    return weights.sum(dim, keepdim=True).clamp(min=1e-15)
