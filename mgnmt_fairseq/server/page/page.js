@@ -1,89 +1,200 @@
 // Users' text is only ever put in `value` or `textContent`, so it never becomes markup.
 
 const ALTERNATIVES = 3;
+const FIRST_RETRY = 1000, SLOWEST_RETRY = 5000; // milliseconds
+const UNREACHABLE = "The server cannot be reached.";
+// The statuses that pass by themselves, so that the request is worth repeating.
+const TEMPORARY = {
+  429: "The server is busy.", 502: UNREACHABLE, 503: UNREACHABLE, 504: UNREACHABLE,
+};
+const LASTING = {
+  413: "The text is too long for the server. Translate it in parts.",
+  500: "The server could not translate this text.",
+};
 
 const byId = (id) => document.getElementById(id);
-const [source, target, swap, text, translation, error, back, alternatives] = [
-  "source", "target", "swap", "text", "translation", "error", "back", "alternatives",
+const [source, target, swap, text, translation, status, copy, back, alternatives] = [
+  "source", "target", "swap", "text", "translation", "status", "copy", "back", "alternatives",
 ].map(byId);
 
 let languages = [];
-let timer;
-let pending = new AbortController();
+let settings;
+let typingPause;
+let beforeSwap = null; // what the last swap replaced, until the text or the languages change
+let isSwapWaiting = false; // for the translation that is to become the text
 
 const targetsOf = (code) => languages.find((language) => language.code === code).targets;
 const canReverse = () => targetsOf(target.value).includes(source.value);
+const lengthOf = (string) => [...string].length; // in code points, as the server counts
+const isTooLong = (string) => lengthOf(string) > settings.charLimit;
+const number = (count) => count.toLocaleString("en");
+const isBusy = () => translation.ariaBusy === "true";
+const input = () => ({ source: source.value, target: target.value, text: text.value });
 
+// Asking the server
+
+class TemporaryError extends Error {}
+
+// Fails with a message for the user. A proxy answers in HTML when the server behind it is down.
 async function ask(path, options) {
   const response = await fetch(path, options).catch(() => {
-    throw new Error("The server cannot be reached.");
+    throw new TemporaryError(UNREACHABLE);
   });
-  const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error);
-  return answer;
+  const answer = await response.json().catch(() => null);
+  if (response.ok && answer) return answer;
+  if (response.status in TEMPORARY) throw new TemporaryError(TEMPORARY[response.status]);
+  throw new Error(LASTING[response.status] ?? answer?.error ??
+    `The server gave an unexpected answer (status ${response.status}). Try reloading the page.`);
 }
 
-// Runs `work` in the place of any that is under way, whose answer would be out of date.
-async function instead(work) {
-  pending.abort();
-  pending = new AbortController();
-  const { signal } = pending;
+function post(fields, signal) {
   const headers = { "Content-Type": "application/json" };
-  error.textContent = "";
-  try {
-    await work((fields) =>
-      ask("translate", { method: "POST", headers, body: JSON.stringify(fields), signal }));
-  } catch (failure) {
-    if (!signal.aborted) error.textContent = failure.message;
+  return ask("translate", { method: "POST", headers, body: JSON.stringify(fields), signal });
+}
+
+// A kind of request of which only the latest matters. It is repeated while the server is away.
+class Latest {
+  #controller = new AbortController();
+  #retry;
+
+  cancel() {
+    this.#controller.abort();
+    clearTimeout(this.#retry);
+  }
+
+  async run(request, onAnswer, onFailure, pause = FIRST_RETRY) {
+    this.cancel();
+    const { signal } = (this.#controller = new AbortController());
+    let answer;
+    try {
+      answer = await request(signal);
+    } catch (failure) {
+      if (signal.aborted) return;
+      if (!(failure instanceof TemporaryError)) return onFailure(failure.message);
+      const again = () => this.run(request, onAnswer, onFailure, Math.min(2 * pause, SLOWEST_RETRY));
+      this.#retry = setTimeout(again, pause);
+      return onFailure(`${failure.message} This page will keep trying.`);
+    }
+    if (!signal.aborted) onAnswer(answer);
   }
 }
 
+const connecting = new Latest(), translating = new Latest(), translatingBack = new Latest();
+
+// Translating
+
 function translate() {
-  clearTimeout(timer);
-  return instead(async (post) => {
-    const q = text.value;
-    const { signal } = pending;
-    let versions = [];
-    try {
-      if (q.trim()) {
-        const fields = { q, source: source.value, target: target.value, alternatives: ALTERNATIVES };
-        const answer = await post(fields);
-        versions = [answer.translatedText, ...answer.alternatives];
-      }
-    } finally {
-      if (!signal.aborted) show(versions);
-    }
-    await translateBack(post);
-  });
+  markOutOfDate();
+  if (!text.value.trim()) return show([]);
+  if (isTooLong(text.value)) {
+    const excess = number(lengthOf(text.value) - settings.charLimit);
+    return show([], `The text is over the limit by ${excess}. Translate it in parts.`);
+  }
+  const fields = {
+    q: text.value, source: source.value, target: target.value, alternatives: ALTERNATIVES,
+  };
+  translating.run(
+    (signal) => post(fields, signal),
+    (answer) => show([answer.translatedText, ...answer.alternatives]),
+    (message) => show([], message, translate),
+  );
 }
 
-async function translateBack(post) {
-  back.textContent = "";
+function translateBack() {
+  const report = (result, hint) => {
+    back.textContent = result;
+    byId("back-hint").textContent = hint;
+  };
+  translatingBack.cancel();
   byId("back-section").hidden = !translation.value || !canReverse();
   if (byId("back-section").hidden) return;
-  const answer = await post({ q: translation.value, source: target.value, target: source.value });
-  back.textContent = answer.translatedText;
+  if (isTooLong(translation.value)) {
+    return report("", "The translation is too long to be translated back.");
+  }
+  report("", "Translating back…");
+  const fields = { q: translation.value, source: target.value, target: source.value };
+  translatingBack.run(
+    (signal) => post(fields, signal),
+    (answer) => report(answer.translatedText,
+      "If this does not say what you meant, choose an alternative or use other words."),
+    (message) => report("", `The translation could not be translated back. ${message}`),
+  );
 }
 
-function show(versions) {
-  translation.value = versions[0] ?? "";
+// Showing the results
+
+// The old translation stays in view, greyed, until the new one comes.
+function markOutOfDate() {
+  clearTimeout(typingPause);
+  translating.cancel();
+  translatingBack.cancel();
+  translation.ariaBusy = true;
+  status.textContent = "Translating…";
+  copy.disabled = true;
+  byId("count").textContent =
+    `${number(lengthOf(text.value))} / ${number(settings.charLimit)} characters`;
+  byId("count").classList.toggle("over", isTooLong(text.value));
+  fitBoxes();
+  remember();
+}
+
+// `versions` are the translation and its alternatives. `retry` is what "Try again" does.
+function show(versions, problem = "", retry = null) {
+  const wasSwapWaiting = isSwapWaiting;
+  isSwapWaiting = false;
+  showProblem(problem, retry);
   translation.ariaBusy = false;
+  status.textContent = "";
+  copy.disabled = !versions.length;
   alternatives.replaceChildren(...versions.map(choice));
   byId("alternatives-section").hidden = versions.length < 2;
-  byId("back-section").hidden = true;
+  choose(versions[0] ?? "");
+  if (wasSwapWaiting) swapLanguages();
+}
+
+function showProblem(message, retry) {
+  byId("problem").hidden = !message;
+  byId("error").textContent = message;
+  Object.assign(byId("retry"), { hidden: !retry, onclick: retry });
 }
 
 function choice(version, rank) {
   const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
   const radio = make("input", { type: "radio", name: "version", checked: rank === 0 });
-  radio.addEventListener("change", () => {
-    translation.value = version;
-    instead(translateBack);
-  });
+  radio.addEventListener("change", () => choose(version));
   const label = make("label");
   label.append(radio, make("span", { textContent: version, dir: "auto" }));
   return label;
 }
+
+function choose(version) {
+  translation.value = version;
+  copy.textContent = "Copy";
+  fitBoxes();
+  translateBack();
+}
+
+// Each box grows with its text. Measuring shrinks it for a moment, which would scroll the page.
+function fitBoxes() {
+  const { scrollX, scrollY } = window;
+  for (const box of [text, translation]) {
+    box.style.height = "0";
+    box.style.height = `${box.scrollHeight + box.offsetHeight - box.clientHeight}px`;
+  }
+  scrollTo(scrollX, scrollY);
+}
+
+async function copyTranslation() {
+  try {
+    await navigator.clipboard.writeText(translation.value);
+    copy.textContent = "Copied";
+  } catch { // Browsers withhold the clipboard from a page that another machine serves without TLS.
+    translation.select();
+    copy.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
+  }
+}
+
+// The text and its languages
 
 function fill(select, codes, wanted) {
   const offered = languages.filter((language) => codes.includes(language.code));
@@ -91,38 +202,86 @@ function fill(select, codes, wanted) {
   if (codes.includes(wanted)) select.value = wanted;
 }
 
-function setDirection(from, to) {
+function setInput(wanted) {
   const sources = languages.filter((language) => language.targets.length);
-  fill(source, sources.map((language) => language.code), from);
-  fill(target, targetsOf(source.value), to);
+  fill(source, sources.map((language) => language.code), wanted.source);
+  fill(target, targetsOf(source.value), wanted.target);
+  if (text.value !== wanted.text) text.value = wanted.text; // which would clear the undo history
   swap.disabled = !canReverse();
   text.lang = back.lang = source.value;
   translation.lang = alternatives.lang = target.value;
   show([]);
-  return translate();
+  translate();
 }
 
-async function start() {
-  const [offered, settings] = await Promise.all([ask("languages"), ask("frontend/settings")]);
-  languages = offered;
+// The translation becomes the text, so the swap waits for it. A second swap undoes the first.
+function swapLanguages() {
+  if (beforeSwap) {
+    const typed = beforeSwap;
+    beforeSwap = null;
+    setInput(typed);
+  } else if (isBusy()) {
+    isSwapWaiting = !isSwapWaiting;
+    translate();
+  } else if (translation.value || !text.value.trim()) {
+    beforeSwap = input();
+    setInput({ source: target.value, target: source.value, text: translation.value });
+  }
+}
+
+function forgetSwap() {
+  beforeSwap = null;
+  isSwapWaiting = false;
+}
+
+// The tab keeps the input for Back and Reload, unless the browser is set to store nothing.
+function remember() {
+  try {
+    sessionStorage.setItem("input", JSON.stringify({ ...input(), beforeSwap }));
+  } catch {}
+}
+
+function remembered() {
+  try {
+    return JSON.parse(sessionStorage.getItem("input"));
+  } catch {
+    return null;
+  }
+}
+
+function start(answers) {
+  [languages, settings] = answers;
   text.addEventListener("input", () => {
-    pending.abort();
-    translation.ariaBusy = true;
-    clearTimeout(timer);
-    timer = setTimeout(translate, settings.frontendTimeout);
+    forgetSwap();
+    markOutOfDate();
+    typingPause = setTimeout(translate, settings.frontendTimeout);
   });
   text.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) translate();
   });
   for (const select of [source, target]) {
-    select.addEventListener("change", () => setDirection(source.value, target.value));
+    select.addEventListener("change", () => {
+      forgetSwap();
+      setInput(input());
+    });
   }
-  swap.addEventListener("click", () => {
-    // A translation that is out of date must not replace what has been typed since.
-    if (translation.value && translation.ariaBusy !== "true") text.value = translation.value;
-    setDirection(target.value, source.value);
-  });
-  setDirection(settings.language.source.code, settings.language.target.code);
+  swap.addEventListener("click", swapLanguages);
+  copy.addEventListener("click", copyTranslation);
+  addEventListener("resize", fitBoxes);
+
+  const { source: from, target: to } = settings.language;
+  const fresh = { source: from.code, target: to.code, text: text.value, beforeSwap: null };
+  const first = (!text.value && remembered()) || fresh; // the user may have typed already
+  beforeSwap = first.beforeSwap;
+  setInput(first);
 }
 
-start().catch((failure) => { error.textContent = failure.message; });
+function connect() {
+  connecting.run(
+    (signal) => Promise.all(["languages", "frontend/settings"].map((path) => ask(path, { signal }))),
+    start,
+    (message) => showProblem(message, connect),
+  );
+}
+
+connect();
