@@ -40,6 +40,13 @@ fast = click.option("--fast", is_flag=True, help="One plain pass, without LMs or
 glossary = click.option(
     "--glossary", type=PATH, metavar="FILE", help="Terms with the translations that they must get."
 )
+memory = click.option(
+    "--memory",
+    type=PATH,
+    multiple=True,
+    metavar="CORPUS",
+    help="Parallel text whose translations are reused for exact matches. May be repeated.",
+)
 cpu = click.option(
     "--cpu", "device", flag_value="cpu", default=None, help="Use no GPU, even if there is one."
 )

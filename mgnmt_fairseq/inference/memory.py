@@ -85,7 +85,7 @@ def _stored_pairs(
 ) -> Iterator[tuple[str, str]]:
     from mgnmt_fairseq.text.corpora import ParallelCorpus, Tally  # its libraries are slow to import
 
-    return ParallelCorpus.find(corpus, direction, encoding).pairs(Tally())
+    return ParallelCorpus.find(corpus, direction, encoding).pairs(Tally(), verbatim=True)
 
 
 def _normalised(text: str) -> str:
