@@ -5,7 +5,7 @@ When translating, slots take the place of links, placeholders, names, numbers an
 """
 
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from mgnmt_fairseq.text.corpora import Pair
 from mgnmt_fairseq.text.numerals import NUMBER
 from mgnmt_fairseq.text.spans import PROTECTED, SPACED_LETTER, UNSPACED
 from mgnmt_fairseq.text.subwords import SLOTS, Subwords
+from mgnmt_fairseq.text.word_alignment import WordTable
 
 LEAST_PAIRS = 1000  # from fewer, words cannot be aligned
 MOST_PAIRS = 20_000  # that are aligned
@@ -25,7 +26,7 @@ _ENOUGH, _LARGEST_SHARE = 400, 0.2  # a small corpus gives so many, if that is w
 _FRAGMENT_CHANCE = 0.25  # that such a pair also gives an aligned phrase on its own
 _PHRASE_CHANCE = 0.5  # that a slot also takes the word before, such as an article
 _ALIGNED_WORDS = (1, 1, 1, 2, 2, 3, 5)  # in a variant, to draw from
-_LEAST_DICE, _LEAST_DICE_BEFORE = 0.45, 0.25
+_LEAST_DICE, _LEAST_DICE_BEFORE = 0.3, 0.1
 _LEAST_PAIRS_OF_WORD = 10  # for it to give way to a slot: a rarer word needs all its examples
 _LONGEST = 80  # words in a sentence that is aligned
 _SHORTEST_WORD = 4  # letters: shorter words are mostly grammar
@@ -82,26 +83,15 @@ def slot_pairs(sample: Sequence[Pair], total: int, subwords: Sequence[Subwords])
 
 
 class _Aligner:
-    """Links words by Dice's coefficient: how much the sets of pairs that hold them overlap."""
+    """Finds the words of a pair that translate each other, by the word table of all pairs."""
 
     def __init__(self, pairs: Sequence[Sequence[Sequence[_Word]]]) -> None:
-        # For each side, a word's pairs as the bits of an integer.
-        self.bits: list[dict[str, int]] = [defaultdict(int), defaultdict(int)]
-        self.counts = [Counter[str](), Counter[str]()]
-        for side in (0, 1):
-            distinct = [{word.text.lower() for word in sides[side]} for sides in pairs]
-            self.counts[side].update(word for words in distinct for word in words)
-            for place, words in enumerate(distinct):
-                for word in words:
-                    if self.counts[side][word] > 1:
-                        self.bits[side][word] |= 1 << place
+        self.table = WordTable(
+            [[[word.text.lower() for word in words] for words in sides] for sides in pairs]
+        )
 
     def dice(self, first: _Word, second: _Word) -> float:
-        one, other = first.text.lower(), second.text.lower()
-        fewer, more = sorted((self.counts[0][one], self.counts[1][other]))
-        if 2 * fewer < _LEAST_DICE_BEFORE * (fewer + more):
-            return 0.0
-        return 2 * (self.bits[0][one] & self.bits[1][other]).bit_count() / (fewer + more)
+        return self.table.dice(first.text.lower(), second.text.lower())
 
     def links(
         self, first: Sequence[_Word], second: Sequence[_Word]
@@ -114,7 +104,7 @@ class _Aligner:
         best = [
             (i, j)
             for (i, j), value in strong.items()
-            if self.counts[0][first[i].text.lower()] >= _LEAST_PAIRS_OF_WORD
+            if self.table.counts[0][first[i].text.lower()] >= _LEAST_PAIRS_OF_WORD
             if sum(rival >= value for (k, m), rival in strong.items() if k == i or m == j) == 1
         ]
         copies, translations = (
