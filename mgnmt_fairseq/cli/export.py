@@ -30,7 +30,7 @@ def export(
     MODEL is a model folder or a checkpoint. `mgnmt translate` opens the result.
     """
     try:
-        from mgnmt_fairseq.inference.export import export_model
+        from mgnmt_fairseq.convert.export import export_model
     except ModuleNotFoundError as error:
         if error.name != "ctranslate2":
             raise

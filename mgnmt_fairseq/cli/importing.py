@@ -52,7 +52,7 @@ def import_(
 
     REVERSE translates the other way, with the same dictionaries.
     """
-    from mgnmt_fairseq.recipe.importing import Import
+    from mgnmt_fairseq.convert.importing import Import
 
     moses = None if tokenizer is None else tokenizer == "moses"
     Import(checkpoints, data, subwords, moses, truecased, langs).write(out)

@@ -107,7 +107,7 @@ def build_decoder(
         kl=setting("rerank_kl_weight", 0),
         target_lm=setting("rerank_lm_weight", 0),
     )
-    search = search or _build_search(config)
+    search = search or build_search(config)
     return EmDecoder(
         Ensemble(networks, direction, fusion, config.temperature, external),
         search,
@@ -172,7 +172,7 @@ def _unusable_flags(
     return {name: part for names, present, part in needs if not present for name in names}
 
 
-def _build_search(config: DecodingConfig) -> Search:
+def build_search(config: DecodingConfig) -> Search:
     require_range(config, ("beam", "nbest"), 1)
     require_range(config, ("min_len", "max_len_a", "no_repeat_ngram_size"), 0)
     if config.nbest > config.beam:

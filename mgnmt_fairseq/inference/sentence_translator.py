@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from mgnmt_fairseq.decoding.em import EmDecoder, Translation
+from mgnmt_fairseq.decoding.em import Translation
 from mgnmt_fairseq.decoding.rules import Rules
+from mgnmt_fairseq.inference.backends import Decoder
 from mgnmt_fairseq.inference.masking import Masker
 from mgnmt_fairseq.inference.masking.alignment import align_words
 from mgnmt_fairseq.inference.masking.casing import with_source_initial
@@ -55,7 +56,7 @@ class _Job(NamedTuple):
 class SentenceTranslator:
     """Gives up to `count` translations of each sentence."""
 
-    def __init__(self, stand_ins: StandIns, masker: Masker, decoder: EmDecoder, count: int) -> None:
+    def __init__(self, stand_ins: StandIns, masker: Masker, decoder: Decoder, count: int) -> None:
         self.stand_ins, self.masker, self.decoder, self.count = stand_ins, masker, decoder, count
         self.translator = stand_ins.translator
         self.language = primary_code(self.translator.direction.target)
@@ -87,7 +88,7 @@ class SentenceTranslator:
 
     def _job(self, masked: Masked, earlier: Attempt | None = None) -> _Job:
         """`earlier` is the sentence's first search, if this is its second."""
-        chosen, rules = self.stand_ins.choose(masked), self.decoder.search.rules
+        chosen, rules = self.stand_ins.choose(masked), self.decoder.rules
         source = self.stand_ins.encode(masked.text, 0, chosen)
         has_looped = earlier is not None and Fault.LOOP in earlier.faults
         has_words = len(self.translator.target.vocabulary) >= _FEWEST_SUBWORDS
@@ -113,7 +114,8 @@ class SentenceTranslator:
         slots = [(job.masked, job.stand_ins) for job in jobs]
         return self.translator.translate(
             [job.source for job in jobs],
-            replace(self.decoder, search=replace(self.decoder.search, rules=jobs[0].rules)),
+            self.decoder,
+            jobs[0].rules,
             lambda places: self.stand_ins.constraints([slots[place] for place in places], reward),
         )
 

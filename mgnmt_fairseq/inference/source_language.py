@@ -15,8 +15,8 @@ from mgnmt_fairseq.inference.lexicon import (
     read_words,
 )
 from mgnmt_fairseq.inference.spelling import LetterModel, familiarity_to
-from mgnmt_fairseq.inference.token_translator import Tokenizer, TokenTranslator
-from mgnmt_fairseq.store.model_folder import DATA_BIN
+from mgnmt_fairseq.inference.token_translator import TokenTranslator
+from mgnmt_fairseq.store.subword_files import Tokenizer
 from mgnmt_fairseq.text.languages import primary_code
 from mgnmt_fairseq.text.numerals import NUMBER
 from mgnmt_fairseq.text.spans import SPACED_LETTER
@@ -65,7 +65,7 @@ class SourceLanguage:
         characters = set(" ".join(self._symbols))
         self._seen = characters | {c for c in "\u202f▁" if self._is_one_known_subword(c)}
         self._indices = lru_cache(_CACHED_WORDS)(translator.source.indices)
-        self._words = read_words(translator.folder / DATA_BIN, self.name)
+        self._words = read_words(translator.source.data_bin, self.name)
         self.has_word_list = self._words is not None
         self.usual_form = _lexicon(self._words, translator.source)
         self.familiarity = lru_cache(_CACHED_WORDS)(self._familiarity)
@@ -128,7 +128,7 @@ class SourceLanguage:
     def target_form(self) -> Lexicon:
         """As `usual_form`, for a word of the target language."""
         translator = self._translator
-        words = read_words(translator.folder / DATA_BIN, translator.direction.target)
+        words = read_words(translator.source.data_bin, translator.direction.target)
         return _lexicon(words, translator.target)
 
     @cached_property

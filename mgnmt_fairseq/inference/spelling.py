@@ -50,7 +50,7 @@ def familiarity_to(writer: TokenTranslator, word: str) -> float:
     """By how surely a translator, given no source, goes on from the word's first subword."""
     x = writer.source.encode(".").expand(2, -1)
     y = stack([writer.target.encode(form)[:-1] for form in (word.capitalize(), word.lower())])
-    scores = writer.plain_decoder.score(x.to(writer.device), y.to(writer.device))
+    scores = writer.backend.log_probs(x.to(writer.device), y.to(writer.device))
     return float(scores[:, 1:].sum(1).max()) - _as_name(word, *_NAME_BY_SUBWORDS)
 
 

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from mgnmt_fairseq.decoding.constraints import FORBIDDEN, Constraints
 from mgnmt_fairseq.inference.masking.draft import Kind, Masked
-from mgnmt_fairseq.inference.token_translator import Tokenizer, TokenTranslator
+from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK, stack
+from mgnmt_fairseq.store.subword_files import Tokenizer
 from mgnmt_fairseq.text.numerals import NUMBER
 from mgnmt_fairseq.text.subwords import SLOT_SYMBOLS, is_byte
 
@@ -100,7 +101,7 @@ class StandIns:
             rows = [[side.vocabulary.index(symbol), stop, EOS] for symbol in symbols]
             return torch.tensor(rows, device=self.translator.device)
 
-        scores = self.translator.plain_decoder.score(sentences(source), sentences(target))
+        scores = self.translator.backend.log_probs(sentences(source), sentences(target))
         return dict(zip(symbols, (scores[:, 0] + 0.5 * scores[:, 1]).tolist(), strict=True))
 
     @cached_property

@@ -1,9 +1,9 @@
-"""One direction of a model folder, at the level of subwords."""
+"""One direction of a model at the level of subwords, whichever back end runs it."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -12,113 +12,85 @@ import msgspec
 import torch
 from torch import Tensor
 
-from mgnmt_fairseq.decoding.config import DecodingConfig, build_decoder
+from mgnmt_fairseq.decoding.config import DecodingConfig
 from mgnmt_fairseq.decoding.constraints import Constraints
-from mgnmt_fairseq.decoding.em import EmDecoder, Translation
+from mgnmt_fairseq.decoding.em import Translation
+from mgnmt_fairseq.decoding.rules import Rules
+from mgnmt_fairseq.inference.backends import Backend, Decoder
+from mgnmt_fairseq.inference.backends.pytorch import TorchBackend
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
-from mgnmt_fairseq.networks.tokens import EOS, UNK, stack
+from mgnmt_fairseq.networks.tokens import stack
 from mgnmt_fairseq.store.checkpoints import Checkpoint
+from mgnmt_fairseq.store.exported_folder import REVERSE, ExportRecord
 from mgnmt_fairseq.store.external_models import ExternalModelLoader
 from mgnmt_fairseq.store.model_folder import DATA_BIN, Manifest
-from mgnmt_fairseq.store.subword_files import open_subwords
-from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
-from mgnmt_fairseq.text.preprocessing import Preprocessed
-from mgnmt_fairseq.text.subwords import SLOT_SYMBOLS
+from mgnmt_fairseq.store.subword_files import Tokenizer
 
 # The most tokens and sentences in a batch. Each sentence, however short, needs a step's scores.
 _CPU_BATCH, _GPU_BATCH = (2500, 200), (8000, math.inf)
 
 
-class Tokenizer:
-    """Between the clean text of a language and its tokens."""
-
-    def __init__(self, data_bin: Path, scheme: str, language: str) -> None:
-        self.vocabulary = Vocabulary.load(data_bin / f"dict.{language}.txt")
-        self.subwords = open_subwords(data_bin, scheme, language, self.vocabulary.symbols)
-
-    @cached_property
-    def symbols(self) -> Sequence[str]:
-        """The subwords, without fairseq's special symbols, and what is rewritten into them."""
-        symbols = self.vocabulary.symbols[len(SPECIAL_SYMBOLS) :]
-        if isinstance(self.subwords, Preprocessed):
-            return [*self.subwords.hidden_characters(symbols), *symbols]
-        return symbols
-
-    def indices(self, line: str) -> list[int]:
-        return [*map(self.vocabulary.index, self.subwords.split(line))]
-
-    def size(self, line: str) -> int:
-        return len(self.subwords.split(line))
-
-    def encode(self, line: str) -> Tensor:
-        return torch.tensor([*self.indices(line), EOS])
-
-    def decode(self, tokens: Tensor) -> str:
-        symbols = (self.vocabulary.symbols[token] for token in tokens.tolist() if token > UNK)
-        return self.subwords.join(symbol for symbol in symbols if symbol not in SLOT_SYMBOLS)
-
-
 @dataclass(frozen=True)
 class TokenTranslator:
-    folder: Path
     direction: Direction
-    network: MirrorNetwork
     source: Tokenizer
     target: Tokenizer
-    external: ExternalModelLoader
+    backend: Backend
 
     @property
     def device(self) -> torch.device:
-        return next(self.network.parameters()).device
+        return self.backend.device
 
-    def decoder(self, settings: Mapping[str, Any]) -> EmDecoder:
+    def decoder(self, settings: Mapping[str, Any]) -> Decoder:
         """`settings` are fields of `DecodingConfig`, with paths relative to the model folder."""
         config = msgspec.convert({"unkpen": math.inf, **settings}, DecodingConfig)
-        uses_lm = config.lm_path and (config.lm_weight or config.rerank_lm_weight)
-        config.lm_path = str(self.folder / str(config.lm_path)) if uses_lm else None
-        like = next(self.network.parameters())
-        external = self.external.for_decoding(config, self.direction, like)
-        return build_decoder([self.network], self.direction, config, external=external)
-
-    @cached_property
-    def plain_decoder(self) -> EmDecoder:
-        """The translator alone, at z = 0."""
-        return self.decoder({"em_iterations": 0})
+        return self.backend.decoder(config)
 
     def translate(
         self,
         sentences: Sequence[Tensor],
-        decoder: EmDecoder,
+        decoder: Decoder,
+        rules: Rules | None = None,
         constraints_for: Callable[[Sequence[int]], Constraints | None] = lambda _: None,
     ) -> list[Translation]:
-        """`constraints_for` is given the places of a batch's sentences."""
+        """`rules` replace the decoder's own. `constraints_for` is given the indices of a batch."""
         results: dict[int, Translation] = {}
-        for places in self.batches([len(sentence) for sentence in sentences]):
-            found = decoder(self.batch(sentences, places), constraints=constraints_for(places))
-            results.update(zip(places, found, strict=True))
-        return [results[place] for place in range(len(sentences))]
+        for indices in self.batches([len(sentence) for sentence in sentences]):
+            batch = self._batch(sentences, indices)
+            found = decoder(batch, rules or decoder.rules, constraints_for(indices))
+            results.update(zip(indices, found, strict=True))
+        return [results[index] for index in range(len(sentences))]
 
-    def batch(self, sentences: Sequence[Tensor], places: Sequence[int]) -> Tensor:
-        return stack([sentences[place] for place in places]).to(self.device)
+    def log_probs(self, sources: Sequence[Tensor], targets: Sequence[Tensor]) -> list[Tensor]:
+        """The log-probability of each token of each target under the translator alone."""
+        results: dict[int, Tensor] = {}
+        sizes = [max(len(x), len(y)) for x, y in zip(sources, targets, strict=True)]
+        for indices in self.batches(sizes):
+            x, y = self._batch(sources, indices), self._batch(targets, indices)
+            results.update(zip(indices, self.backend.log_probs(x, y).cpu(), strict=True))
+        return [results[index][: len(target)] for index, target in enumerate(targets)]
 
     def batches(self, sizes: Sequence[int]) -> Iterator[list[int]]:
-        """Groups of sentences of like size, each as a list of their places."""
+        """Groups sentences of similar size, and gives the indices of each group."""
         tokens, sentences = _CPU_BATCH if self.device.type == "cpu" else _GPU_BATCH
-        places: list[int] = []
-        for place in sorted(range(len(sizes)), key=sizes.__getitem__):
-            if places and len(places) + 1 > min(tokens / sizes[place], sentences):
-                yield places
-                places = []
-            places.append(place)
-        if places:
-            yield places
+        indices: list[int] = []
+        for index in sorted(range(len(sizes)), key=sizes.__getitem__):
+            if indices and len(indices) + 1 > min(tokens / sizes[index], sentences):
+                yield indices
+                indices = []
+            indices.append(index)
+        if indices:
+            yield indices
+
+    def _batch(self, sentences: Sequence[Tensor], indices: Sequence[int]) -> Tensor:
+        return stack([sentences[index] for index in indices]).to(self.device)
 
 
 def open_directions(
     folder: Path, manifest: Manifest, device: str | None, sources: Sequence[str] | None = None
 ) -> dict[str, TokenTranslator]:
-    """The directions from `sources`, or else all, by source language."""
+    """Opens a model folder's directions from `sources`, or else all, keyed by source language."""
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     tokenizers = {
         name: Tokenizer(folder / DATA_BIN, manifest.subwords, name) for name in manifest.languages
@@ -127,18 +99,31 @@ def open_directions(
     external = ExternalModelLoader(vocabularies)
 
     @cache
-    def network(path: Path) -> MirrorNetwork:
-        return Checkpoint.read(path).network(vocabularies).to(device)
+    def network(checkpoint: str) -> MirrorNetwork:
+        return Checkpoint.read(folder / checkpoint).network(vocabularies).to(device)
 
-    return {
-        source: TokenTranslator(
-            folder,
-            Direction(source, target),
-            network(folder / manifest.decoding[source].checkpoint),
-            tokenizers[source],
-            tokenizers[target],
-            external,
-        )
-        for source, target in permutations(manifest.languages)
-        if source in manifest.decoding and (sources is None or source in sources)
-    }
+    opened = {}
+    for source, target in permutations(manifest.languages):
+        if source in manifest.decoding and (sources is None or source in sources):
+            direction, weights = Direction(source, target), manifest.decoding[source].checkpoint
+            backend = TorchBackend(folder, direction, network(weights), external)
+            sides = tokenizers[source], tokenizers[target]
+            opened[source] = TokenTranslator(direction, *sides, backend)
+    return opened
+
+
+def open_exported(
+    folder: Path, record: ExportRecord, device: str | None
+) -> dict[str, TokenTranslator]:
+    """Opens an exported folder. Its reverse direction, if it has one, is only asked about words."""
+    from mgnmt_fairseq.inference.backends.ctranslate2 import CTranslate2Backend  # an extra
+
+    forward = Direction(record.source, record.target)
+    tokenizers = {name: Tokenizer(folder / DATA_BIN, record.subwords, name) for name in forward}
+    opened = {}
+    for direction, path in ((forward, folder), (forward.reversed(), folder / REVERSE)):
+        if path.is_dir():
+            source, target = (tokenizers[name] for name in direction)
+            backend = CTranslate2Backend(path, source.vocabulary, target.vocabulary, device)
+            opened[direction.source] = TokenTranslator(direction, source, target, backend)
+    return opened

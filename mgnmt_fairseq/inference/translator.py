@@ -2,29 +2,27 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
 
-import torch
-
 from mgnmt_fairseq.flags import or_default
-from mgnmt_fairseq.inference.faults import Fault
 from mgnmt_fairseq.inference.glossary import Glossary, Terms, read_glossary
 from mgnmt_fairseq.inference.masking import Masker
-from mgnmt_fairseq.inference.results import Candidate, Result, of_whole_line, score_parts
-from mgnmt_fairseq.inference.sentence_translator import Attempt, SentenceTranslator
+from mgnmt_fairseq.inference.masking.draft import Masked
+from mgnmt_fairseq.inference.results import Candidate, Result, joined
+from mgnmt_fairseq.inference.sentence_translator import SentenceTranslator
 from mgnmt_fairseq.inference.source_language import SourceLanguage
 from mgnmt_fairseq.inference.stand_ins import StandIns
-from mgnmt_fairseq.inference.token_translator import TokenTranslator, open_directions
-from mgnmt_fairseq.networks.tokens import lengths
+from mgnmt_fairseq.inference.token_translator import TokenTranslator, open_directions, open_exported
 from mgnmt_fairseq.store.exported_folder import ExportRecord, is_exported
 from mgnmt_fairseq.store.model_folder import Manifest, Settings, find_direction
-from mgnmt_fairseq.text.cleaning import clean, visible
+from mgnmt_fairseq.text.checks import Fault
+from mgnmt_fairseq.text.cleaning import clean
 from mgnmt_fairseq.text.messages import Inline, Message, Role, merged, partners, written
-from mgnmt_fairseq.text.segments import cut_to_fit, has_words, rejoin, split_sentences
+from mgnmt_fairseq.text.segments import split_message
 from mgnmt_fairseq.text.subwords import SLOTS
 
 logger = logging.getLogger(__name__)
@@ -60,8 +58,6 @@ class Translator:
     def __init__(self, folder: Path, device: str | None, manifest: Manifest | None = None) -> None:
         """`manifest` takes the place of the folder's model.json, which then need not exist."""
         if manifest is None and is_exported(folder):
-            from mgnmt_fairseq.inference.exported import open_exported  # CTranslate2 is an extra
-
             record = ExportRecord.read(folder)
             opened = open_exported(folder, record, device)
             self._languages, self._longest = (record.source, record.target), record.longest
@@ -142,27 +138,44 @@ class Translator:
         count = or_default(n, 1)
         beam = or_default(beam, max(count, _BEAM))
         worker = self._worker(source, target, fast, glossary, beam, count)
-        flat = [_Flat([each] if isinstance(each, str) else each) for each in _listed(messages)]
+        longest = self._longest
 
-        def candidates(attempt: Attempt) -> list[Candidate]:
+        @cache
+        def mask(sentence: str) -> Masked:
+            return worker.masker.mask(sentence)
+
+        def fits(sentence: Message) -> bool:
+            text = _Flat(sentence).text
+            if len(text) > _LONGEST_MASKED or len(mask(text).fills) > len(SLOTS):
+                return False
+            return worker.translator.source.size(mask(text).text) <= longest
+
+        def result(sentence: Message) -> Result:
+            flat = _Flat(sentence)
+            attempt = attempts[flat.text]
+            best, *others = outputs = [*map(flat.restore, worker.texts(attempt))]
             ranks, found = list(attempt.outputs), attempt.found
             tokens = attempt.source.to(worker.translator.device)
             scores = [found.candidates[rank].score for rank in ranks]
-            parts = score_parts(worker.decoder, tokens, found, ranks)
-            return [*map(Candidate, worker.texts(attempt), scores, parts)]
+            parts = worker.decoder.score_parts(tokens, found, ranks) if n else []
+            candidates = map(Candidate, map(written, outputs), scores, parts)
+            return Result(best, tuple(attempt.faults), tuple(candidates), tuple(others))
 
-        results = []
-        searched = self._search(worker, [each.text for each in flat])
-        for line, (layout, attempts, faults) in zip(flat, searched, strict=True):
-            found = of_whole_line(layout, [*map(candidates, attempts)]) if n else []
-            texts = [each.text for each in found]
-            texts = texts or [rejoin(layout, [worker.texts(each)[0] for each in attempts])]
-            best, *others = messages_ = [*map(line.restore, texts)]
-            found = [replace(c, text=written(m)) for c, m in zip(found, messages_, strict=False)]
-            results.append(Result(best, faults, tuple(found), tuple(others)))
-        return results
+        layouts = [
+            split_message(
+                [each] if isinstance(each, str) else each, worker.masker.source.code, fits
+            )
+            for each in _listed(messages)
+        ]
+        texts = {_Flat(each).text for layout, _ in layouts for each in layout[1::2]}
+        sentences = [(text, mask(text)) for text in sorted(texts)]
+        attempts = dict(zip(sorted(texts), worker.search(sentences), strict=True))
+        results = [joined(layout, [*map(result, layout[1::2])], n) for layout, _ in layouts]
+        return [
+            replace(each, faults=(Fault.TOO_LONG, *each.faults)) if is_cut else each
+            for each, (_, is_cut) in zip(results, layouts, strict=True)
+        ]
 
-    @torch.no_grad()
     def score(
         self, lines: Iterable[str], translations: Iterable[str], source: str, target: str
     ) -> list[float]:
@@ -176,13 +189,7 @@ class Translator:
         if max(sizes, default=0) > _LONGEST_SCORED:
             place = sizes.index(max(sizes))
             raise ValueError(f"pair {place + 1} has over {_LONGEST_SCORED:,} subwords")
-        scores = [0.0] * len(xs)
-        for places in translator.batches(sizes):
-            x, y = translator.batch(xs, places), translator.batch(ys, places)
-            means = translator.plain_decoder.score(x, y).sum(1) / lengths(y)
-            for place, mean in zip(places, means.tolist(), strict=True):
-                scores[place] = mean
-        return scores
+        return [each.mean().item() for each in translator.log_probs(xs, ys)]
 
     def _direction(self, source: str, target: str) -> _Direction:
         return self._directions[find_direction(source, target, self.directions).source]
@@ -198,25 +205,6 @@ class Translator:
             terms = read_glossary(Path(terms), (source, target))
         masker = Masker(direction.language, target, Glossary((terms or {}).items(), source))
         return SentenceTranslator(direction.stand_ins, masker, decoder, nbest)
-
-    def _search(
-        self, worker: SentenceTranslator, lines: Iterable[str]
-    ) -> Iterator[tuple[list[str], list[Attempt], tuple[Fault, ...]]]:
-        """Each line's layout, as `split_sentences` gives it, and the search for each sentence."""
-        mask, longest = cache(worker.masker.mask), self._longest
-
-        def fits(text: str) -> bool:
-            if len(text) > _LONGEST_MASKED or len(mask(text).fills) > len(SLOTS):
-                return False
-            return worker.translator.source.size(mask(text).text) <= longest
-
-        layouts = [_layout(line, worker.masker.source.code, fits) for line in lines]
-        sentences = {each: mask(each) for layout, _ in layouts for each in layout[1::2]}
-        attempts = dict(zip(sentences, worker.search([*sentences.items()]), strict=True))
-        for layout, is_cut in layouts:
-            found = [attempts[each] for each in layout[1::2]]
-            faults = [Fault.TOO_LONG] * is_cut + [fault for each in found for fault in each.faults]
-            yield layout, found, tuple(dict.fromkeys(faults))
 
 
 def log_faults(results: Sequence[Result], first_line: int = 1) -> Sequence[Result]:
@@ -246,22 +234,6 @@ class _Flat:
     def restore(self, text: str) -> Message:
         pieces = re.split(r"(\n<c0x\d+/>\n|</?c0x\d+/?>|\{c0x\d+\})", text)
         return merged(self.inline.get(piece, piece) for piece in pieces)
-
-
-def _layout(line: str, language: str, fits: Callable[[str], bool]) -> tuple[list[str], bool]:
-    """As `split_sentences`, with the sentences that are too long in parts."""
-    text = visible(line)
-    if not has_words(text):
-        return [line if text.strip() else text], False
-    indent, *rest = split_sentences(text, language)
-    layout, is_cut = [indent], False
-    for sentence, gap in zip(rest[::2], rest[1::2], strict=True):
-        parts = cut_to_fit(sentence, fits)
-        is_cut = is_cut or len(parts) > 3
-        layout[-1] += parts[0]
-        layout += parts[1:]
-        layout[-1] += gap
-    return layout, is_cut
 
 
 def _listed(lines: Iterable[_Line]) -> Iterable[_Line]:

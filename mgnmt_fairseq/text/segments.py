@@ -10,10 +10,17 @@ from itertools import pairwise
 import regex
 import sentencex
 
+from mgnmt_fairseq.text.cleaning import visible
+from mgnmt_fairseq.text.messages import Inline, Message, Role, merged, written
 from mgnmt_fairseq.text.spans import PROTECTED, UNSPACED, is_plain_prose, without_protected
 
 # In a line's shadow, which has the line's length, these hide the spans that no cut may fall in.
 _WORDLIKE, _MARKUP = "X", "\x1f"
+# While a message is split, a noncharacter keeps the place of each inline part. Text has none.
+_INLINE = dict(zip(Role, "\ufdd8\ufdd9\ufdda\ufddb\ufddc", strict=True))
+_ROLES = {char: role for role, char in _INLINE.items()}
+_ANY_INLINE = regex.compile(f"([{''.join(_ROLES)}])")
+_SHADOWS = {Role.PLACEHOLDER: _WORDLIKE, Role.BREAK: "\t"}
 _BREAK = regex.compile(  # a block's tag, or a line break as source code writes it
     r"</?(?:p|div|li|[ou]l|d[dlt]|t[dhr]|t(?:able|head|body)|h[1-6]|title|blockquote|option)\b"
     r"|\\[nrt]$",
@@ -38,7 +45,8 @@ _ANY_SMALL_START = regex.compile(r"(?<=(?:[^\s\d.]{2} ?\.|[?!]) \W?)\p{Ll}")
 # What belongs to the next sentence, though it stands before the sentence's first word.
 _OPENERS = regex.compile(
     r"(?r)(?:(?<=\s)(?:[\"'\p{Pi}\p{Pf}]+|\u00ab )|\p{Ps}"
-    r"|(?<=[\u3002\uff01\uff1f])\p{Pi}|<[^/<>][^<>]*(?<!/)>|(?<=\s)\*+)*"
+    r"|(?<=[\u3002\uff01\uff1f])\p{Pi}|<[^/<>][^<>]*(?<!/)>|(?<=\s)\*+"
+    rf"|{_INLINE[Role.OPENS]})*"
 )
 # Of the cuts in a long sentence, the best first: after a clause, between words, and at last
 # between characters. None follows a full stop, which here ends an abbreviation.
@@ -96,20 +104,51 @@ def cut_to_fit(sentence: str, fits: Callable[[str], bool]) -> list[str]:
     return _with_gaps(sentence, list(halves(0, len(sentence))))
 
 
-def rejoin(parts: Sequence[str], translations: Sequence[str]) -> str:
-    """With the gaps of `parts`, but for a space that only one of the two scripts would put."""
-    line = parts[0]
-    for place, translation in enumerate(translations):
-        if place:
-            before, gap, after = parts[2 * place - 1 : 2 * place + 2]
-            line += _gap(gap, before[-1] + after[0], line[-1:] + translation[:1])
-        line += translation
-    return line + parts[-1] if translations else line
+def split_message(
+    message: Message, language: str, fits: Callable[[Message], bool] = lambda _: True
+) -> tuple[list[Message], bool]:
+    """Splits a message into sentences, and says whether any was cut further because of `fits`."""
+    inlines = [part for part in message if isinstance(part, Inline)]
+    line = "".join(visible(p) if isinstance(p, str) else _INLINE[p.role] for p in message)
+    if not has_words(line):
+        return [message if line.strip() else merged([line])], False
+
+    def part_fits(part: str) -> bool:
+        return fits(
+            _inflated(part, (Inline("", _ROLES[char]) for char in _ANY_INLINE.findall(part)))
+        )
+
+    indent, *rest = split_sentences(line, language)
+    layout = [indent]
+    for sentence, gap in zip(rest[::2], rest[1::2], strict=True):
+        before, *parts = cut_to_fit(sentence, part_fits)
+        layout[-1] += before
+        layout += parts
+        layout[-1] += gap
+    unused = iter(inlines)
+    return [_inflated(part, unused) for part in layout], len(layout) > 1 + len(rest)
+
+
+def rejoin(layout: Sequence[Message], translations: Sequence[Message]) -> Message:
+    """Puts the translations between the gaps, with a space there only if their script has one."""
+    parts = list(layout[0])
+    for index, translation in enumerate(translations):
+        if index:
+            before, gap, after = map(written, layout[2 * index - 1 : 2 * index + 2])
+            target = written(translations[index - 1])[-1:] + written(translation)[:1]
+            is_space = tuple(layout[2 * index]) in ((), (" ",))
+            parts += [_gap(gap, before[-1:] + after[:1], target)] if is_space else layout[2 * index]
+        parts += translation
+    return merged([*parts, *layout[-1]] if translations else parts)
+
+
+def _inflated(text: str, inlines: Iterator[Inline]) -> Message:
+    return merged(next(inlines) if part in _ROLES else part for part in _ANY_INLINE.split(text))
 
 
 def _gap(gap: str, source: str, target: str) -> str:
     """`source` and `target` are the two characters around the gap on either side."""
-    if gap not in ("", " ") or len(target) < 2:
+    if len(source + target) < 4:
         return gap
     if _BOTH_CJK.match(target):
         return gap if _BOTH_CJK.match(source) else ""
@@ -130,6 +169,7 @@ def _shadow(line: str) -> str:
     if is_plain_prose(line):
         return line
     shadow = PROTECTED.sub(hide, line)
+    shadow = _ANY_INLINE.sub(lambda char: _SHADOWS.get(_ROLES[char[0]], _MARKUP), shadow)
     is_table_row = shadow.lstrip().startswith("|")
     return shadow.replace("|", "\t") if is_table_row else shadow.replace(" | ", " \t ")
 

@@ -9,7 +9,7 @@ import torch
 
 import mgnmt_fairseq
 from mgnmt_fairseq.decoding.constraints import FORBIDDEN, Constraints
-from mgnmt_fairseq.inference.exported import open_exported
+from mgnmt_fairseq.inference.token_translator import open_exported
 from mgnmt_fairseq.networks.tokens import PAD, stack
 from mgnmt_fairseq.store.exported_folder import ExportRecord
 from tests.support import cli
@@ -55,15 +55,15 @@ def test_the_search_meets_constraints_that_the_model_would_not(exported):
     translator = open_exported(exported, ExportRecord.read(exported), "cpu")["de"]
     decoder, size = translator.decoder({"beam": 3}), len(translator.target.vocabulary)
     source = stack([translator.source.encode(line) for line in LINES[:6]])
-    free = [each.candidates[0].tokens for each in decoder(source)]
+    free = [each.candidates[0].tokens for each in decoder(source, decoder.rules, None)]
     required = torch.tensor([[300 + row, 320, 340 if row else PAD] for row in range(6)])
     penalties = torch.zeros(6, size).scatter(1, stack(free)[:, :1], FORBIDDEN)
-    found = decoder(source, constraints=Constraints(required, penalties, 2.0))
+    found = decoder(source, decoder.rules, Constraints(required, penalties, 2.0))
     for row, translation in enumerate(found):
         best = translation.candidates[0]
         assert all(best.tokens.eq(token).sum() == 1 for token in required[row] if token != PAD)
         assert free[row][0] not in best.tokens
-        true_score = decoder.score(source[row : row + 1], best.tokens[None]).mean()
+        true_score = translator.backend.log_probs(source[row : row + 1], best.tokens[None]).mean()
         assert best.score == pytest.approx(true_score.item(), abs=1e-3)
 
 

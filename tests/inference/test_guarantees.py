@@ -10,11 +10,13 @@ import torch
 
 import mgnmt_fairseq
 from mgnmt_fairseq.inference import translator as translator_module
+from mgnmt_fairseq.inference.backends.pytorch import TorchBackend
 from mgnmt_fairseq.inference.lexicon import lexicon_file, ordinary_words
 from mgnmt_fairseq.inference.masking.names import NameFinder
-from mgnmt_fairseq.inference.token_translator import Tokenizer, TokenTranslator
+from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.store.external_models import ExternalModelLoader
 from mgnmt_fairseq.store.model_folder import DATA_BIN, Manifest, subword_model
+from mgnmt_fairseq.store.subword_files import Tokenizer
 from mgnmt_fairseq.text.loops import loops
 from mgnmt_fairseq.text.spans import protected_spans, without_protected
 from mgnmt_fairseq.text.subwords import SCHEMES, SLOT_SYMBOLS
@@ -39,7 +41,9 @@ def random_translator(folder, scheme, slots):
     tokenizer = Tokenizer(data, scheme, "de")
     torch.manual_seed(0)
     network, external = tiny.mgnmt(len(tokenizer.vocabulary)), ExternalModelLoader({})
-    direction = TokenTranslator(folder, tiny.DE_EN, network, tokenizer, tokenizer, external)
+    direction = TokenTranslator(
+        tiny.DE_EN, tokenizer, tokenizer, TorchBackend(folder, tiny.DE_EN, network, external)
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(translator_module, "open_directions", lambda *_: {"de": direction})
         return mgnmt_fairseq.Translator(folder, "cpu", Manifest.read(STORED))

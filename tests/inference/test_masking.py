@@ -14,9 +14,10 @@ from mgnmt_fairseq.inference.masking.casing import with_source_initial
 from mgnmt_fairseq.inference.masking.restoring import Fault, faults, mended, restored
 from mgnmt_fairseq.inference.masking.untranslated import Output, most_translated
 from mgnmt_fairseq.inference.source_language import SourceLanguage
-from mgnmt_fairseq.inference.token_translator import Tokenizer, TokenTranslator
+from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.store.model_folder import DATA_BIN, subword_model
+from mgnmt_fairseq.store.subword_files import Tokenizer
 from mgnmt_fairseq.text.subwords import SLOT, SLOTS, SentencePiece
 
 ENGLISH = 'the brown dog and Mr president of a team run in water: 2, (one\'s) "quiz" - see? $5 &.'
@@ -41,7 +42,7 @@ def masker(tmp_path_factory):
         lexicon_file(data, language).write_text("\n".join(words))
         lexicon_file(data, "fr").write_text("voir\nchien\nbrun")
         sides = [Tokenizer(data, "sentencepiece", language)] * 2
-        tokens = TokenTranslator(data.parent, Direction(language, "fr"), None, *sides, None)
+        tokens = TokenTranslator(Direction(language, "fr"), *sides, None)
         return Masker(SourceLanguage(tokens), "fr", Glossary([("设备", "unit")], language))
 
     return masker

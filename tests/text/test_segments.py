@@ -78,4 +78,4 @@ def test_a_long_line_is_cut_at_its_best_places(parts):
     ],
 )
 def test_parts_are_joined_as_their_script_wants(parts, translations, joined):
-    assert rejoin(parts, translations) == joined
+    assert rejoin([[p] if p else [] for p in parts], [[t] for t in translations]) == (joined,)

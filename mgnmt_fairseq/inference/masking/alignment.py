@@ -30,7 +30,7 @@ def align_words(
     erased = (source[: word.start()] + source[word.end() :] for word in WORD.finditer(source))
     variants = [encode(" ".join(text.split()), 0) for text in (source, *erased)]
     x, y = stack(variants).to(translator.device), encode(output, 1).to(translator.device)
-    scores = translator.plain_decoder.score(x, y.expand(len(x), -1))[:, :-1].cpu().numpy()
+    scores = translator.backend.log_probs(x, y.expand(len(x), -1))[:, :-1].cpu().numpy()
 
     # Spaces aside, the subwords and the words spell the same text.
     word_ends = list(accumulate(len("".join(word.split())) for word in WORD.findall(output)))

@@ -7,12 +7,12 @@ from functools import cache
 import numpy as np
 import regex
 
-from mgnmt_fairseq.inference.faults import Fault
 from mgnmt_fairseq.inference.masking.casing import Style, in_capitals, in_style
 from mgnmt_fairseq.inference.masking.draft import FIRST_HELD, HELD, Kind, Masked
 from mgnmt_fairseq.inference.masking.markup import Mark, with_marks
 from mgnmt_fairseq.inference.masking.punctuation import keeps_punctuation, without_punctuation
 from mgnmt_fairseq.inference.masking.truecasing import EMPHASIS
+from mgnmt_fairseq.text.checks import Fault
 from mgnmt_fairseq.text.cleaning import single_spaced
 from mgnmt_fairseq.text.loops import loops, text_without_loops
 from mgnmt_fairseq.text.numerals import NUMBER, numbers_in

@@ -11,6 +11,7 @@ from itertools import combinations, count
 import numpy as np
 
 from mgnmt_fairseq.decoding.reranking import TERMS
+from mgnmt_fairseq.inference.backends.pytorch import TorchBackend
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS
 from mgnmt_fairseq.recipe.finish.decoding_cost import Trial, cheapest_of_the_best, cost
@@ -89,7 +90,7 @@ def _tune_direction(
         idle = {name: 0.0 for name in names if name in _WEIGHTS_OF_OWN_LMS}
         decoding = replace(decoding, settings=decoding.settings | idle)
         names = [name for name in names if name not in idle]
-    elif translator.network.posterior is not None:
+    elif _has_posterior(translator):
         names = [*names, "em_iterations"]
     tuner = Tuner(translator, decoding, names, metric)
     decoding, used = tuner.tune(fitting, deadline - time.monotonic(), 2 if previous else 1)
@@ -99,6 +100,11 @@ def _tune_direction(
     after = model.with_decoding(source, decoding).measure(source, pairs)
     before = previous.measure(source, pairs) if previous else {}
     return Tuned(replace(decoding, valid=after, valid_before=before), metric.name, pairs)
+
+
+def _has_posterior(translator: TokenTranslator) -> bool:
+    backend = translator.backend
+    return isinstance(backend, TorchBackend) and backend.network.posterior is not None
 
 
 class Tuner:
@@ -204,7 +210,7 @@ class Tuner:
         growth = sum(translator.target.size(line) for _, line in pairs) / sum(map(len, sentences))
         # A runaway candidate is as bad when it is cut short, and far cheaper.
         decoder = translator.decoder({**settings, "max_len_a": 2 * growth, "max_len_b": 10})
-        shape = (len(pairs), decoder.search.width)
+        shape = (len(pairs), int(settings.get("beam") or 5))
         search_scores, sizes = np.full(shape, -np.inf), np.ones(shape)
         terms = np.zeros((*shape, len(TERMS)))
         counts = np.zeros((*shape, len(self._counts("", ""))), dtype=np.int64)

@@ -10,15 +10,14 @@ from pathlib import Path
 import torch
 
 from mgnmt_fairseq.atomic import copy_file, new_folder, replacing
-from mgnmt_fairseq.inference.lexicon import lexicon_file, ordinary_words
-from mgnmt_fairseq.inference.token_translator import Tokenizer
-from mgnmt_fairseq.networks.keyed import Direction
-from mgnmt_fairseq.prepare.imported_data import (
+from mgnmt_fairseq.convert.imported_data import (
     binarised_direction,
     binarised_pairs,
     install_preprocessing,
     install_subword_model,
 )
+from mgnmt_fairseq.inference.lexicon import lexicon_file, ordinary_words
+from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.prepare.prepared import TEXT
 from mgnmt_fairseq.recipe.finish.averaging import save_mean
 from mgnmt_fairseq.store.architectures import system_of
@@ -32,7 +31,7 @@ from mgnmt_fairseq.store.model_folder import (
     subword_model,
 )
 from mgnmt_fairseq.store.stock_checkpoints import converted, require_stock_transformer
-from mgnmt_fairseq.store.subword_files import preprocessing_file
+from mgnmt_fairseq.store.subword_files import Tokenizer, preprocessing_file
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 from mgnmt_fairseq.text.files import write_lines
 from mgnmt_fairseq.text.languages import check_languages, find_language

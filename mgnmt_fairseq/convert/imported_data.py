@@ -10,11 +10,10 @@ from itertools import islice
 from pathlib import Path
 
 from mgnmt_fairseq.atomic import copy_file, replacing
-from mgnmt_fairseq.inference.token_translator import Tokenizer
 from mgnmt_fairseq.networks.tokens import UNK
 from mgnmt_fairseq.store.folders import write_record
 from mgnmt_fairseq.store.model_folder import subword_model
-from mgnmt_fairseq.store.subword_files import preprocessing_file
+from mgnmt_fairseq.store.subword_files import Tokenizer, preprocessing_file
 from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
 from mgnmt_fairseq.text.cleaning import clean
 from mgnmt_fairseq.text.files import TextFile

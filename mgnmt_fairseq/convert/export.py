@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mgnmt_fairseq.atomic import copy_file, new_folder
-from mgnmt_fairseq.inference.ctranslate2_weights import write_model
+from mgnmt_fairseq.convert.ctranslate2_weights import write_model
 from mgnmt_fairseq.inference.lexicon import lexicon_file
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.transformer import TransformerTranslator
