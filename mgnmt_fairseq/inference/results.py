@@ -1,13 +1,15 @@
-"""What the translator returns, and how the results of a message's sentences are joined."""
+"""What the translator returns, and the way from messages to sentences and back to results."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from operator import mul
 from statistics import fmean
 from typing import Literal
 
+from mgnmt_fairseq.inference.memory import Memory
 from mgnmt_fairseq.text.checks import Fault
-from mgnmt_fairseq.text.messages import Message, written
-from mgnmt_fairseq.text.segments import rejoin
+from mgnmt_fairseq.text.messages import Message, merged, written
+from mgnmt_fairseq.text.segments import rejoin, split_message
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,9 @@ class Result:
 
     `candidates` and `alternatives` are empty unless several translations were asked for. Then
     the first candidate is this translation, and the alternatives are the others as messages.
+
+    `confidence` estimates the chrF of what the model translated, from 0 to 1, if it was asked for.
+    It `is_calibrated` if it was fitted on this model's valid set, and it comes from `features`.
     """
 
     message: Message
@@ -33,10 +38,96 @@ class Result:
     alternatives: tuple[Message, ...] = ()
     origin: Literal["memory", "model"] = "model"
     confidence: float | None = None
+    is_calibrated: bool = False
+    features: Mapping[str, float] = field(default_factory=dict, repr=False)
 
     @property
     def text(self) -> str:
         return written(self.message)
+
+    @property
+    def review(self) -> dict[str, object]:
+        """What a reviewer is told, as the fields of `--json` and of the server's answers."""
+        return {
+            "origin": self.origin,
+            "confidence": self.confidence and round(self.confidence, 3),
+            "calibrated": self.is_calibrated,
+            "faults": [fault.name.lower() for fault in self.faults],
+            "warnings": [fault.value for fault in self.faults],
+        }
+
+
+def combined(message: Message, parts: Sequence[Result]) -> Result:
+    """The result for a `message` that was put together from the translations in `parts`.
+
+    It is from the memory only if they all are. A longer part counts for more in its confidence.
+    """
+    faults = tuple(dict.fromkeys(fault for part in parts for fault in part.faults))
+    is_recalled = {part.origin for part in parts} == {"memory"}
+    result = Result(message, faults, origin="memory" if is_recalled else "model")
+    if not (scored := [part for part in parts if part.confidence is not None]):
+        return result
+    lengths = [len(part.text) + 1 for part in scored]
+
+    def mean(values: Iterable[float]) -> float:
+        return sum(map(mul, values, lengths)) / sum(lengths)
+
+    features = {name: mean(part.features[name] for part in scored) for name in scored[0].features}
+    confidence = mean(part.confidence or 0 for part in scored)
+    return replace(
+        result, confidence=confidence, is_calibrated=scored[0].is_calibrated, features=features
+    )
+
+
+def recalled(translation: str, n: int | None = None) -> Result:
+    """A translation from the memory. It is its own only candidate, if any were asked for."""
+    candidates = (Candidate(translation, 0, {}),) if n else ()
+    return Result((translation,), candidates=candidates, origin="memory")
+
+
+class SplitMessages:
+    """Messages as the distinct `sentences` that the model has to translate.
+
+    The memory is asked first, for each whole message and then for each of its sentences.
+    """
+
+    def __init__(
+        self,
+        messages: Iterable[Message],
+        language: str,
+        fits: Callable[[Message], bool],
+        memory: Memory,
+        n: int | None = None,
+    ) -> None:
+        """A sentence is cut until it `fits`. `n` is the number of candidates that is asked for."""
+        self._memory, self._n = memory, n
+        self._recalled: dict[Message, Result] = {}
+        self._layouts: list[tuple[list[Message], bool]] = [
+            ([(), message, ()], False)
+            if self._recall(message)
+            else split_message(message, language, lambda part: self._recall(part) or fits(part))
+            for message in map(merged, messages)
+        ]
+        distinct = dict.fromkeys(each for layout, _ in self._layouts for each in layout[1::2])
+        self.sentences = [each for each in distinct if each not in self._recalled]
+
+    def results(self, translations: Sequence[Result]) -> list[Result]:
+        """The result of each message, given that of each of `sentences`."""
+        found = self._recalled | dict(zip(self.sentences, translations, strict=True))
+        results = []
+        for layout, is_cut in self._layouts:
+            result = joined(layout, [found[each] for each in layout[1::2]], self._n)
+            faults = dict.fromkeys([*[Fault.TOO_LONG] * is_cut, *result.faults])
+            results.append(replace(result, faults=tuple(faults)) if is_cut else result)
+        return results
+
+    def _recall(self, message: Message) -> bool:
+        """Whether the memory has the message. It holds plain text, so none with inline parts."""
+        match message:
+            case [str(text)] if self._memory and (translation := self._memory.find_line(text)):
+                self._recalled[message] = recalled(translation, self._n)
+                return True
+        return False
 
 
 def joined(layout: Sequence[Message], sentences: Sequence[Result], n: int | None = None) -> Result:
@@ -53,8 +144,9 @@ def joined(layout: Sequence[Message], sentences: Sequence[Result], n: int | None
     for rank in range(max(map(len, ranked))):
         messages.append(rejoin(layout, [each[: rank + 1][-1] for each in ranked]))
         if row := [each.candidates[: rank + 1][-1] for each in sentences if each.candidates]:
-            parts = {name: fmean(each.parts.get(name, 0) for each in row) for name in row[0].parts}
+            names = dict.fromkeys(name for each in row for name in each.parts)
+            parts = {name: fmean(each.parts.get(name, 0) for each in row) for name in names}
             score = fmean(each.score for each in row)
             candidates.append(Candidate(written(messages[-1]), score, parts))
-    faults = dict.fromkeys(fault for each in sentences for fault in each.faults)
-    return Result(messages[0], tuple(faults), tuple(candidates), tuple(messages[1:]))
+    whole = combined(messages[0], sentences)
+    return replace(whole, candidates=tuple(candidates), alternatives=tuple(messages[1:]))

@@ -3,6 +3,8 @@
 import pytest
 
 from mgnmt_fairseq.inference.memory import Memory, as_memory
+from mgnmt_fairseq.inference.results import Result, SplitMessages
+from mgnmt_fairseq.text.messages import Inline, Role, written
 
 PAIRS = {
     "Open file": "Ouvrir le fichier",
@@ -43,3 +45,20 @@ def test_the_first_corpus_counts_and_within_it_the_commonest_translation(tmp_pat
     assert [*map(memory.find, ("Close", "Yes", "No"))] == ["Schließen", "Ja", "Nein"]
     assert as_memory(second, ("de", "en")).find("Nein") == "No"
     assert not as_memory(None, ("de", "en"))
+
+
+def test_the_memory_is_asked_for_a_line_and_then_for_its_sentences():
+    memory = Memory([("Yes. No.", "Doch."), ("Come in, please.", "Herein!")])
+    bold = Inline("<b>", Role.OPENS), "Come in,", Inline("</b>", Role.CLOSES), " please."
+    lines = [["Yes. No."], ["- Come in, please. Sit."], ["Sit."], ["Come in, please."], [""]]
+    split = SplitMessages(lines, "en", lambda part: len(written(part)) < 10, memory)
+    assert split.sentences == [("Sit.",)]
+    results = split.results([Result(("Sitz.",), confidence=0.5)])
+    assert [(each.text, each.origin, each.confidence, each.faults) for each in results] == [
+        ("Doch.", "memory", None, ()),
+        ("- Herein! Sitz.", "model", 0.5, ()),
+        ("Sitz.", "model", 0.5, ()),
+        ("Herein!", "memory", None, ()),
+        ("", "model", None, ()),
+    ]
+    assert SplitMessages([bold], "en", lambda _: True, memory).sentences == [bold]
