@@ -54,6 +54,25 @@ def find_language(wanted: str, labels: Sequence[str]) -> int | None:
     return best[0] if best else None
 
 
+def find_directions(
+    known: Sequence[tuple[str, str]], source: str | None, target: str | None
+) -> list[tuple[str, str]]:
+    """Those of the `known` directions that the user may mean. A language left out may be any."""
+    languages = list(dict.fromkeys(language for direction in known for language in direction))
+    found = list(known)
+    for side, wanted in enumerate((source, target)):
+        if wanted:
+            place = find_language(wanted, languages)
+            found = [direction for direction in found if languages.index(direction[side]) == place]
+    if not found:
+        asked = [f"{word} {each}" for word, each in (("from", source), ("to", target)) if each]
+        offered = " and ".join(f"from {first} to {second}" for first, second in known)
+        raise ValueError(
+            f"the model cannot translate {' '.join(asked)}: it translates only {offered}"
+        )
+    return found
+
+
 def misfit(wanted: str, label: str) -> tuple[int, int] | None:
     """The label's stray words and its distance from `wanted`; None if it is another language."""
     if label.strip().lower() == wanted.lower():
