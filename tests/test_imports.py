@@ -11,7 +11,7 @@ import mgnmt_fairseq
 
 PACKAGE = Path(mgnmt_fairseq.__file__).parent
 LAYERS = [
-    *("cli", "server", "convert", "recipe", "prepare", "plugin", "documents", "inference", "store"),
+    *("cli", "server", "convert", "recipe", "prepare", "plugin", "inference", "documents", "store"),
     *("training", "decoding", "networks", "text", "flags", "atomic"),
 ]
 MODULES = sorted(path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")

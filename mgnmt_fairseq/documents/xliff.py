@@ -1,159 +1,271 @@
-"""XLIFF 1.2 and 2: missing targets are written, and marked as machine translation to review."""
+"""XLIFF 1.2 and 2: missing targets are written, marked for review, and given a note."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import html
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from xml.sax.saxutils import escape
 
 import regex
 
-from mgnmt_fairseq.documents.document import Document, Part, Passage, first_line_end
-from mgnmt_fairseq.documents.inline import Code, Piece, Role, inline_passage
-from mgnmt_fairseq.documents.messages import in_argument_order, with_shortcut
-from mgnmt_fairseq.documents.xml_tree import Node, Text, parse
-from mgnmt_fairseq.text.formats.localisation import MACHINE_TRANSLATED
+from mgnmt_fairseq.documents.document import (
+    Document,
+    Entry,
+    Job,
+    Ordered,
+    Passage,
+    Review,
+    first_line_end,
+    fixed,
+    gathered,
+)
+from mgnmt_fairseq.documents.messages import HTML_TAG, Syntax, program_message
+from mgnmt_fairseq.text.formats.localisation import MACHINE_TRANSLATED, XliffState, xliff_state
+from mgnmt_fairseq.text.formats.xml_tree import Node, Text, parse
+from mgnmt_fairseq.text.languages import misfit
+from mgnmt_fairseq.text.messages import Inline, Message, Part, Role
 
 _LANGUAGE_ATTRIBUTES = {1: ("source-language", "target-language"), 2: ("srcLang", "trgLang")}
-_UNTRANSLATED_STATES = ("new", "needs-translation", "initial")
-_CLOSED_STATES = ("final", "signed-off", "reviewed")
+_NOTE_AUTHOR = {1: "from", 2: "category"}  # the attribute that says "mgnmt" in our notes
 
-_CONTAINERS = ("g", "mrk", "pc")  # whose content is text. That of any other element is markup.
+_CONTAINERS = ("g", "mrk", "pc")  # The content of these is text, and that of all others markup.
 _HALVES = {
     **dict.fromkeys(("bpt", "bx", "sc", "sm"), Role.OPENS),
     **dict.fromkeys(("ept", "ex", "ec", "em"), Role.CLOSES),
-    "it": Role.MARK,
+    "it": Role.STANDALONE,
 }
-_HTML_TAG = regex.compile(r"<(/?)([A-Za-z][\w:-]*)[^<>]*>")
 _LINE_BREAK = regex.compile(r"(?i)(?:x-|xlf:)?(?:[lp]b|br|tab)|<br\b[^<>]*>|\\[nrt]|\s+")
 _INDENT = regex.compile(r"\n[ \t]+")
+
+
+@dataclass(frozen=True)
+class _Segment:
+    """A <segment> of version 2, or a <trans-unit> of version 1.2."""
+
+    node: Node
+    source: Node
+    target: Node  # a new element if the file has none
+    keeps_space: bool
+
+    @property
+    def state(self) -> XliffState:
+        return xliff_state(self.node.attributes, self.target.attributes)
+
+    @property
+    def pairs(self) -> list[tuple[Node, Node]]:
+        return _sentence_pairs(self.source, self.target)
+
+    def missing(self, job: Job, is_relabelled: bool) -> list[tuple[Node, Node]]:
+        """The pairs whose target needs a translation."""
+        if is_relabelled or (job.replaces_drafts and self.state is XliffState.DRAFT):
+            return self.pairs
+        if self.state is XliffState.CLOSED:
+            return []
+        is_new = self.state is XliffState.UNTRANSLATED
+        return [
+            (s, t) for s, t in self.pairs if not t.value.strip() or (is_new and s.value == t.value)
+        ]
 
 
 class Xliff:
     def __init__(self, text: str) -> None:
         self.tree, self.line_end = parse(text), first_line_end(text)
-        (self.root,) = self.tree.elements
-        if self.root.name != "xliff":
-            raise ValueError(f"line {self.root.line_number}: <{self.root.tag}> is not <xliff>")
-        self.version = 2 if self.root.attributes.get("version", "").startswith("2") else 1
-        files = [each for each in self.root.elements if each.name == "file"]
-        self.labelled = [self.root] if self.version == 2 else files
-        self.passages: dict[Node, Passage] = {}  # by the element that each is the content of
+        (root,) = self.tree.elements
+        if root.name != "xliff":
+            raise ValueError(f"line {root.line_number}: <{root.tag}> is not <xliff>")
+        self.version = 2 if root.attributes.get("version", "").startswith("2") else 1
+        files = [root] if self.version == 2 else [n for n in root.elements if n.name == "file"]
+        # For each element that names languages, the segments of each of its units.
+        self.files = {file: dict(_units(file)) for file in files}
+        self.segments = [
+            s for units in self.files.values() for unit in units.values() for s in unit
+        ]
 
     @property
     def stated_directions(self) -> list[tuple[str, str]]:
         source, target = _LANGUAGE_ATTRIBUTES[self.version]
-        return [
-            (a.get(source, ""), a.get(target, "")) for a in (n.attributes for n in self.labelled)
-        ]
+        return [(f.attributes.get(source, ""), f.attributes.get(target, "")) for f in self.files]
 
-    def document(self, source: str, target: str) -> Document:
+    @property
+    def is_template(self) -> bool:
+        return all(s.target.value.strip() in ("", s.source.value.strip()) for s in self.segments)
+
+    def document(self, job: Job) -> Document:
+        """It edits the tree, so it can be called only once."""
         label = _LANGUAGE_ATTRIBUTES[self.version][1]
-        for holder in self.labelled:
-            filled = [self._fill(*each) for each in _segments(holder)]
-            if any(filled) and not holder.attributes.get(label):
-                holder.set(label, target.replace("_", "-"))
-        return Document(self._parts(self.tree))
+        finished = self._finished() if job.reuses_entries else {}
+        entries: dict[Node, Entry[list[str]]] = {}
+        for file, units in self.files.items():
+            language = file.attributes.get(label)
+            is_relabelled = bool(language and not misfit(job.target, language))
+            for unit, segments in units.items():
+                missing = [(s, *pair) for s in segments for pair in s.missing(job, is_relabelled)]
+                if not missing:
+                    continue
+                if is_relabelled or not language:
+                    file.set(label, job.target.replace("_", "-"))
+                stored = {} if is_relabelled else finished
+                passage = gathered(
+                    self._passage(s, source, stored, job) for s, source, _ in missing
+                )
+                write = partial(self._written, unit, missing, job.target)
+                name = unit.attributes.get("id", "")
+                entries[unit] = Entry(passage, write, name, partial(_too_long, unit))
+        return Document(_pieces(self.tree, entries))
 
-    def _parts(self, node: Node) -> Iterator[Part]:
-        yield node.start_tag
-        if node in self.passages:
-            yield self.passages[node]
-        else:
-            for child in node.children:
-                yield from self._parts(child) if isinstance(child, Node) else [child.markup]
-        yield node.end_tag
-
-    def _fill(self, segment: Node, keeps_space: bool) -> bool:
-        """Whether the segment, or the trans-unit of version 1, lacked a translation."""
-        source, old = (
-            segment.child("seg-source") or segment.child("source"),
-            segment.child("target"),
+    def _finished(self) -> dict[str, str]:
+        """The commonest finished translation of each source, both with their inline elements."""
+        pairs = Counter(
+            (source.content, target.content)
+            for segment in self.segments
+            for source, target in segment.pairs
+            if segment.state >= XliffState.TRANSLATED and target.value.strip()
         )
-        if source is None or not source.value.strip():
-            return False
-        marked = segment if self.version == 2 else old
-        state = marked.attributes.get("state") if marked else None
-        if state in _CLOSED_STATES or segment.attributes.get("approved") == "yes":
-            return False
-        target = old or _new_target(source)
-        pairs = _missing(source, target, copies_count=state not in _UNTRANSLATED_STATES)
-        for original, translation in pairs:
-            translation.open_up()
-            self.passages[translation] = self._passage(original, keeps_space)
-        if pairs:
-            if old is None:
-                _insert_after(source, target, segment)
+        return dict(pair for pair, _ in reversed(pairs.most_common()))
+
+    def _passage(
+        self, segment: _Segment, source: Node, finished: Mapping[str, str], job: Job
+    ) -> Passage[str]:
+        if source.content in finished:
+            return fixed(finished[source.content], is_recalled=True)
+        parts = _protected_spans_joined(list(_parts(source)))
+        if not segment.keeps_space and source.attributes.get("xml:space") != "preserve":
+            parts = [_INDENT.sub(" ", p) if isinstance(p, str) else p for p in parts]
+        if any(n.attributes.get("canReorder", "yes") != "yes" for n in source.descendants()):
+            parts = [p if isinstance(p, str) else Ordered(p.markup, p.role, p.name) for p in parts]
+        return program_message(parts, Syntax(), job).then(self._markup)
+
+    def _markup(self, message: Message) -> str:
+        return "".join(
+            escape(part).replace("\n", self.line_end) if isinstance(part, str) else part.markup
+            for part in message
+        )
+
+    def _written(
+        self,
+        unit: Node,
+        missing: Sequence[tuple[_Segment, Node, Node]],
+        language: str,
+        translations: Sequence[str],
+        review: Review,
+    ) -> str:
+        for (segment, _, target), markup in zip(missing, translations, strict=True):
+            target.open_up()
+            target.children = [Text("", markup)]
+            if segment.target not in segment.node.children:
+                _insert(segment.target, segment.node, segment.source)
+            if not misfit(language, segment.target.attributes.get("xml:lang", language)):
+                segment.target.set("xml:lang", language.replace("_", "-"))
             for name, value in MACHINE_TRANSLATED[self.version].items():
-                (segment if self.version == 2 else target).set(name, value)
-        return bool(pairs)
+                if value == "mt-suggestion" and review.origin == "memory":
+                    value = "tm-suggestion"
+                (segment.node if self.version == 2 else segment.target).set(name, value)
+        self._add_note(unit, missing[0][0].target, review)
+        return unit.markup
 
-    def _passage(self, source: Node, keeps_space: bool) -> Passage:
-        keeps_space = keeps_space or source.attributes.get("xml:space") == "preserve"
-        pieces = _protected_spans_joined(list(_pieces(source)))
-        if not keeps_space:
-            pieces = _unindented(pieces)
-        ordered = any(n.attributes.get("canReorder", "yes") != "yes" for n in source.descendants())
-        passage = inline_passage(pieces, self._escaped, source.line_number, ordered=ordered)
-        if source.elements:
-            return passage
-        return with_shortcut(passage).then(partial(in_argument_order, source.value))
+    def _add_note(self, unit: Node, target: Node, review: Review) -> None:
+        """Writes the review into our note of an earlier run, or else into a new one."""
+        author = _NOTE_AUTHOR[self.version]
+        holder = unit if self.version == 1 else unit.child("notes")
+        if holder is None:
+            holder = _element("notes", unit)
+            names = ("originalData", "segment", "ignorable")
+            _insert(holder, unit, next(n for n in unit.elements if n.name in names), before=True)
+        note = next((n for n in holder.elements if n.attributes.get(author) == "mgnmt"), None)
+        if note is None:
+            note = _element("note", unit)
+            note.set(author, "mgnmt")
+            if holder.elements:
+                _insert(note, holder, target if self.version == 1 else holder.elements[-1])
+            else:
+                holder.children.append(note)
+        for node in (holder, note):
+            node.open_up()
+        note.children = [Text("", escape("; ".join(review.notes)))]
 
-    def _escaped(self, text: str) -> str:
-        return escape(text).replace("\n", self.line_end)
+
+def _pieces(
+    node: Node, entries: Mapping[Node, Entry[list[str]]]
+) -> Iterator[str | Entry[list[str]]]:
+    if node in entries:
+        yield entries[node]
+        return
+    yield node.start_tag
+    for child in node.children:
+        yield from _pieces(child, entries) if isinstance(child, Node) else [child.markup]
+    yield node.end_tag
 
 
-def _segments(
+def _units(
     node: Node, translate: bool = True, keeps_space: bool = False
-) -> Iterator[tuple[Node, bool]]:
-    """Those to translate, each with whether its white space counts. Both are inherited."""
+) -> Iterator[tuple[Node, list[_Segment]]]:
+    """The units to translate. Elements inherit `translate` and `xml:space` from their parents."""
     translate = node.attributes.get("translate", "yes" if translate else "no") != "no"
     keeps_space = node.attributes.get("xml:space", "preserve" * keeps_space) == "preserve"
-    if node.name in ("trans-unit", "segment"):
-        if translate:
-            yield node, keeps_space
-    elif node.name in ("xliff", "file", "body", "group", "bin-unit", "unit"):
+    if node.name in ("trans-unit", "unit") and translate:
+        segments = []
+        for each in [n for n in node.elements if n.name == "segment"] or [node]:
+            source = each.child("seg-source") or each.child("source")
+            if source and source.value.strip():
+                target = each.child("target") or _new_target(source)
+                segments.append(_Segment(each, source, target, keeps_space))
+        yield node, segments
+    elif node.name in ("xliff", "file", "body", "group", "bin-unit"):
         for child in node.elements:
-            yield from _segments(child, translate, keeps_space)
+            yield from _units(child, translate, keeps_space)
 
 
 def _sentences(node: Node) -> dict[str | None, Node]:
-    """Those that version 1.2 marks within a paragraph."""
+    """The sentences that version 1.2 marks within a paragraph, by their ids."""
     marks = (each for each in node.descendants() if each.attributes.get("mtype") == "seg")
     return {mark.attributes.get("mid"): mark for mark in marks}
 
 
-def _missing(source: Node, target: Node, *, copies_count: bool) -> list[tuple[Node, Node]]:
-    """The elements of the target that lack a translation, each after its source."""
-
-    def lacks(original: Node, translation: Node) -> bool:
-        if not translation.value.strip():
-            return True
-        return not copies_count and translation.value == original.value
-
+def _sentence_pairs(source: Node, target: Node) -> list[tuple[Node, Node]]:
+    """Each marked sentence of the source with that of the target, or else the two wholes."""
     originals, translations = _sentences(source), _sentences(target)
     pairs = [(originals[key], each) for key, each in translations.items() if key in originals]
-    return [pair for pair in pairs or [(source, target)] if lacks(*pair)]
+    return pairs or [(source, target)]
 
 
 def _new_target(source: Node) -> Node:
-    tag = source.tag.removesuffix(source.name) + "target"
-    target = Node(tag, {}, source.line_number, f"<{tag}>", f"</{tag}>")
+    target = _element("target", source)
     for name, value in source.attributes.items():
         if name == "xml:space" or name.startswith("xmlns"):
             target.set(name, value)
     return target
 
 
-def _insert_after(source: Node, target: Node, parent: Node) -> None:
-    """On a line of its own, if the source is."""
-    place = parent.children.index(source)
-    before = "".join(child.markup for child in parent.children[:place])
-    gap = regex.search(r"(?r)(?:\r\n|\r|\n)?[ \t]*\Z", before)[0]
-    parent.children[place + 1 : place + 1] = [Text(gap, gap), target]
+def _insert(node: Node, parent: Node, neighbour: Node, *, before: bool = False) -> None:
+    """Puts a node after or before its neighbour, on a line of its own if that is on one."""
+    place = parent.children.index(neighbour)
+    preceding = "".join(child.markup for child in parent.children[:place])
+    space = regex.search(r"(?r)(?:\r\n|\r|\n)?[ \t]*\Z", preceding)[0]
+    gap = Text(space, space)
+    parent.children[place : place + 1] = (
+        [node, gap, neighbour] if before else [neighbour, gap, node]
+    )
 
 
-def _pieces(node: Node) -> Iterator[Piece]:
+def _element(name: str, sibling: Node) -> Node:
+    """A new element with the namespace prefix of `sibling`."""
+    tag = sibling.tag.removesuffix(sibling.name) + name
+    return Node(tag, {}, sibling.line_number, f"<{tag}>", f"</{tag}>")
+
+
+def _too_long(unit: Node, targets: Sequence[str]) -> str | None:
+    """The objection to targets that exceed the unit's `maxwidth`, if that is in characters."""
+    limit = unit.attributes.get("maxwidth", "")
+    if limit.isdecimal() and unit.attributes.get("size-unit") == "char":
+        length = sum(len(html.unescape(HTML_TAG.sub("", each))) for each in targets)
+        if length > int(limit):
+            return f"the translation has {length} characters, but its field holds only {limit}"
+    return None
+
+
+def _parts(node: Node) -> Iterator[Part]:
     for is_text, children in groupby(node.children, lambda child: isinstance(child, Text)):
         if is_text:
             yield "".join(child.value for child in children)
@@ -161,51 +273,46 @@ def _pieces(node: Node) -> Iterator[Piece]:
         for child in children:
             assert isinstance(child, Node)
             if child.name not in _CONTAINERS or _is_protected(child) or not child.end_tag:
-                yield _code(child)
+                yield _inline(child)
             else:
                 is_sentence = child.attributes.get("mtype") == "seg"
-                yield Code(child.start_tag, Role.BREAK if is_sentence else Role.OPENS)
-                yield from _pieces(child)
-                yield Code(child.end_tag, Role.BREAK if is_sentence else Role.CLOSES)
+                yield Inline(child.start_tag, Role.BREAK if is_sentence else Role.OPENS)
+                yield from _parts(child)
+                yield Inline(child.end_tag, Role.BREAK if is_sentence else Role.CLOSES)
 
 
 def _is_protected(node: Node) -> bool:
     return node.attributes.get("mtype") == "protected" or node.attributes.get("translate") == "no"
 
 
-def _code(node: Node) -> Code:
+def _inline(node: Node) -> Inline:
     """What an element is to its sentence follows from its name, or from what it stands for."""
     get = node.attributes.get
     if node.name in _HALVES:
         key = get("startRef") or get("rid") or get("id")
         is_word = node.name == "sm" and _is_protected(node)
-        return Code(node.markup, Role.WORD if is_word else _HALVES[node.name], f"#{key}")
+        return Inline(node.markup, Role.PLACEHOLDER if is_word else _HALVES[node.name], f"#{key}")
     hints = [node.value, *(get(name, "") for name in ("equiv-text", "disp", "ctype", "subType"))]
     if any(map(_LINE_BREAK.fullmatch, hints)):
-        return Code(node.markup, Role.BREAK)
-    if tag := next(filter(None, map(_HTML_TAG.fullmatch, hints)), None):
-        return Code(node.markup, Role.CLOSES if tag[1] else Role.OPENS, tag[2])
+        return Inline(node.markup, Role.BREAK)
+    if tag := next(filter(None, map(HTML_TAG.fullmatch, hints)), None):
+        return Inline(node.markup, Role.CLOSES if tag["closes"] else Role.OPENS, tag["name"])
     is_empty_pair = node.name in _CONTAINERS and not node.children
-    return Code(node.markup, Role.MARK if is_empty_pair else Role.WORD)
+    return Inline(node.markup, Role.STANDALONE if is_empty_pair else Role.PLACEHOLDER)
 
 
-def _protected_spans_joined(pieces: Sequence[Piece]) -> list[Piece]:
-    """All from an `<sm translate="no">` to its `<em>` is one word."""
-    joined: list[Piece] = []
-    span: Code | None = None
-    for piece in pieces:
+def _protected_spans_joined(parts: Message) -> list[Part]:
+    """Makes one placeholder of everything from an `<sm translate="no">` to its `<em>`."""
+    joined: list[Part] = []
+    span: Inline | None = None
+    for part in parts:
         if span:
-            markup = escape(piece) if isinstance(piece, str) else piece.markup
+            markup = escape(part) if isinstance(part, str) else part.markup
             joined[-1] = span = replace(span, markup=span.markup + markup)
-            if isinstance(piece, Code) and piece.name == span.name:
+            if isinstance(part, Inline) and part.name == span.name:
                 span = None
         else:
-            joined.append(piece)
-            if isinstance(piece, Code) and piece.role is Role.WORD and piece.name:
-                span = piece
+            joined.append(part)
+            if isinstance(part, Inline) and part.role is Role.PLACEHOLDER and part.name:
+                span = part
     return joined
-
-
-def _unindented(pieces: Sequence[Piece]) -> list[Piece]:
-    """An indented line of the file goes on with the sentence before it."""
-    return [_INDENT.sub(" ", piece) if isinstance(piece, str) else piece for piece in pieces]

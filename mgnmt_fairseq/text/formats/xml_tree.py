@@ -1,4 +1,4 @@
-"""XML as a tree that remembers how each tag was written, which lxml's does not."""
+"""XML as a tree that remembers how each tag was written, so that a file can be edited in place."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ import regex
 
 from mgnmt_fairseq.text.formats.xml_stream import ILLEGAL
 
-_DEEPEST = 256  # as for corpora
+_DEEPEST = 256  # libxml2's limit, which holds for corpora
 
 
 class Text(NamedTuple):
@@ -29,6 +29,7 @@ class Node:
     start_tag: str = ""
     end_tag: str = ""  # empty, if the start tag closes itself
     children: list["Node | Text"] = field(default_factory=list)
+    offset: int = 0  # of its start tag in the text that was parsed
 
     @property
     def name(self) -> str:
@@ -36,7 +37,12 @@ class Node:
 
     @property
     def markup(self) -> str:
-        return self.start_tag + "".join(child.markup for child in self.children) + self.end_tag
+        return self.start_tag + self.content + self.end_tag
+
+    @property
+    def content(self) -> str:
+        """The markup between the start tag and the end tag."""
+        return "".join(child.markup for child in self.children)
 
     @property
     def value(self) -> str:
@@ -88,6 +94,7 @@ class _Builder:
         self.data, self.done = body.encode(), 0
         self.legal = ILLEGAL.sub(lambda found: " " * len(found[0].encode()), body).encode()
         self.stack = [Node("", {}, 1, start_tag=text[: len(text) - len(body)])]
+        self.offset = len(text) - len(body)  # `done` in characters
         self.take_markup = self._text_taker("")
         self.parser = parser = expat.ParserCreate("utf-8")
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
@@ -102,7 +109,9 @@ class _Builder:
 
     def _finish_event(self) -> None:
         start, self.done = self.done, self.parser.CurrentByteIndex
-        self.take_markup(self.data[start : self.done].decode())
+        markup = self.data[start : self.done].decode()
+        self.offset += len(markup)
+        self.take_markup(markup)
 
     def _text_taker(self, value: str) -> Callable[[str], None]:
         siblings = self.stack[-1].children
@@ -114,7 +123,7 @@ class _Builder:
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         self._finish_event()
-        node = Node(tag, attributes, self.parser.CurrentLineNumber)
+        node = Node(tag, attributes, self.parser.CurrentLineNumber, offset=self.offset)
         if len(self.stack) > _DEEPEST:
             raise ValueError(f"line {node.line_number}: elements are nested over {_DEEPEST} deep")
         self.stack[-1].children.append(node)
