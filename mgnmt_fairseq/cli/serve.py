@@ -40,6 +40,8 @@ logger = logging.getLogger(__name__)
     metavar="N",
     help="Processes that translate.  [default: one a core, up to 4; with a GPU, 1]",
 )
+@options.memory
+@options.encoding
 @options.fast
 @options.cpu
 def serve(
@@ -49,21 +51,29 @@ def serve(
     origins: tuple[str, ...],
     char_limit: int,
     worker_count: int | None,
+    memory: tuple[Path, ...],
+    encoding: str | None,
     fast: bool,
     device: str | None,
 ) -> None:
     """Serve LibreTranslate's API, and a page to translate in."""
     if not all(map(find_spec, ("aiohttp", "py3langid"))):
         raise click.ClickException("serving needs two libraries: pip install aiohttp py3langid")
+    if encoding and not memory:
+        raise click.UsageError("--encoding is that of a --memory, and none is given")
+    from mgnmt_fairseq.inference.memory import read_memories
     from mgnmt_fairseq.server import app
     from mgnmt_fairseq.server.access import Access
     from mgnmt_fairseq.server.api import Api
-    from mgnmt_fairseq.server.detection import Detector
+    from mgnmt_fairseq.server.languages import Detector, load_identifier
+    from mgnmt_fairseq.server.translating import Translating
     from mgnmt_fairseq.server.workers import WorkerConfig, started_workers
 
     access, config = Access(host, origins), WorkerConfig(folders, device, fast, worker_count)
     with app.listen(host, port) as listener, started_workers(config) as (workers, ready):
-        api = Api(ready.directions, [each.translate for each in workers], Detector(), char_limit)
+        memories = read_memories(memory, ready.directions, encoding)
+        translating = Translating([each.translate for each in workers], memories, char_limit)
+        api = Api(translating, Detector(load_identifier(), ready.words), char_limit)
         directions = ", ".join(" to ".join(direction) for direction in ready.directions)
         logger.info(f"translating {directions}; Ctrl-C stops the server")
         app.run(app.build_app(api, access), listener)

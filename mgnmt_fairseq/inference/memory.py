@@ -3,8 +3,9 @@
 import os
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import TypeAlias
 
@@ -78,6 +79,46 @@ def as_memory(given: MemoryLike | None, direction: Sequence[str]) -> Memory:
     if isinstance(given, Mapping):
         return Memory(given.items())
     return Memory.read([given] if isinstance(given, str | os.PathLike) else given or (), direction)
+
+
+def read_memories(
+    corpora: Iterable[Corpus], directions: Sequence[tuple[str, str]], encoding: str | None = None
+) -> dict[tuple[str, str], Memory]:
+    """A memory for each direction. Each corpus serves both ways between the languages it has.
+
+    Columns without names are in the order of the first direction.
+    """
+    language_pairs = [
+        each for at, each in enumerate(directions) if each[::-1] not in directions[:at]
+    ]
+    memories: defaultdict[tuple[str, str], list[Memory]] = defaultdict(list)
+    for corpus in corpora:
+        for (first, second), pairs in _readings(Path(corpus), language_pairs, encoding).items():
+            memories[first, second].append(Memory(pairs))
+            if (second, first) in directions:
+                memories[second, first].append(Memory((y, x) for x, y in pairs))
+    return {direction: Memory.chain(memories[direction]) for direction in directions}
+
+
+def _readings(
+    corpus: Path, language_pairs: Sequence[tuple[str, str]], encoding: str | None
+) -> dict[tuple[str, str], list[tuple[str, str]]]:
+    """The corpus's text in each of the pairs of languages that it has, of which it needs one."""
+    readings, errors = {}, []
+    for languages in language_pairs:
+        try:
+            readings[languages] = list(_stored_pairs(corpus, languages, encoding))
+        except (ValueError, FileNotFoundError) as error:
+            errors.append(str(error))
+    if not readings:
+        raise ValueError("; ".join(dict.fromkeys(errors)))
+    for (one, pairs), (other, rival) in combinations(readings.items(), 2):
+        if [*map(set, pairs)] == [*map(set, rival)]:
+            raise ValueError(
+                f"{corpus} does not name its languages, so it may be {'-'.join(one)} or "
+                f"{'-'.join(other)}: name them in its header"
+            )
+    return readings
 
 
 def _stored_pairs(

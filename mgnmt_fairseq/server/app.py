@@ -11,7 +11,7 @@ from yarl import URL
 
 from mgnmt_fairseq.server.access import Access, is_loopback
 from mgnmt_fairseq.server.api import Api
-from mgnmt_fairseq.server.errors import errors_as_json, silence_libraries
+from mgnmt_fairseq.server.protocol import errors_as_json
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def build_app(api: Api, access: Access) -> web.Application:
     )
     app.add_routes([*api.routes(), *(web.get(url, _file(*file)) for url, file in _PAGE.items())])
     app.on_response_prepare.append(access.add_headers)
-    app.cleanup_ctx.append(api.running)
+    app.cleanup_ctx.append(api.translating.running)
     return app
 
 
@@ -46,7 +46,7 @@ def _file(name: str, content_type: str) -> Handler:
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Done before the models are opened, so that a port in use is reported at once."""
+    """Call this before opening the models, so that a port in use is reported at once."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=1024)
@@ -58,17 +58,18 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def run(app: web.Application, listener: socket.socket) -> None:
-    """Until SIGINT or SIGTERM. Standard output gets the address when requests are taken."""
+    """Serves until SIGINT or SIGTERM, and prints the address as soon as it takes requests."""
     host, port = listener.getsockname()[:2]
     if not is_loopback(host):
         logger.warning("anyone who can reach this address can use it, and nothing is encrypted")
-    silence_libraries()
+    for library in ("aiohttp", "asyncio"):  # they would log URLs and malformed requests
+        logging.getLogger(library).setLevel(logging.CRITICAL + 1)
     web.run_app(
         app,
         sock=listener,
         backlog=1024,
         access_log=None,
-        handler_cancellation=True,  # a client that has left takes its lines out of the queue
+        handler_cancellation=True,  # a client that has left takes its text out of the queue
         shutdown_timeout=_SECONDS_TO_FINISH,
         print=lambda _: print(URL.build(scheme="http", host=host, port=port, path="/"), flush=True),
     )

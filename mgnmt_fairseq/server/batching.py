@@ -1,4 +1,4 @@
-"""Translating the lines of concurrent requests together, and sharing them out among workers."""
+"""Translating the sentences of concurrent requests together, and sharing them out among workers."""
 
 import asyncio
 import math
@@ -12,10 +12,12 @@ from functools import partial
 from itertools import islice
 from typing import Generic, TypeAlias, TypeVar
 
-Kind = TypeVar("Kind", bound=Hashable)  # lines can share a batch if theirs is equal
+from mgnmt_fairseq.text.messages import Message, written
+
+Kind = TypeVar("Kind", bound=Hashable)  # only sentences of the same kind can share a batch
 Result = TypeVar("Result")
-# Blocks until it has a result for each line. It is also told how many workers have work.
-Work: TypeAlias = Callable[[Kind, list[str], int], list[Result]]
+# A worker blocks until it has a result for each sentence. It is also told how many are busy.
+Work: TypeAlias = Callable[[Kind, list[Message], int], list[Result]]
 
 _BATCH_LENGTH = 8_000  # characters: a short request waits for about so much of a long one
 # Clients that were just answered send more at once. A worker waits for them, for at most this
@@ -30,14 +32,16 @@ class Overloaded(Exception):
 @dataclass(eq=False)
 class _Job(Generic[Kind, Result]):
     kind: Kind
-    lines: Sequence[str]
+    sentences: Sequence[Message]
     answer: asyncio.Future[list[Result]]
-    results: list[Result] = field(default_factory=list)  # of its first lines
-    taken: list[str] = field(default_factory=list)  # its next lines, while they are in a batch
+    results: list[Result] = field(default_factory=list)  # of its first sentences
+    taken: list[Message] = field(
+        default_factory=list
+    )  # its next sentences, while they are in a batch
 
 
 class Batcher(Generic[Kind, Result]):
-    """`run` must be going on while anything is submitted."""
+    """A queue for the workers. Its `run` must be going on while anything is submitted."""
 
     def __init__(self, workers: Sequence[Work[Kind, Result]], capacity: int) -> None:
         """`capacity` is how many characters may be waiting."""
@@ -46,14 +50,14 @@ class Batcher(Generic[Kind, Result]):
         self._arrival = asyncio.Event()
         self._threads = ThreadPoolExecutor(len(workers))
 
-    async def submit(self, kind: Kind, lines: Sequence[str]) -> list[Result]:
-        """If it is cancelled, the lines that are not in a batch yet are dropped."""
-        if not lines:
+    async def submit(self, kind: Kind, sentences: Sequence[Message]) -> list[Result]:
+        """If the caller is cancelled, its sentences that are not in a batch yet are dropped."""
+        if not sentences:
             return []
-        size = sum(map(len, lines)) + len(lines)
+        size = sum(map(_size, sentences))
         if size > self._room:
             raise Overloaded
-        job = _Job(kind, lines, asyncio.get_running_loop().create_future())
+        job = _Job(kind, sentences, asyncio.get_running_loop().create_future())
         self._room -= size
         self._jobs.append(job)
         self._arrival.set()
@@ -88,23 +92,25 @@ class Batcher(Generic[Kind, Result]):
             await self._arrival.wait()
 
     def _next_batch(self) -> list[_Job[Kind, Result]]:
-        """A line from each job of the first one's kind in turn. They then go to the back."""
+        """Takes a sentence from each job of one kind in turn. These jobs then queue up again."""
         waiting = self._waiting()
         jobs = [job for job in waiting if job.kind == waiting[0].kind][: self._share()]
         turns, length = deque(jobs), 0
         while turns and length < _BATCH_LENGTH:
             job = turns.popleft()
-            job.taken.append(job.lines[len(job.results) + len(job.taken)])
-            length += len(job.taken[-1]) + 1
-            if len(job.results) + len(job.taken) < len(job.lines):
+            job.taken.append(job.sentences[len(job.results) + len(job.taken)])
+            length += _size(job.taken[-1])
+            if len(job.results) + len(job.taken) < len(job.sentences):
                 turns.append(job)
         self._jobs.sort(key=lambda job: bool(job.taken))
         return [job for job in jobs if job.taken]
 
     async def _translate(self, work: Work[Kind, Result], batch: list[_Job[Kind, Result]]) -> None:
         """If the batch fails, each job is tried alone, so that only the cause gets the error."""
-        lines = [line for job in batch for line in job.taken]
-        call = partial(work, batch[0].kind, lines, max(min(len(self._workers), len(self._jobs)), 1))
+        sentences = [sentence for job in batch for sentence in job.taken]
+        call = partial(
+            work, batch[0].kind, sentences, max(min(len(self._workers), len(self._jobs)), 1)
+        )
         try:
             results = iter(await asyncio.get_running_loop().run_in_executor(self._threads, call))
         except Exception as error:
@@ -117,5 +123,9 @@ class Batcher(Generic[Kind, Result]):
         for job in batch:
             job.results += islice(results, len(job.taken))
             job.taken = []
-            if len(job.results) == len(job.lines) and not job.answer.done():
+            if len(job.results) == len(job.sentences) and not job.answer.done():
                 job.answer.set_result(job.results)
+
+
+def _size(sentence: Message) -> int:
+    return len(written(sentence)) + 1

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mgnmt_fairseq.inference.memory import Memory, as_memory
+from mgnmt_fairseq.inference.memory import Memory, as_memory, read_memories
 from mgnmt_fairseq.inference.results import Result, SplitMessages
 from mgnmt_fairseq.text.messages import Inline, Role, written
 
@@ -62,3 +62,21 @@ def test_the_memory_is_asked_for_a_line_and_then_for_its_sentences():
         ("", "model", None, ()),
     ]
     assert SplitMessages([bold], "en", lambda _: True, memory).sentences == [bold]
+
+
+def test_a_corpus_serves_the_directions_whose_languages_it_has(tmp_path):
+    named, unnamed, other = (tmp_path / f"{name}.tsv" for name in ("named", "unnamed", "other"))
+    named.write_text("en\tde\nA dog runs.\tEin Hund rennt.\n")
+    unnamed.write_text("Ein Hund rennt.\tA dog runs.\n")
+    other.write_text("es\tit\nUn perro corre.\tUn cane corre.\n")
+    directions = [("de", "en"), ("en", "de"), ("en", "fr")]
+
+    def found(corpus, directions):
+        return [each.find("A dog runs.") for each in read_memories([corpus], directions).values()]
+
+    assert found(named, directions) == [None, "Ein Hund rennt.", None]
+    assert found(unnamed, directions[:2]) == [None, "Ein Hund rennt."]
+    with pytest.raises(ValueError, match="may be de-en or en-fr"):
+        found(unnamed, directions)
+    with pytest.raises(ValueError, match=r"other\.tsv"):
+        found(other, directions)

@@ -6,20 +6,22 @@ import pytest
 from libretranslatepy import LibreTranslateAPI
 
 from mgnmt_fairseq.server.access import Access
-from mgnmt_fairseq.server.models import Models
-from tests.support.serving import ask, detector, serving
-from tests.support.shouting import Shouter
+from mgnmt_fairseq.server.workers import Models
+from mgnmt_fairseq.text.checks import Fault
+from tests.support.serving import Shouter, ask, serving
 
 GERMAN, ENGLISH = "Ein Hund läuft über die Wiese.", "A dog is running across the meadow."
+FRENCH = "Un chien court dans le pré, et les enfants jouent."
+SORBIAN = "Pos běži přez łuku a dźěći sej w zahrodźe hraja."
 DE_EN = {"source": "de", "target": "en"}
 SITE = "https://tools.example"
 
 
 class Fragile(Shouter):
-    def translate(self, lines, *direction, fast=False):
-        if "secret" in lines:
-            raise ValueError(f"cannot translate {lines}")
-        return super().translate(lines, *direction)
+    def translate_messages(self, messages, *direction, **options):
+        if ("secret",) in messages:
+            raise ValueError(f"cannot translate {messages}")
+        return super().translate_messages(messages, *direction, **options)
 
 
 @pytest.fixture(scope="module")
@@ -59,10 +61,10 @@ def test_a_client_from_pypi_connects(url):
         ),
         (
             {
-                "q": '<p title="a">b &lt; <i translate="no">c</i><script>d</script>',
+                "q": '<p class="a">b &lt; <i translate="no">c</i><script>d</script>',
                 "format": "html",
             },
-            {"translatedText": '<p title="a">B &lt; <i translate="no">c</i><script>d</script>'},
+            {"translatedText": '<p class="a">B &lt; <i translate="no">c</i><script>d</script>'},
         ),
         (
             {"q": "12 😀", "source": "auto"},
@@ -94,18 +96,92 @@ def test_the_source_is_detected_among_the_servers_languages(url):
     assert [each["language"] for each in found["detectedLanguage"]] == ["de", "de"]
     found = ask(url, "/translate", {"q": ENGLISH, "source": "auto", "target": "en"}).content
     assert found["translatedText"] == ENGLISH and found["detectedLanguage"]["confidence"] > 90
-    dutch = ask(url, "/detect", {"q": "De hond loopt door het gras."}).content
-    assert {each["language"] for each in dutch} <= {"de", "en", "fr"}
-    assert sum(each["confidence"] for each in dutch) == pytest.approx(100, abs=0.2)
 
 
-def test_a_language_that_the_identifier_lacks_is_detected_by_elimination():
-    sorbian = "Pos běži přez łuku a dźěći sej w zahrodźe hraja."
-    assert detector().confidences(sorbian, ["de", "hsb"])[0][0] == "hsb"
-    assert detector().confidences(GERMAN, ["hsb", "de"])[0][0] == "de"
+def translate_detected(url, q, target="en"):
+    return ask(url, "/translate", {"q": q, "source": "auto", "target": target})
+
+
+def test_each_item_of_a_list_has_its_own_language(url):
+    found = translate_detected(url, [GERMAN, ENGLISH, ENGLISH.lower(), "12"]).content
+    assert found["translatedText"] == [GERMAN.upper(), ENGLISH, ENGLISH.lower(), "12"]
+    assert [each["language"] for each in found["detectedLanguage"]] == ["de", "en", "en", "en"]
+
+
+@pytest.mark.parametrize(("clear", "language"), [(GERMAN, "de"), (ENGLISH, "en")])
+def test_an_item_that_could_be_either_follows_the_others(url, clear, language):
+    found = translate_detected(url, [clear, "Status"]).content["detectedLanguage"]
+    assert found[1]["language"] == language and found[1]["confidence"] < 90
+
+
+def test_a_language_that_the_server_does_not_have_is_named_and_refused():
+    with serving(Shouter(("de", "en"))) as url:
+        for q, name in ((FRENCH, "the text"), ([GERMAN, FRENCH], "item 2 of q")):
+            answer = translate_detected(url, q)
+            assert answer.status == 400
+            assert f"{name} seems to be in French" in answer.content["error"]
+        assert translate_detected(url, "Собака бежит по лугу.").status == 400
+        assert ask(url, "/detect", {"q": FRENCH}).content[0]["language"] == "fr"
+
+
+def test_a_language_that_the_identifier_lacks_is_told_by_its_words():
+    words = {"hsb": SORBIAN.split()[:7], "dsb": ["pjas", "a"]}
+    with serving(Shouter(("hsb", "de")), Shouter(("dsb", "de")), words=words) as url:
+        found = translate_detected(url, [SORBIAN, GERMAN], "de").content["detectedLanguage"]
+        assert [each["language"] for each in found] == ["hsb", "de"]
+        assert "French" in translate_detected(url, FRENCH, "de").content["error"]
+
+
+def test_without_a_word_list_such_a_language_is_found_by_elimination():
+    with serving(Shouter(("hsb", "de"))) as url:
+        found = translate_detected(url, SORBIAN, "de").content
+        assert found["detectedLanguage"]["language"] == "hsb"
     with serving(Shouter(("hsb", "de")), Shouter(("dsb", "de"))) as url:
-        answer = ask(url, "/translate", {"q": sorbian, "source": "auto", "target": "de"})
+        answer = translate_detected(url, SORBIAN, "de")
     assert answer.status == 400 and "may be in dsb or hsb" in answer.content["error"]
+
+
+def test_a_posts_mention_and_hashtag_stay(url):
+    mention = '<a href="/@garden" class="u-url mention">@<span>garden</span></a>'
+    hashtag = '<a href="/tags/water" class="mention hashtag" rel="tag">#<span>water</span></a>'
+    post = f"<p>%s {mention} <b>%s</b> {hashtag}</p>"
+    answer = ask(url, "/translate", DE_EN | {"q": post % ("mit", "im"), "format": "html"})
+    assert answer.content["translatedText"] == post % ("MIT", "IM")
+
+
+@pytest.mark.parametrize("stop", [".", ""])
+@pytest.mark.parametrize("form", ["text", "html"])
+def test_a_long_line_reaches_the_worker_in_small_batches(stop, form):
+    model, line = Shouter(("de", "en")), " ".join(f"Satz {n} endet{stop}" for n in range(3000))
+    with serving(model, char_limit=50_000) as url:
+        answer = ask(url, "/translate", DE_EN | {"q": line, "format": form})
+    assert answer.content["translatedText"] == line.upper()
+    assert len(model.batches) > 4 and all(sum(map(len, each)) < 10_000 for each in model.batches)
+
+
+def test_the_memory_comes_first_and_a_reviewer_is_told(tmp_path):
+    memory = tmp_path / "de.po"
+    header = 'msgid ""\nmsgstr "Language: de\\n"\n'
+    entries = {"a <b>": "Ja.", "Two\\n_lines": "Zwei\\n_Zeilen"}
+    memory.write_text(
+        header + "".join(f'\nmsgid "{x}"\nmsgstr "{y}"\n' for x, y in entries.items())
+    )
+    models = Shouter(("de", "en"), ("en", "de")), Shouter(("en", "fr"))
+    with serving(*models, memory=[memory]) as url:
+        q = ["Zwei\n_Zeilen", "Ja. Nein.", "Nein.\nWieso?"]
+        assert ask(url, "/translate", DE_EN | {"q": q, "review": True}).content == {
+            "translatedText": ["Two\n_lines", "a <b> NEIN.", "NEIN.\nWIESO?"],
+            "origin": ["memory", "model", "model"],
+            "confidence": [None, 0.75, 0.481],
+            "calibrated": [False, True, True],
+            "faults": [[], [], ["loop"]],
+            "warnings": [[], [], [Fault.LOOP.value]],
+        }
+        html = ask(url, "/translate", DE_EN | {"q": "Ja.", "format": "html"}).content
+        assert html == {"translatedText": "a &lt;b&gt;"}
+        for target, translation in (("de", "Ja."), ("fr", "A <B>")):
+            found = ask(url, "/translate", {"q": "a <b>", "source": "en", "target": target})
+            assert found.content["translatedText"] == translation
 
 
 @pytest.mark.parametrize(
@@ -115,12 +191,11 @@ def test_a_language_that_the_identifier_lacks_is_detected_by_elimination():
         ("q=a&source=de", 400, "missing target parameter"),
         (DE_EN | {"q": 1}, 400, "$.q"),
         (DE_EN | {"q": ["a", None]}, 400, "$.q[1]"),
-        (DE_EN | {"q": "a", "source": "xx"}, 400, "xx is not supported"),
-        (
-            DE_EN | {"q": "a", "target": "fr"},
-            400,
-            "fr is not available as a target language from de",
-        ),
+        (DE_EN | {"q": "a", "source": "xx"}, 400, "cannot translate from xx to en"),
+        (DE_EN | {"q": "a", "target": "fr"}, 400, "cannot translate from de to fr"),
+        ({"q": "a", "source": "xx", "target": "xx"}, 400, "cannot translate from xx to xx"),
+        ({"q": "12", "source": "auto", "target": "xx"}, 400, "xx"),
+        (DE_EN | {"q": "a", "review": "perhaps"}, 400, "$.review"),
         (DE_EN | {"q": "a", "format": "pdf"}, 400, "$.format"),
         (DE_EN | {"q": "a", "alternatives": 11}, 400, "$.alternatives"),
         (DE_EN | {"q": "\ud800"}, 400, "Invalid request"),

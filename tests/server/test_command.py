@@ -11,9 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from mgnmt_fairseq.server.errors import Failure
-from mgnmt_fairseq.server.models import Order
-from mgnmt_fairseq.server.workers import WorkerConfig, started_workers
+from mgnmt_fairseq.server.workers import Failure, Order, WorkerConfig, started_workers
 from tests.support.cli import error_of, lines_of
 from tests.support.serving import ask, receive, send
 
@@ -21,10 +19,12 @@ MODEL = Path(__file__).parents[1] / "formats/2"
 DE_EN = {"source": "de", "target": "en"}
 
 
-def test_it_translates_logs_no_text_and_finishes_its_work_when_stopped():
+def test_it_translates_logs_no_text_and_finishes_its_work_when_stopped(tmp_path):
     pairs = [line.split("\t")[:2] for line in lines_of(MODEL / "output.tsv")[:5]]
     pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
     command = ["mgnmt", "serve", MODEL, "--port", "0", "--workers", "2"]
+    (tmp_path / "memory.tsv").write_text("en\tde\nGood day!\tMoin.\n")
+    command += ["--memory", tmp_path / "memory.tsv"]
     with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as server:
         try:
             url = server.stdout.readline().strip()
@@ -34,6 +34,9 @@ def test_it_translates_logs_no_text_and_finishes_its_work_when_stopped():
             assert answers == [target for _, target in pairs]
             found = ask(url, "/translate", DE_EN | {"q": pairs[0][0], "alternatives": 2}).content
             assert len({pairs[0][1], found["translatedText"], *found["alternatives"]}) == 3
+            found = ask(url, "/translate", DE_EN | {"q": ["Moin.", "bär."], "review": True}).content
+            assert found["translatedText"][0] == "Good day!"
+            assert found["origin"] == ["memory", "model"]
 
             # Whatever a library would log: a URL, a malformed request, a warning, a client gone.
             ask(url, f"/translate?source=de&target=en&q={'hund+' * 60}", method="POST")
@@ -50,7 +53,9 @@ def test_it_translates_logs_no_text_and_finishes_its_work_when_stopped():
             printed = server.communicate(timeout=30)
         finally:
             server.kill()
-    assert printed == ("", "translating de to en, en to de; Ctrl-C stops the server\n")
+    reading, *others = printed[1].splitlines()
+    assert printed[0] == "" and "memory.tsv" in reading
+    assert others == ["translating de to en, en to de; Ctrl-C stops the server"]
     assert server.returncode == 0
 
 
@@ -65,10 +70,11 @@ def test_a_port_in_use_or_a_wrong_folder_gets_a_message(tmp_path):
 def test_a_worker_keeps_text_out_of_its_errors_and_is_replaced_if_it_dies():
     others = set(multiprocessing.active_children())
     with started_workers(WorkerConfig([MODEL], "cpu", False, 1)) as ([worker], _):
-        with pytest.raises(Failure, match=r"^KeyError at models.py:\d+, from workers.py:\d+$"):
-            worker.translate(Order("secret", "en", 0), ["secret"], 1)
+        with pytest.raises(Failure, match=r"^KeyError at workers.py:\d+, from workers.py:\d+$"):
+            worker.translate(Order("secret", "en"), [["secret"]], 1)
         (process,) = set(multiprocessing.active_children()) - others
         process.kill()
         process.join()
-        assert worker.translate(Order("de", "en", 0), ["bär vogel."], 1) == [["bird bear."]]
+        (result,) = worker.translate(Order("de", "en"), [["bär vogel."]], 1)
+        assert result.text == "bird bear."
     assert set(multiprocessing.active_children()) <= others

@@ -6,8 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.serving import serving
-from tests.support.shouting import Shouter
+from tests.support.serving import Shouter, serving
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 CHROMIUM = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, BROWSERS)), None)
@@ -18,8 +17,11 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
-def url():
-    with serving(Shouter(("de", "en"), ("en", "de")), Shouter(("en", "fr"))) as url:
+def url(tmp_path_factory):
+    memory = tmp_path_factory.mktemp("memory") / "memory.tsv"
+    memory.write_text("de\ten\nGuten Tag\tHello\n")
+    models = Shouter(("de", "en"), ("en", "de")), Shouter(("en", "fr"))
+    with serving(*models, memory=[memory]) as url:
         yield url
 
 
@@ -111,7 +113,7 @@ def test_text_stays_text_and_fits_a_phone(page):
     text = f"</textarea><img src=x onerror=alert(1)><b>{'w' * 200}</b>"
     enter(page, text)
     expect(page.locator("#back")).to_have_text(text)
-    expect(page.locator("#alternatives label").last).to_contain_text("<img src=x")
+    expect(page.locator("#alternatives label").last).to_contain_text("<IMG SRC=X")
     assert page.locator("img, b").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
     above, below = (box(page, name).bounding_box() for name in ("Text", "Translation"))
@@ -245,3 +247,14 @@ def test_the_result_box_grows_and_shrinks_with_its_text(page):
     assert result.evaluate("box => box.scrollHeight <= box.clientHeight")
     enter(page, "zeile", "ZEILE")
     assert result.bounding_box()["height"] == height
+
+
+def test_it_says_how_far_the_translation_can_be_trusted(page):
+    enter(page, "Guten Tag", "Hello")
+    expect(page.get_by_role("status")).to_have_text("From the translation memory")
+    enter(page, "Wer?", "WER?")
+    expect(page.get_by_role("status")).to_have_text("Confidence 0.25")
+    expect(page.get_by_role("listitem")).to_contain_text("repeated itself")
+    page.get_by_label("WER?!", exact=True).check()  # of which the server has said nothing
+    expect(page.get_by_role("status")).to_be_empty()
+    expect(page.get_by_role("listitem")).to_have_count(0)

@@ -11,21 +11,55 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
+from mgnmt_fairseq.inference.memory import read_memories
+from mgnmt_fairseq.inference.results import Result
 from mgnmt_fairseq.server.access import Access
 from mgnmt_fairseq.server.api import Api
 from mgnmt_fairseq.server.app import build_app, listen
-from mgnmt_fairseq.server.detection import Detector
-from mgnmt_fairseq.server.models import Models
+from mgnmt_fairseq.server.languages import Detector, load_identifier
+from mgnmt_fairseq.server.translating import Translating
+from mgnmt_fairseq.server.workers import Models
+from mgnmt_fairseq.text.checks import Fault
+from mgnmt_fairseq.text.messages import merged, written
 
-detector = cache(Detector)
+identifier = cache(load_identifier)
+
+
+class Shouter:
+    """Stands in for a `Translator`. It writes capitals, but into German small letters.
+
+    Its alternatives end in exclamation marks. It is unsure of a question, and has to mend it.
+    """
+
+    def __init__(self, *directions):
+        self.directions = directions
+        self.batches = []
+
+    def translate_messages(self, messages, source, target, *, n, fast, confidence=True):
+        assert (source, target) in self.directions
+        self.batches.append([*map(written, messages)])
+        change = str.lower if target == "de" else str.upper
+
+        def result(message):
+            best = [change(part) if isinstance(part, str) else part for part in message]
+            others = tuple(merged([*best, "!" * rank]) for rank in range(1, n or 1))
+            faults = (Fault.LOOP,) * ("?" in written(message))
+            chance = (0.25 if faults else 0.75) if confidence else None
+            return Result(
+                tuple(best), faults, (), others, confidence=chance, is_calibrated=confidence
+            )
+
+        return [*map(result, messages)]
 
 
 @contextmanager
-def serving(*translators, origins=(), char_limit=500):
-    """Gives the server's URL."""
+def serving(*translators, origins=(), char_limit=500, memory=(), words=None):
+    """Gives the server's URL. `words` has the word lists of those languages that have one."""
     models = Models((f"model {n}", each) for n, each in enumerate(translators))
-    workers = [lambda order, lines, _: models.translate(order, lines)]
-    api = Api(models.directions, workers, detector(), char_limit)
+    workers = [lambda order, sentences, _: models.translate(order, sentences)]
+    translating = Translating(workers, read_memories(memory, models.directions), char_limit)
+    lists = {name: [] for name in sorted({*sum(models.directions, ())})} | (words or {})
+    api = Api(translating, Detector(identifier(), lists), char_limit)
     app = build_app(api, Access("127.0.0.1", origins))
     runner, loop = web.AppRunner(app, handler_cancellation=True), asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)

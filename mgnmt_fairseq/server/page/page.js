@@ -13,6 +13,7 @@ const LASTING = {
 };
 
 const byId = (id) => document.getElementById(id);
+const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
 const [source, target, swap, text, translation, status, copy, back, alternatives] = [
   "source", "target", "swap", "text", "translation", "status", "copy", "back", "alternatives",
 ].map(byId);
@@ -91,13 +92,23 @@ function translate() {
     return show([], `The text is over the limit by ${excess}. Translate it in parts.`);
   }
   const fields = {
-    q: text.value, source: source.value, target: target.value, alternatives: ALTERNATIVES,
+    q: text.value, source: source.value, target: target.value,
+    alternatives: ALTERNATIVES, review: true,
   };
   translating.run(
     (signal) => post(fields, signal),
-    (answer) => show([answer.translatedText, ...answer.alternatives]),
+    (answer) => show([
+      { text: answer.translatedText, note: noteOn(answer), warnings: answer.warnings },
+      ...answer.alternatives.map((alternative) => ({ text: alternative })),
+    ]),
     (message) => show([], message, translate),
   );
+}
+
+function noteOn({ origin, confidence, calibrated }) {
+  if (origin === "memory") return "From the translation memory";
+  if (confidence === null) return "";
+  return `Confidence ${confidence.toFixed(2)}${calibrated ? "" : " (uncalibrated)"}`;
 }
 
 function translateBack() {
@@ -144,11 +155,10 @@ function show(versions, problem = "", retry = null) {
   isSwapWaiting = false;
   showProblem(problem, retry);
   translation.ariaBusy = false;
-  status.textContent = "";
   copy.disabled = !versions.length;
   alternatives.replaceChildren(...versions.map(choice));
   byId("alternatives-section").hidden = versions.length < 2;
-  choose(versions[0] ?? "");
+  choose(versions[0] ?? { text: "" });
   if (wasSwapWaiting) swapLanguages();
 }
 
@@ -159,16 +169,18 @@ function showProblem(message, retry) {
 }
 
 function choice(version, rank) {
-  const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
   const radio = make("input", { type: "radio", name: "version", checked: rank === 0 });
   radio.addEventListener("change", () => choose(version));
   const label = make("label");
-  label.append(radio, make("span", { textContent: version, dir: "auto" }));
+  label.append(radio, make("span", { textContent: version.text, dir: "auto" }));
   return label;
 }
 
 function choose(version) {
-  translation.value = version;
+  translation.value = version.text;
+  if (!isBusy()) status.textContent = version.note ?? "";
+  const warnings = (version.warnings ?? []).map((warning) => make("li", { textContent: warning }));
+  byId("warnings").replaceChildren(...warnings);
   copy.textContent = "Copy";
   fitBoxes();
   translateBack();

@@ -1,16 +1,24 @@
-"""Reading a request's parameters, from JSON, a form or the URL. Bad ones raise ValueError."""
+"""LibreTranslate's protocol: parameters from JSON, a form or the URL, and errors as JSON."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Annotated, Literal, TypeVar
 from urllib.parse import unquote
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from mgnmt_fairseq.server.batching import Overloaded
+from mgnmt_fairseq.server.workers import Failure, without_message
+
+logger = logging.getLogger(__name__)
 
 MOST_ALTERNATIVES = 10
 
 _Language = Annotated[str, msgspec.Meta(max_length=60)]
-_NONE: tuple[object, ...] = (None, "", [])  # as good as left out
+_NONE: tuple[object, ...] = (None, "", [])  # values that count as a missing parameter
 
 
 class Texts(msgspec.Struct):
@@ -28,13 +36,14 @@ class TranslationRequest(Texts):
     target: _Language
     format: Literal["text", "html"] = "text"
     alternatives: Annotated[int, msgspec.Meta(ge=0, le=MOST_ALTERNATIVES)] = 0
+    review: bool = False  # not LibreTranslate's: it asks for the origin, confidence and faults
 
 
 Parameters = TypeVar("Parameters", bound=Texts)
 
 
 async def read_parameters(request: web.Request, kind: type[Parameters], limit: int) -> Parameters:
-    """`limit` is the most characters of text."""
+    """Raises ValueError for a bad parameter, or for text of more than `limit` characters."""
     if (request.content_length or 0) > request.client_max_size:  # then none of it need be read
         raise web.HTTPRequestEntityTooLarge(request.client_max_size, request.content_length or 0)
     fields = {name: value for name, value in (await _fields(request)).items() if value not in _NONE}
@@ -63,3 +72,35 @@ async def _fields(request: web.Request) -> Mapping[str, object]:
     texts = [value for name, value in pairs if name in ("q", "q[]")]
     is_list = len(texts) > 1 or any(name == "q[]" for name, _ in pairs)
     return {**dict(pairs), "q": texts} if is_list else dict(pairs)
+
+
+def json_response(content: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(content)
+    return web.Response(body=body, status=status, content_type="application/json", charset="utf-8")
+
+
+@contextmanager
+def invalid_request() -> Iterator[None]:
+    """Within it, a ValueError is the client's fault, and its message is for the client alone."""
+    try:
+        yield
+    except (ValueError, msgspec.DecodeError) as error:
+        raise web.HTTPBadRequest(text=f"Invalid request: {error}") from None
+
+
+@web.middleware
+async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except web.HTTPException as error:
+        response = json_response({"error": error.text}, error.status)
+        if "Allow" in error.headers:
+            response.headers["Allow"] = error.headers["Allow"]
+    except Overloaded:
+        response = json_response({"error": "Slowdown: too much text is waiting"}, 429)
+        response.headers["Retry-After"] = "5"
+    except Exception as error:
+        cause = error if isinstance(error, Failure) else without_message(error)
+        logger.error(f"a request failed: {cause}")
+        response = json_response({"error": "Cannot translate text: see the server's log"}, 500)
+    return response
