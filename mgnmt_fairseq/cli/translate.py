@@ -211,7 +211,10 @@ class _Command:
 
     def translate_folder(self, folder: Path, output: Path) -> None:
         """A file that cannot be translated is reported, and does not stop the others."""
+        from mgnmt_fairseq.text.languages import find_directions
+
         formats = self._formats_in(folder, output)
+        find_directions(self.translator.directions, self.source, self.target)  # fails just once
         self.require_use_of_options(list(formats.values()))
         outputs = {path: output / _output_name(path.relative_to(folder)) for path in formats}
         shared = {path for path, count in Counter(outputs.values()).items() if count > 1}

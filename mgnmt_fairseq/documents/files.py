@@ -30,6 +30,7 @@ Direction = tuple[str, str]
 class InputFile:
     def __init__(self, file: TextFile, file_format: Format) -> None:
         self.format = file_format
+        self.holds_original = not file_format.is_bilingual  # text that a translation replaces
         if file_format.declaration:
             file = xml_stream.with_declared_encoding(file, file_format.declaration)
         start = next(file.byte_chunks(), b"")
@@ -47,11 +48,12 @@ class InputFile:
         """The one of a model's directions that fits what the user and the file say."""
         possible = find_directions(known, source, target)
         for stated_source, stated_target in self.content.stated_directions:
-            if self.content.is_template and stated_target:
-                # A template often gives the language of its sources as its own.
-                sources = [stated_source] if stated_source else [each for each, _ in possible]
-                if all(misfit(each, stated_target) for each in sources):
-                    stated_source, stated_target = stated_target, ""
+            # A template often gives the language of its sources as its target.
+            sources = [stated_source] if stated_source else [each for each, _ in possible]
+            names_source = stated_target and all(misfit(each, stated_target) for each in sources)
+            if names_source and (stated_source or self.content.is_template):
+                stated_source, stated_target = stated_target, ""
+                self.holds_original |= not self.content.is_template
             try:
                 possible = find_directions(possible, stated_source, stated_target)
             except ValueError:
@@ -83,12 +85,14 @@ class InputFile:
     def check_output(self, path: Path, overwrites: bool) -> None:
         """Refuses an output that cannot be written, or that would destroy something."""
         if self._is_at(path):
-            if not self.format.is_bilingual:
+            if self.holds_original:
                 raise ValueError(f"the translation would replace the original text of {path}")
             if path.stat().st_mtime_ns != self.modified:
                 raise ValueError(f"{path} was changed meanwhile, and is left so: run this again")
         elif not overwrites:
             require_replaceable(path)
+        if path.is_dir():
+            raise IsADirectoryError(f"{path} is a folder: name the file to write")
         if path.is_file() or not path.exists():
             try:
                 tempfile.TemporaryFile(dir=path.resolve().parent).close()

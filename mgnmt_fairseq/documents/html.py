@@ -68,7 +68,10 @@ _READ_METADATA = re.compile(r"(?i)(og:|twitter:)?(description|title|image:alt)|k
 _ATTRIBUTE = re.compile(r"""\s([^\s"'<>/=]+)\s*=\s*("[^"]*"|'[^']*'|[^\s>]+)""")
 _SPACES = re.compile(r"[ \t\r\n\f]+")
 # The variables, statements and comments of Django, Jinja, Liquid, Mustache and ERB.
-TEMPLATE = re.compile(r"(?s)(\{\{.{0,2000}?\}\}+|\{%.{0,2000}?%\}|\{#.{0,2000}?#\}|<%.{0,2000}?%>)")
+TEMPLATE = re.compile(
+    r"(?s)(\{\{\{?(?:(?!</|\{\{).){0,2000}?\}\}+|\{%(?:(?!</script|\{%).){0,2000}?%\}"
+    r"|\{#(?:(?!</style|\{#).){0,2000}?#\}|<%(?:(?!<%).){0,2000}?%>)"
+)
 _TEMPLATE_VARIABLE = re.compile(r"\{\{(?![#/^<%!]|\s*(else|end)\b)|<%=|<\?=")
 _MENTION_OR_ADDRESS = re.compile(r"[@#]\S+|https?://\S+")
 

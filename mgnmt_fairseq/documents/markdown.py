@@ -45,7 +45,8 @@ from mgnmt_fairseq.text.messages import Inline, Message, Role, written
 _Edit = tuple[int, int, Entry[Any]]
 
 _FRONT_MATTER = re.compile(
-    r"(?s)(---|\+\+\+)[ \t]*[\r\n](?!\s*[\r\n]{3})(.*?[\r\n])(?:\1|\.\.\.)(?!\S)"
+    r"(?s)(---|\+\+\+)[ \t]*(?:\r\n?|\n)"
+    r"(?=(?:\s*#[^\r\n]*[\r\n])*\s*[\w\"'\[][^\s:=]* ?[:=\]])(.*?[\r\n])(?:\1|\.\.\.)(?!\S)"
 )
 _READ_FIELDS = {"title", "subtitle", "description", "summary"}
 # What GitHub and site generators add to Markdown, each named as the kind of token that it becomes.

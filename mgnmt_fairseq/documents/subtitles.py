@@ -30,7 +30,7 @@ from mgnmt_fairseq.text.messages import Inline, Message, Part, Role, merged
 
 _TIME = r"(?:\d+:)?\d\d?:\d\d?(?:[,.:]\d+)?"
 _TIMES = regex.compile(rf"\s*(?P<time>{_TIME})\s*--?>\s*(?P<time>{_TIME})")
-SRT_START = regex.compile(rf"\s*(?:\d+\s+)?{_TIMES.pattern}")
+SRT_START = regex.compile(rf"\s*(?:\d+\s+)?(?=\d+:\d+:){_TIMES.pattern}")
 VTT_START = regex.compile(r"\s*WEBVTT\b")
 ASS_START = regex.compile(r"(?i)\s*\[Script Info\]")
 _VTT_LANGUAGE = regex.compile(r"\s*WEBVTT(?:[^\r\n]*+(?:\r\n?+|\n)(?![\r\n]))+?Language: *\K\S+")

@@ -38,7 +38,7 @@ _BREAK = regex.compile(
 _BOTH_UNSPACED = regex.compile(rf"[{UNSPACED}{WIDE_PUNCTUATION}]{{2}}")
 _CLAUSE_END = regex.compile(r"\p{Terminal_Punctuation}")
 _CLAUSE_BONUS = 0.3  # a break after a clause may be further off by this share of an average line
-_PARAGRAPH = regex.compile(r"(?:[^\r\n]*\S[^\r\n]*+(?:(?:\r\n?|\n)(?=[^\S\r\n]*\S))?)++")
+_PARAGRAPH = regex.compile(r"\S[^\r\n]*+(?:(?:\r\n?|\n)[^\S\r\n]*+\S[^\r\n]*+)*+")
 _NEW_BLOCK = regex.compile(rf"\s*(?:{_LIST_MARK}|\(?\w\) |\W*$)")
 _FULL_LINE = 0.6  # a line that is shorter than this share of the longest was ended on purpose
 

@@ -107,8 +107,10 @@ class Xliff:
                 if is_relabelled or not language:
                     file.set(label, job.target.replace("_", "-"))
                 stored = {} if is_relabelled else finished
+                # A template's own targets are the better source, since its sources may be keys.
                 passage = gathered(
-                    self._passage(s, source, stored, job) for s, source, _ in missing
+                    self._passage(s, target if is_relabelled and target.value.strip() else source, stored, job)
+                    for s, source, target in missing
                 )
                 write = partial(self._written, unit, missing, job.target)
                 name = unit.attributes.get("id", "")
