@@ -48,6 +48,10 @@ _FRONT_MATTER = re.compile(
     r"(?s)(---|\+\+\+)[ \t]*(?:\r\n?|\n)"
     r"(?=(?:\s*#[^\r\n]*[\r\n])*\s*[\w\"'\[][^\s:=]* ?[:=\]])(.*?[\r\n])(?:\1|\.\.\.)(?!\S)"
 )
+# The blocks of code of Jekyll and Hugo.
+_HIGHLIGHTED = re.compile(
+    r"(?ms)^[ \t]*\{(?:%-?|\{<) *highlight\b(?:(?!highlight\b).)*(?:end|/ ?)highlight\b[^\r\n]*"
+)
 _READ_FIELDS = {"title", "subtitle", "description", "summary"}
 # What GitHub and site generators add to Markdown, each named as the kind of token that it becomes.
 _EXTENSIONS = regex.compile(
@@ -121,8 +125,9 @@ class _Page:
         skipped = front_matter[0] if front_matter else ""
         if front_matter and front_matter[1] == "---":
             yield from _front_matter_edits(front_matter[2], front_matter.start(2))
-        body = re.sub(r"[^\r\n]", "", skipped) + self.text[len(skipped) :]
-        blocks = _parser().parse(body, self.references)
+        blanked = partial(re.sub, r"[^\r\n]", "")  # the lines keep their numbers
+        body = _HIGHLIGHTED.sub(lambda code: blanked(code[0]), self.text[len(skipped) :])
+        blocks = _parser().parse(blanked(skipped) + body, self.references)
         for parent, block in zip([None, *blocks], blocks, strict=False):
             if block.type == "html_block":
                 yield from self._html_edits(block)
@@ -183,13 +188,15 @@ class _Page:
         return starts[0], self.done, self.line_end + second
 
     def _tokens(self, children: Sequence[MarkdownToken]) -> Iterator[Token]:
-        for number, child in enumerate(children):
+        is_in_autolink = False
+        for child in children:
             source = child.meta.get("source", child.markup)
-            if child.markup == "autolink" or (
-                children[number - 1].markup == "autolink"
-                and (children[number - 1].type == "link_open")
-            ):
-                yield from [Token("placeholder", source)] * (child.type == "link_close")
+            if child.markup == "autolink":
+                is_in_autolink = child.type == "link_open"
+            if is_in_autolink:
+                continue
+            if child.markup == "autolink":
+                yield Token("placeholder", source)
             elif child.type == "text":
                 pieces = regex.split(r"(^ +| +$)", child.content)
                 yield from (Token("text", each, text=each) for each in pieces if each)

@@ -40,8 +40,9 @@ _HTML_TAG = r"<(?P<closes>/)?(?:(?P<name>[ibus]|font|c|lang|ruby)\b)?[^<>]*>"
 _ASS_TAG = r"\{\\(?P<name>[ibus])(?:1|(?P<closes>0))\}|\{[^{}]*\}"
 _NOTES = "\u266a\u266b#"  # signs of a song
 # The signs around an utterance, such as the dash of another speaker. U+FFFC is a tag.
-_LEAD = regex.compile(rf"(?:[\s\ufffc{_NOTES}>]|\p{{Pd}}(?!\d))*")
-_TAIL = regex.compile(rf"(?r)[\s\ufffc{_NOTES}]*")
+_ELLIPSIS = r"(?:\.\.\.+|\u2026)"
+_LEAD = regex.compile(rf"(?:[\s\ufffc{_NOTES}>]|\p{{Pd}}(?!\d)|{_ELLIPSIS})*")
+_TAIL = regex.compile(rf"(?r)(?:[\s\ufffc{_NOTES}]|{_ELLIPSIS})*")
 _FRESH_START = regex.compile(rf"[\p{{Pd}}{_NOTES}\[(>]|\p{{Lu}}[\p{{Lu}}\d .]+:")
 _FINISHED = regex.compile(
     rf"(?:\p{{Sentence_Terminal}}|[{_NOTES}\u2026\]):]|\p{{Pd}})[\"'\p{{Pf}}\p{{Pi}}]*$"
@@ -111,6 +112,14 @@ class _Line:
     @property
     def text(self) -> str:
         return readable([*self.lead, *self.body, *self.tail]).strip()
+
+    @property
+    def trails_off(self) -> bool:
+        return bool(regex.search(_ELLIPSIS, readable(self.tail)))
+
+    @property
+    def starts_small(self) -> bool:
+        return readable(self.body)[:1].islower()
 
     def with_pairs_in_body(self) -> "_Line":
         """The same line, with its outer paired tags free to move with their words."""
@@ -247,7 +256,8 @@ def _paired(message: Message) -> list[str]:
 
 def _runs_on(line: _Line, following: _Line) -> bool:
     has_words = is_translatable(line.body) and is_translatable(following.body)
-    return has_words and not _FINISHED.search(line.text) and not _FRESH_START.match(following.text)
+    is_open = following.starts_small if line.trails_off else not _FINISHED.search(line.text)
+    return has_words and is_open and not _FRESH_START.match(following.text)
 
 
 def _continues(first: _Utterance, second: _Utterance, is_punctuated: bool) -> bool:
@@ -257,14 +267,16 @@ def _continues(first: _Utterance, second: _Utterance, is_punctuated: bool) -> bo
     is_next = first.cue.times[0] < second.cue.times[0] and abs(pause) <= _LONGEST_PAUSE
     if not is_next or first.style != second.style or _paired([*first.body, *second.body]):
         return False
-    # A capital may begin a name. It begins a sentence after a sign, or where none has a full stop.
+    # A capital may begin a name, unless the file has no full stops or one cue is an all-caps title.
     is_open = is_punctuated and line.text.isupper() == following.text.isupper()
-    return _runs_on(line, following) and (is_open or following.text[0].islower())
+    return _runs_on(line, following) and (is_open or following.starts_small)
 
 
 def _written(
     text: str, sentence: Sequence[_Utterance], dialect: _Dialect, translation: Message
 ) -> str:
+    if sentence[-1].lines[-1].trails_off and isinstance(end := translation[-1], str):
+        translation = [*translation[:-1], end.rstrip(".\u3002")]  # the model saw no ellipsis
     shares = shared_out(translation, [each.body for each in sentence])
     shares += shares[-1:] * (len(sentence) - len(shares))  # no cue may be left empty
     written, done = "", sentence[0].lines[0].span[0]

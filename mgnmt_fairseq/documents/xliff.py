@@ -109,7 +109,9 @@ class Xliff:
                 stored = {} if is_relabelled else finished
                 # A template's own targets are the better source, since its sources may be keys.
                 passage = gathered(
-                    self._passage(s, target if is_relabelled and target.value.strip() else source, stored, job)
+                    self._passage(
+                        s, target if is_relabelled and target.value.strip() else source, stored, job
+                    )
                     for s, source, target in missing
                 )
                 write = partial(self._written, unit, missing, job.target)

@@ -95,6 +95,12 @@ make install
 
     indented code
 
+{% highlight ruby %}
+def go
+
+end
+{% endhighlight %}
+
 > [!WARNING]
 > «Do not delete→DO NOT DELETE»
 > «this file→THIS FILE».

@@ -75,6 +75,7 @@ def test_only_the_text_of_subtitles_changes(name, marked, end):
     [
         (["A man sees", "Peter in\nthe park.", "Yes."], ["A man sees Peter in the park.", "Yes."]),
         (["<i>A man</i>", "<i>runs\naway.</i>"], ["A man runs away."]),
+        (["I think...", "...we go.", "Well...", "Yes."], ["I think we go.", "Well", "Yes."]),
         (["<i>A man</i>", "runs."], ["A man", "runs."]),
         (["{\\an8}- A dog\n<i>- A cat</i>", "- A cow."], ["A dog", "A cat", "A cow."]),
         (["She read\n<i>War and Peace</i>"], ["She read [War and Peace]"]),
@@ -98,6 +99,7 @@ def test_no_sentence_runs_across_a_long_pause():
         (["aaa bbb\nccc ddd"], "今天没有下雨", ["今天没\n有下雨"]),
         (["aaaa bbbb", "cccc dddd."], "one two, to a be four", ["one two,", "to a be four"]),
         (["<i>aa</i>\n<i>bb</i>", "<i>cc.</i>"], "x y z", ["<i>x</i>\n<i>y</i>", "<i>z</i>"]),
+        (["aaa...", "...bbb..."], "x y.", ["x...", "...y..."]),
         (["aaa", "bbb", "ccc."], "x y", ["x", "y", "y"]),
     ],
 )

@@ -121,7 +121,7 @@ def test_a_finished_unit_is_a_memory_and_a_draft_is_not():
 
 def test_a_template_in_the_language_of_its_sources_is_relabelled():
     languages = 'source-language="en" target-language="en"'
-    text = units('<source>cat</source><target xml:lang="en">cat</target>', file=languages)
+    text = units('<source>a.key</source><target xml:lang="en">cat</target>', file=languages)
     root = etree.fromstring(translated("xliff", text))
     assert (root[0].get("target-language"), root.findtext(".//target")) == ("de", "CAT")
     assert root.xpath("//target/@xml:lang") == ["de"]
