@@ -121,6 +121,13 @@ class _Command:
             set_up_for_decoding()
             return load(self.model, device=self.device)
 
+    @cached_property
+    def directions(self) -> Sequence["Direction"]:
+        """The model's directions that --from and --to leave open."""
+        from mgnmt_fairseq.text.languages import find_directions
+
+        return find_directions(self.translator.directions, self.source, self.target)
+
     def settings(self, direction: "Direction") -> dict[str, Any]:
         """The arguments of `Translator.translate_messages` for a direction."""
         from mgnmt_fairseq.inference.glossary import read_glossary
@@ -137,17 +144,14 @@ class _Command:
         return self._settings[direction]
 
     def translate_standard_input(self) -> None:
-        from mgnmt_fairseq.documents.files import only_direction
         from mgnmt_fairseq.inference.documents import Progress
         from mgnmt_fairseq.inference.translator import log_faults
         from mgnmt_fairseq.text.files import arriving_lines
-        from mgnmt_fairseq.text.languages import find_directions
 
-        possible = find_directions(self.translator.directions, self.source, self.target)
         translate: Translate = partial(
             self.translator.translate_messages,
             n=self.nbest or (1 if self.as_json else None),
-            **self.settings(only_direction(possible)),
+            **self.settings(_only(self.directions)),
         )
         translate(messages=[])  # wrong settings are refused before any input comes
         stdin, stdout = cast(io.BufferedReader, sys.stdin.buffer), sys.stdout.buffer
@@ -190,7 +194,7 @@ class _Command:
         file = InputFile(TextFile(path, self.encoding), file_format)
         if output:
             file.check_output(output, self.overwrite)
-        direction = file.direction(self.translator.directions, self.source, self.target)
+        direction = _only(file.directions(self.directions))
         settings = self.settings(direction)
         job = Job(
             *direction,
@@ -211,10 +215,8 @@ class _Command:
 
     def translate_folder(self, folder: Path, output: Path) -> None:
         """A file that cannot be translated is reported, and does not stop the others."""
-        from mgnmt_fairseq.text.languages import find_directions
-
         formats = self._formats_in(folder, output)
-        find_directions(self.translator.directions, self.source, self.target)  # fails just once
+        _ = self.directions  # a wrong model or language is reported once, and not for each file
         self.require_use_of_options(list(formats.values()))
         outputs = {path: output / _output_name(path.relative_to(folder)) for path in formats}
         shared = {path for path, count in Counter(outputs.values()).items() if count > 1}
@@ -250,6 +252,15 @@ class _Command:
             names = textwrap.shorten(", ".join(skipped), 200, placeholder=" ...")
             logger.warning(f"files in other formats are left out ({len(skipped):,}): {names}")
         return formats
+
+
+def _only(possible: Sequence["Direction"]) -> "Direction":
+    if len(possible) > 1:
+        languages = " and ".join(possible[0])
+        raise ValueError(
+            f"the model translates between {languages}: say which way, with --from or --to"
+        )
+    return possible[0]
 
 
 def _output_name(path: Path) -> Path:

@@ -42,11 +42,8 @@ class InputFile:
         with self._naming_errors():
             self.content = file_format.read(text)
 
-    def direction(
-        self, known: Sequence[Direction], source: str | None, target: str | None
-    ) -> Direction:
-        """The one of a model's directions that fits what the user and the file say."""
-        possible = find_directions(known, source, target)
+    def directions(self, possible: Sequence[Direction]) -> Sequence[Direction]:
+        """Those of the `possible` directions that fit what the file says of its languages."""
         for stated_source, stated_target in self.content.stated_directions:
             # A template often gives the language of its sources as its target.
             sources = [stated_source] if stated_source else [each for each, _ in possible]
@@ -62,7 +59,7 @@ class InputFile:
                     f"{self.file} says that it is to be translated {stated}, "
                     f"not {' or '.join(map(_described, possible))}"
                 ) from None
-        return only_direction(possible)
+        return possible
 
     def document(self, job: Job) -> Document:
         with self._naming_errors():
@@ -132,15 +129,6 @@ class InputFile:
             raise ValueError(f"{self.file}, {error}") from None
         except RecursionError:
             raise ValueError(f"{self.file} is nested too deeply") from None
-
-
-def only_direction(possible: Sequence[Direction]) -> Direction:
-    if len(possible) > 1:
-        languages = " and ".join(possible[0])
-        raise ValueError(
-            f"the model translates between {languages}: say which way, with --from or --to"
-        )
-    return possible[0]
 
 
 def _described(direction: Direction) -> str:

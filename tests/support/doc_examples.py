@@ -55,6 +55,8 @@ def lay_out_files(text, model):
     _write_tmx(Path("memory.tmx"), cli.lines_of(Path("train.de")), cli.lines_of(Path("train.en")))
     Path("messages.pot").write_text('msgid "cat dog."\nmsgstr ""\n')
     Path("film.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\nhund katze.\n")
+    Path("docs/en").mkdir(parents=True)
+    Path("docs/en/index.md").write_text("# cat dog.\n")
     for name in ("model", "other"):
         shutil.copytree(model, name)
     shutil.copytree(model / "data-bin", "DATA")

@@ -9,9 +9,14 @@ from mgnmt_fairseq.documents.formats import FORMATS
 from mgnmt_fairseq.inference.documents import translate_document
 from mgnmt_fairseq.inference.results import Result
 from mgnmt_fairseq.text.messages import Role, merged
-from tests.support.shouting import shout
 
 LINE_ENDS = pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+_KEPT_OR_WORD = re.compile(r"<[^<>]*>|\{[^{}]*\}|%[\d$]*\w|([^\W\d]+)")
+
+
+def shout(text):
+    """The text in capitals. Like the real translator, it leaves tags and placeholders alone."""
+    return _KEPT_OR_WORD.sub(lambda found: found[0].upper() if found[1] else found[0], text)
 
 
 def before_and_after(marked):
