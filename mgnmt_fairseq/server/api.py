@@ -88,8 +88,9 @@ class Api:
         return json_response({"status": "ok"})
 
     def _sources(self, asked: TranslationRequest) -> list[Detection]:
-        texts = [prose_of(text, asked.format) for text in asked.texts]
-        return self.detector.sources(texts, self._own_code(asked.target) or asked.target)
+        prose = {text: prose_of(text, asked.format) for text in set(asked.texts)}
+        target = self._own_code(asked.target) or asked.target
+        return self.detector.sources([prose[text] for text in asked.texts], target)
 
     def _by_direction(self, sources: Sequence[str], target: str) -> _Groups:
         """The indices of the texts for each direction. A text in the target language is in none."""

@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 # A worker blocks until it has a result for each sentence. It is also told how many are busy.
 Work: TypeAlias = Callable[[Kind, list[Message], int], list[Result]]
 
-_BATCH_LENGTH = 8_000  # characters: a short request waits for about so much of a long one
+_BATCH_LENGTH = 4_000  # characters: a short request waits for about so much of a long one
 # Clients that were just answered send more at once. A worker waits for them, for at most this
 # share of the time that its last batch took, and at most so many seconds.
 _PATIENCE, _LONGEST_WAIT = 0.2, 0.02
@@ -54,15 +54,21 @@ class Batcher(Generic[Kind, Result]):
         """If the caller is cancelled, its sentences that are not in a batch yet are dropped."""
         if not sentences:
             return []
-        size = sum(map(_size, sentences))
+        sizes = [*map(_size, sentences)]
+        size = sum(sizes)
         if size > self._room:
             raise Overloaded
-        job = _Job(kind, sentences, asyncio.get_running_loop().create_future())
+        # Sentences of similar length need little padding, and their searches end together.
+        order = sorted(range(len(sizes)), key=sizes.__getitem__)
+        job = _Job(
+            kind, [sentences[at] for at in order], asyncio.get_running_loop().create_future()
+        )
         self._room -= size
         self._jobs.append(job)
         self._arrival.set()
         try:
-            return await job.answer
+            results = dict(zip(order, await job.answer, strict=True))
+            return [results[at] for at in range(len(order))]
         finally:
             self._room += size
             self._jobs.remove(job)

@@ -20,8 +20,8 @@ from mgnmt_fairseq.text.spans import without_protected
 
 _READERS = {"text": plain_text, "html": read_html}
 _WAITING_REQUESTS = 32  # of the largest size, or more smaller ones
-# Characters, not counting links and markup. No model takes so long a sentence whole, so cutting
-# it here changes nothing, and keeps a text without full stops from holding up a worker.
+# In characters, not counting links and markup. The translator would cut a longer sentence anyway,
+# and cutting it here keeps a text without full stops from holding up a worker.
 _LONGEST_SENTENCE = 2_000
 
 
