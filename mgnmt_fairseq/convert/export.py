@@ -6,14 +6,13 @@ from pathlib import Path
 
 from mgnmt_fairseq.atomic import copy_file, new_folder
 from mgnmt_fairseq.convert.ctranslate2_weights import write_model
-from mgnmt_fairseq.inference.lexicon import lexicon_file
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.transformer import TransformerTranslator
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.exported_folder import REVERSE, ExportRecord
 from mgnmt_fairseq.store.model_folder import DATA_BIN, RECORD, Manifest, subword_model
 from mgnmt_fairseq.store.stock_checkpoints import as_ours
-from mgnmt_fairseq.store.subword_files import copy_subword_files
+from mgnmt_fairseq.store.subword_files import copy_subword_files, copy_word_files, word_files
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -62,7 +61,7 @@ def export_model(
             )
         else:
             _write_text_files(folder, manifest, direction, staged)
-            has_words = lexicon_file(folder / DATA_BIN, direction.source).is_file()
+            has_words = word_files(folder / DATA_BIN, direction.source)[0].is_file()
             if not has_words and (back := manifest.decoding.get(direction.target)):
                 reverse = Checkpoint.read(folder / back.checkpoint), direction.reversed()
                 _write_weights(*reverse, vocabularies, staged / REVERSE, quantization)
@@ -88,9 +87,8 @@ def _write_text_files(folder: Path, manifest: Manifest, direction: Direction, ou
     (out / DATA_BIN).mkdir()
     for name in direction:
         copy_subword_files(data_bin, out / DATA_BIN, manifest.subwords, name)
-        words = filter(Path.is_file, [lexicon_file(data_bin, name)])
-        for path in (data_bin / f"dict.{name}.txt", *words):
-            copy_file(path, out / DATA_BIN / path.name)
+        copy_word_files(data_bin, name, out / DATA_BIN)
+        copy_file(data_bin / f"dict.{name}.txt", out / DATA_BIN / f"dict.{name}.txt")
 
     plain = manifest.decoding[direction.source].fast_settings
     record = ExportRecord.of(direction, manifest.subwords, manifest.longest, plain)

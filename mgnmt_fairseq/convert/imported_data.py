@@ -18,7 +18,7 @@ from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
 from mgnmt_fairseq.text.cleaning import clean
 from mgnmt_fairseq.text.files import TextFile
 from mgnmt_fairseq.text.preprocessing import Preprocessing, is_tokenised
-from mgnmt_fairseq.text.subwords import SCHEMES, SLOT_SYMBOLS, SentencePiece
+from mgnmt_fairseq.text.subwords import PLACEHOLDER_SYMBOLS, SCHEMES, SentencePiece
 
 logger = logging.getLogger(__name__)
 
@@ -123,6 +123,6 @@ def _pairs(data: Path, split: str, tokenizers: Mapping[str, Tokenizer]) -> Itera
 def _text(tokens: Sequence[int], tokenizer: Tokenizer) -> str:
     """Empty if binarising has lost some of it."""
     symbols = [tokenizer.vocabulary.symbols[token] for token in tokens]
-    if UNK in tokens or not set(SLOT_SYMBOLS).isdisjoint(symbols):
+    if UNK in tokens or not set(PLACEHOLDER_SYMBOLS).isdisjoint(symbols):
         return ""
     return clean(tokenizer.subwords.join(s for s in symbols if s not in SPECIAL_SYMBOLS))

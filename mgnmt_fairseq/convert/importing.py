@@ -1,7 +1,7 @@
 """`mgnmt import`: a model folder from checkpoints that fairseq-train wrote."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations
@@ -16,7 +16,6 @@ from mgnmt_fairseq.convert.imported_data import (
     install_preprocessing,
     install_subword_model,
 )
-from mgnmt_fairseq.inference.lexicon import lexicon_file, ordinary_words
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.prepare.prepared import TEXT
 from mgnmt_fairseq.recipe.finish.averaging import save_mean
@@ -31,7 +30,13 @@ from mgnmt_fairseq.store.model_folder import (
     subword_model,
 )
 from mgnmt_fairseq.store.stock_checkpoints import converted, require_stock_transformer
-from mgnmt_fairseq.store.subword_files import Tokenizer, preprocessing_file
+from mgnmt_fairseq.store.subword_files import (
+    Tokenizer,
+    copy_word_files,
+    preprocessing_file,
+    word_files,
+    write_word_files,
+)
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 from mgnmt_fairseq.text.files import write_lines
 from mgnmt_fairseq.text.languages import check_languages, find_language
@@ -186,7 +191,7 @@ class Import:
         return models
 
     def _write_text(self, folder: Path, scheme: str) -> None:
-        """The pairs of the data-bin, for `adapt` and `tune`, and their words, to tell names by."""
+        """Writes the data-bin's pairs for `adapt` and `tune`, and learns the words from them."""
         data_bin, codes = folder / DATA_BIN, self._codes
         tokenizers = {name: Tokenizer(data_bin, scheme, code) for name, code in codes.items()}
         splits = {s: binarised_pairs(self._data, s, tokenizers) for s in ("train", "valid")}
@@ -195,15 +200,8 @@ class Import:
                 (folder / TEXT).mkdir(exist_ok=True)
                 write_lines([folder / TEXT / f"{split}.{code}" for code in codes.values()], pairs)
                 logger.info(f"{split}: {len(pairs):,} pairs from {self._data}")
-        _write_lexicons(self._data, data_bin, codes, splits["train"])
-
-
-def _write_lexicons(
-    data: Path, data_bin: Path, codes: Mapping[str, str], pairs: Sequence[Sequence[str]]
-) -> None:
-    for side, (name, code) in enumerate(codes.items()):
-        if lexicon_file(data, name).is_file():
-            copy_file(lexicon_file(data, name), lexicon_file(data_bin, code))
-        elif pairs:
-            words = ordinary_words(((pair[side], pair[1 - side]) for pair in pairs), [], code)
-            write_lines([lexicon_file(data_bin, code)], ([word] for word in words))
+        if all(word_files(self._data, name)[0].is_file() for name in codes):
+            for name, code in codes.items():
+                copy_word_files(self._data, name, data_bin, code)
+        elif pairs := splits["train"]:
+            write_word_files(data_bin, list(codes.values()), [(x, y) for x, y in pairs])

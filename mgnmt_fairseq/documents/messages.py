@@ -28,9 +28,8 @@ from mgnmt_fairseq.documents.document import (
 from mgnmt_fairseq.documents.wrapping import unwrapped
 from mgnmt_fairseq.text.formats.strings import Resource
 from mgnmt_fairseq.text.languages import primary_code
-from mgnmt_fairseq.text.literals import PRINTF, with_shortcut, without_shortcut
+from mgnmt_fairseq.text.literals import LITERAL, PRINTF, with_shortcut, without_shortcut
 from mgnmt_fairseq.text.messages import Inline, Message, Part, Role, merged, written
-from mgnmt_fairseq.text.spans import PROTECTED as LITERAL
 
 COUNTS = range(200)  # enough numbers to show which of them a plural form covers
 

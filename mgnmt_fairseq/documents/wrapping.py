@@ -21,9 +21,9 @@ from mgnmt_fairseq.documents.document import (
     spliced,
     translation_of,
 )
+from mgnmt_fairseq.text.literals import LITERAL
 from mgnmt_fairseq.text.messages import Message, Part, merged, partners, written
 from mgnmt_fairseq.text.scripts import UNSPACED, WIDE_PUNCTUATION
-from mgnmt_fairseq.text.spans import PROTECTED as LITERAL
 
 # Says whether a sentence goes on from one line to the next, given what a reader sees of both.
 RunsOn = Callable[[str, str], bool]

@@ -134,7 +134,7 @@ class Xliff:
     ) -> Passage[str]:
         if source.content in finished:
             return fixed(finished[source.content], is_recalled=True)
-        parts = _protected_spans_joined(list(_parts(source)))
+        parts = _literals_in_joined(list(_parts(source)))
         if not segment.keeps_space and source.attributes.get("xml:space") != "preserve":
             parts = [_INDENT.sub(" ", p) if isinstance(p, str) else p for p in parts]
         if any(n.attributes.get("canReorder", "yes") != "yes" for n in source.descendants()):
@@ -305,7 +305,7 @@ def _inline(node: Node) -> Inline:
     return Inline(node.markup, Role.STANDALONE if is_empty_pair else Role.PLACEHOLDER)
 
 
-def _protected_spans_joined(parts: Message) -> list[Part]:
+def _literals_in_joined(parts: Message) -> list[Part]:
     """Makes one placeholder of everything from an `<sm translate="no">` to its `<em>`."""
     joined: list[Part] = []
     span: Inline | None = None

@@ -10,10 +10,9 @@ from mgnmt_fairseq.inference.glossary import read_glossary
 from mgnmt_fairseq.inference.translator import Translator
 from mgnmt_fairseq.text.cleaning import clean
 from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus, Tally
-from mgnmt_fairseq.text.fidelity import fidelity
 from mgnmt_fairseq.text.files import TextFile
 from mgnmt_fairseq.text.languages import find_language
-from mgnmt_fairseq.text.scoring import p_values, scores
+from mgnmt_fairseq.text.scoring import fidelity, p_values, scores
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +62,7 @@ class Evaluation:
             for place, system in enumerate(self.systems):
                 first, output = outputs[self.systems[0]], outputs[system]
                 chances = p_values(first, output, references, direction[1]) if place else {}
-                shares = fidelity(lines, output)
+                shares = fidelity(lines, output, references)
                 yield [
                     Result(
                         str(system), "-".join(direction), name, *score, chances.get(name), shares

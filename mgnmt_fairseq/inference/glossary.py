@@ -6,9 +6,9 @@ from pathlib import Path
 
 import regex
 
-from mgnmt_fairseq.inference.lexicon import capitalises_nouns
 from mgnmt_fairseq.text.cleaning import clean
-from mgnmt_fairseq.text.spans import SPACED_LETTER
+from mgnmt_fairseq.text.scripts import SPACED_LETTER
+from mgnmt_fairseq.text.words import capitalises_nouns
 
 # Source terms with their translations, or a file of them in any format of parallel text.
 Terms = Mapping[str, str] | str | os.PathLike[str]

@@ -1,98 +1,114 @@
 """Translating sentences faithfully: mask, search, check, search again if need be, and restore."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import islice
+from functools import cache, partial
+from itertools import chain, islice
 from typing import NamedTuple
 
+import regex
 from torch import Tensor
 
 from mgnmt_fairseq.decoding.em import Translation
 from mgnmt_fairseq.decoding.rules import Rules
 from mgnmt_fairseq.inference.backends import Decoder
-from mgnmt_fairseq.inference.masking import Masker
-from mgnmt_fairseq.inference.masking.alignment import align_words
-from mgnmt_fairseq.inference.masking.casing import with_source_initial
 from mgnmt_fairseq.inference.masking.draft import Masked
-from mgnmt_fairseq.inference.masking.restoring import Fault, faults, mended, restored
-from mgnmt_fairseq.inference.masking.untranslated import Output, most_translated
-from mgnmt_fairseq.inference.stand_ins import StandIns
-from mgnmt_fairseq.text.languages import primary_code
+from mgnmt_fairseq.inference.masking.masker import Masker
+from mgnmt_fairseq.inference.masking.placeholders import PlaceholderTokens
+from mgnmt_fairseq.inference.masking.restoring import restored
+from mgnmt_fairseq.inference.masking.tags import align_words
+from mgnmt_fairseq.inference.results import Candidate, Result
+from mgnmt_fairseq.text.checks import Fault
+from mgnmt_fairseq.text.literals import with_shortcut
 from mgnmt_fairseq.text.loops import longest_repeat
+from mgnmt_fairseq.text.messages import Message, written
+from mgnmt_fairseq.text.subwords import PLACEHOLDERS
 
-# Nats for placing a slot, in the first search and in the second, by whether slots were taught.
+# The nats for each placeholder in the first search and in the second, by whether they were taught.
 _REWARDS = {True: (2.0, 6.0), False: (3.0, 8.0)}
 # A search may not repeat a run of so many subwords, which ends most loops as they begin. The
 # index is the length of the source's own longest repeat. Few values keep the batches full.
 _NO_REPEAT = (6, 6, 6, 6, 16, 16, 16, 16)
-_FEWEST_SUBWORDS = 1000  # in a smaller vocabulary, such runs are parts of words and recur rightly
+_FEWEST_SUBWORDS = 1000  # In a smaller vocabulary, such runs are parts of words and recur rightly.
 # A search gives up at this many times the source and so many more subwords, unless it was a sound
 # one that got so far before. A batch would otherwise spend most steps on a few runaways.
 _USUAL_LIMIT = (2.0, 10)
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """A search for one sentence's translation."""
-
-    masked: Masked
-    stand_ins: dict[str, str]
-    source: Tensor
-    found: Translation
-    outputs: dict[int, str]  # by rank, with their slots: the sound ones, or else the best, mended
-    faults: Sequence[Fault]  # of the best, if none is sound
+_MOST_SPACES = 2000  # No sentence with more fits a model, so it is cut without being masked.
+_MARGIN = 0.1  # A candidate whose score is further behind has a wrong word more often than not.
+_LONG_WORD = regex.compile(r"\p{Cased_Letter}{4,}")
 
 
 class _Job(NamedTuple):
     """A sentence that is ready to be searched."""
 
     masked: Masked
-    stand_ins: dict[str, str]
+    symbols: dict[str, str]  # The dictionary's symbol for each placeholder.
     source: Tensor
     rules: Rules
 
 
+@dataclass(frozen=True)
+class Attempt:
+    """A search for one sentence's translation."""
+
+    job: _Job
+    found: Translation
+    outputs: dict[int, str]  # The sound candidates by rank, or else the best one, mended.
+    faults: Sequence[Fault]  # Those of the best candidate, if none is sound.
+
+
 class SentenceTranslator:
-    """Gives up to `count` translations of each sentence."""
+    def __init__(
+        self, tokens: PlaceholderTokens, masker: Masker, decoder: Decoder, longest: int
+    ) -> None:
+        """`longest` is the most subwords that the model should be given at once."""
+        self.tokens, self.masker, self.decoder, self.longest = tokens, masker, decoder, longest
+        self.translator, self.mask = tokens.translator, cache(masker.mask)
 
-    def __init__(self, stand_ins: StandIns, masker: Masker, decoder: Decoder, count: int) -> None:
-        self.stand_ins, self.masker, self.decoder, self.count = stand_ins, masker, decoder, count
-        self.translator = stand_ins.translator
-        self.language = primary_code(self.translator.direction.target)
+    def fits(self, sentence: Message) -> bool:
+        if sum(part.count(" ") for part in sentence if isinstance(part, str)) > _MOST_SPACES:
+            return False
+        masked = self.mask(sentence)
+        text = self.masker.source.alphabet.decode(masked.text)
+        has_few = len(masked.placeholders) <= len(PLACEHOLDERS)
+        return has_few and self.translator.source.size(text) <= self.longest
 
-    def search(self, sentences: Sequence[tuple[str, Masked]]) -> list[Attempt]:
-        """Takes each sentence with its masked form."""
-        first_reward, second_reward = _REWARDS[self.stand_ins.taught]
-        jobs = [self._job(masked) for _, masked in sentences]
-        attempts = self._attempts(jobs, first_reward)
-        failed = [at for at, job in enumerate(jobs) if _needs_another(job, attempts[at])]
-        jobs = [
-            self._job(self.masker.mask(sentences[place][0], strict=True), attempts[place])
-            for place in failed
-        ]
-        for place, second in zip(failed, self._attempts(jobs, second_reward), strict=True):
-            attempts[place] = second
+    def search(self, sentences: Sequence[Message], count: int | None) -> list[Attempt]:
+        """Keeps up to `count` outputs for each sentence, or with None all that are sound."""
+        first_reward, second_reward = _REWARDS[self.tokens.taught]
+        jobs = [self._job(self.mask(sentence)) for sentence in sentences]
+        attempts = self._attempts(jobs, first_reward, count)
+        failed = [index for index, attempt in enumerate(attempts) if _needs_another(attempt)]
+        jobs = [self._job(self.mask(sentences[index], True), attempts[index]) for index in failed]
+        for index, second in zip(failed, self._attempts(jobs, second_reward, count), strict=True):
+            attempts[index] = second
         return attempts
 
-    def texts(self, attempt: Attempt) -> list[str]:
-        """Its outputs as the user gets them, best first."""
-        encode = partial(self.stand_ins.encode, chosen=attempt.stand_ins)
-        align = partial(align_words, self.translator, attempt.masked.text, encode=encode)
-        masked, lexicon = attempt.masked, self.masker.source.target_form
-        outputs = (
-            with_source_initial(output, masked.text, self.language, lexicon)
+    def messages(self, attempt: Attempt) -> list[Message]:
+        """The outputs as the user gets them."""
+        masked, target = attempt.job.masked, self.masker.target
+        align = partial(align_words, self.tokens, attempt.job.symbols, masked.text)
+        return [
+            with_shortcut(restored(output, masked, target, align), masked.shortcut)
             for output in attempt.outputs.values()
-        )
-        return [restored(output, masked, self.language, align) for output in outputs]
+        ]
+
+    def result(self, attempt: Attempt, with_candidates: bool) -> Result:
+        messages, ranks, found = self.messages(attempt), list(attempt.outputs), attempt.found
+        source = attempt.job.source.to(self.translator.device)
+        parts = self.decoder.score_parts(source, found, ranks) if with_candidates else []
+        scores = (found.candidates[rank].score for rank in ranks)
+        candidates = tuple(map(Candidate, map(written, messages), scores, parts))
+        return Result(messages[0], tuple(attempt.faults), candidates, tuple(messages[1:]))
 
     def _job(self, masked: Masked, earlier: Attempt | None = None) -> _Job:
         """`earlier` is the sentence's first search, if this is its second."""
-        chosen, rules = self.stand_ins.choose(masked), self.decoder.rules
-        source = self.stand_ins.encode(masked.text, 0, chosen)
+        symbols, rules = self.tokens.choose(masked), self.decoder.rules
+        source = self.tokens.encode(masked.text, 0, symbols)
         has_looped = earlier is not None and Fault.LOOP in earlier.faults
         has_words = len(self.translator.target.vocabulary) >= _FEWEST_SUBWORDS
-        if has_looped or (has_words and not rules.no_repeat_ngram_size):
+        may_repeat = rules.no_repeat_ngram_size or Fault.LOOP in masked.checker.waived
+        if has_looped or (has_words and not may_repeat):
             repeat = 0 if has_looped else longest_repeat(source.tolist())
             size = _NO_REPEAT[repeat] if repeat < len(_NO_REPEAT) else 0
             rules = replace(rules, no_repeat_ngram_size=size)
@@ -100,51 +116,69 @@ class SentenceTranslator:
         if rules.max_len_a and not needs_room:
             slope, offset = map(min, _USUAL_LIMIT, (rules.max_len_a, rules.max_len_b))
             rules = replace(rules, max_len_a=slope, max_len_b=int(offset))
-        return _Job(masked, chosen, source, rules)
+        return _Job(masked, symbols, source, rules)
 
-    def _attempts(self, jobs: Sequence[_Job], reward: float) -> list[Attempt]:
+    def _attempts(self, jobs: Sequence[_Job], reward: float, count: int | None) -> list[Attempt]:
         """A batch has one set of rules, so the jobs are searched in groups."""
         groups: dict[Rules, list[_Job]] = {}
         for job in jobs:
             groups.setdefault(job.rules, []).append(job)
         found = {rules: iter(self._translations(group, reward)) for rules, group in groups.items()}
-        return [self._checked(job, next(found[job.rules])) for job in jobs]
+        return [self._checked(job, next(found[job.rules]), count) for job in jobs]
 
     def _translations(self, jobs: Sequence[_Job], reward: float) -> list[Translation]:
-        slots = [(job.masked, job.stand_ins) for job in jobs]
+        wanted = [(job.masked, job.symbols) for job in jobs]
         return self.translator.translate(
             [job.source for job in jobs],
             self.decoder,
             jobs[0].rules,
-            lambda places: self.stand_ins.constraints([slots[place] for place in places], reward),
+            lambda indices: self.tokens.constraints([wanted[index] for index in indices], reward),
         )
 
-    def _checked(self, job: _Job, found: Translation) -> Attempt:
-        masked, chosen = job.masked, job.stand_ins
-        attempt = partial(Attempt, masked, chosen, job.source, found)
-        if not any(map(str.isalpha, masked.text)):  # a name or a term on its own
-            return attempt({0: masked.text}, [])
-        texts = (self.stand_ins.decode(each.tokens, chosen) for each in found.candidates)
-        sound = (
-            Output(rank, text, found.candidates[rank].score)
-            for rank, text in enumerate(texts)
-            if not faults(text, masked)
+    def _checked(self, job: _Job, found: Translation, count: int | None) -> Attempt:
+        checker, copy = job.masked.checker, self.masker.source.alphabet.decode(job.masked.text)
+        if not any(map(str.isalpha, copy)):  # a name or a term on its own
+            return Attempt(job, found, {0: copy}, [])
+        texts = (self.tokens.decode(each.tokens, job.symbols) for each in found.candidates)
+        sound = ((rank, text) for rank, text in enumerate(texts) if not checker.faults(text))
+        kept = islice(self._most_translated(sound, job, found), count) if count else sound
+        if outputs := dict(kept):
+            return Attempt(job, found, outputs, [])
+        best = self.tokens.decode(found.candidates[0].tokens, job.symbols)
+        return Attempt(job, found, {0: checker.mended(best) or copy}, checker.faults(best))
+
+    def _most_translated(
+        self, outputs: Iterator[tuple[int, str]], job: _Job, found: Translation
+    ) -> Iterable[tuple[int, str]]:
+        """Passes over an output that copies an ordinary word, for a close rival that does not."""
+        if (best := next(outputs, None)) is None:
+            return []
+        copies = (
+            each for each in self._foreign(best[1]) if each.lower() in job.masked.text.lower()
         )
-        kept = most_translated(sound, masked.text, self.masker.source)
-        if outputs := {each.rank: each.text for each in islice(kept, self.count)}:
-            return attempt(outputs, [])
-        best = self.stand_ins.decode(found.candidates[0].tokens, chosen)
-        return attempt({0: mended(best, masked)}, faults(best, masked))
+        if not any(len(each) == 1 or self.masker.source.knows(each) for each in copies):
+            return chain([best], outputs)
+        ranked, least = [best, *outputs], found.candidates[best[0]].score - _MARGIN
+        rivals = [each for each in ranked if found.candidates[each[0]].score >= least]
+        return ranked[ranked.index(min(rivals, key=lambda each: len(self._foreign(each[1])))) :]
+
+    def _foreign(self, output: str) -> list[str]:
+        """The words that the target language's list lacks, and the letters of another script."""
+        target = self.masker.target
+        words = _LONG_WORD.findall(output) if target.words is not None else []
+        letters = [] if self.masker.same_script else target.foreign_letters(output)
+        unlisted = [word for word in words if not target.usual_form(word)]
+        return unlisted + [letter[0] for letter in letters if not letter[0].isascii()]
 
 
-def _needs_another(job: _Job, attempt: Attempt) -> bool:
+def _needs_another(attempt: Attempt) -> bool:
     """A loop within the rule on repeats is short, and cutting it serves as well as a search."""
-    if job.rules.no_repeat_ngram_size == _NO_REPEAT[0] and attempt.faults == [Fault.LOOP]:
-        return bool(faults(attempt.outputs[0], job.masked))
+    if attempt.job.rules.no_repeat_ngram_size == _NO_REPEAT[0] and attempt.faults == [Fault.LOOP]:
+        return bool(attempt.job.masked.checker.faults(attempt.outputs[0]))
     return bool(attempt.faults) or _is_cut_off(attempt)
 
 
 def _is_cut_off(attempt: Attempt) -> bool:
     slope, offset = _USUAL_LIMIT
     best = attempt.found.candidates[min(attempt.outputs)]
-    return len(best.tokens) > int(slope * len(attempt.source) + offset)
+    return len(best.tokens) > int(slope * len(attempt.job.source) + offset)

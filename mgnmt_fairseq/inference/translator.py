@@ -1,55 +1,31 @@
-"""A model folder or an exported one as a translator of plain text."""
+"""A model folder or an exported one as a translator of text."""
 
 import logging
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from mgnmt_fairseq.flags import or_default
 from mgnmt_fairseq.inference.glossary import Glossary, Terms, read_glossary
-from mgnmt_fairseq.inference.masking import Masker
-from mgnmt_fairseq.inference.masking.draft import Masked
-from mgnmt_fairseq.inference.results import Candidate, Result, joined
+from mgnmt_fairseq.inference.masking.language import Language
+from mgnmt_fairseq.inference.masking.masker import Masker
+from mgnmt_fairseq.inference.masking.placeholders import PlaceholderTokens
+from mgnmt_fairseq.inference.memory import MemoryLike, as_memory
+from mgnmt_fairseq.inference.results import Candidate, Result, SplitMessages
 from mgnmt_fairseq.inference.sentence_translator import SentenceTranslator
-from mgnmt_fairseq.inference.source_language import SourceLanguage
-from mgnmt_fairseq.inference.stand_ins import StandIns
-from mgnmt_fairseq.inference.token_translator import TokenTranslator, open_directions, open_exported
+from mgnmt_fairseq.inference.token_translator import open_directions, open_exported
 from mgnmt_fairseq.store.exported_folder import ExportRecord, is_exported
-from mgnmt_fairseq.store.model_folder import Manifest, Settings, find_direction
-from mgnmt_fairseq.text.checks import Fault
+from mgnmt_fairseq.store.model_folder import Manifest, Settings
 from mgnmt_fairseq.text.cleaning import clean
-from mgnmt_fairseq.text.messages import Inline, Message, Role, merged, partners, written
-from mgnmt_fairseq.text.segments import split_message
-from mgnmt_fairseq.text.subwords import SLOTS
+from mgnmt_fairseq.text.languages import find_directions
+from mgnmt_fairseq.text.messages import Message
 
 logger = logging.getLogger(__name__)
 
 _Line = TypeVar("_Line")
 
 _BEAM = 5
-_LONGEST_SCORED = 4096  # subwords: attention over more would take gigabytes
-_LONGEST_MASKED = 10_000  # characters: no sentence so long fits a model, whatever it holds
-
-
-@dataclass
-class _Direction:
-    """What is learnt about a direction when it is first used, and then kept."""
-
-    tokens: TokenTranslator
-    reverse: TokenTranslator | None
-    settings: Settings
-    fast_settings: Settings
-
-    @cached_property
-    def language(self) -> SourceLanguage:
-        return SourceLanguage(self.tokens, self.reverse)
-
-    @cached_property
-    def stand_ins(self) -> StandIns:
-        return StandIns(self.tokens)
+_LONGEST_SCORED = 4096  # Attention over more subwords would take gigabytes.
 
 
 class Translator:
@@ -68,11 +44,8 @@ class Translator:
             first, second = manifest.languages
             self._languages, self._longest = (first, second), manifest.longest
             settings = {s: (d.settings, d.fast_settings) for s, d in manifest.decoding.items()}
-        self._directions = {
-            source: _Direction(each, opened.get(each.direction.target), *settings[source])
-            for source, each in opened.items()
-            if source in settings
-        }
+        self._tokens, self._settings = opened, settings  # Both are keyed by source language.
+        self._placeholders: dict[str, PlaceholderTokens] = {}
 
     @property
     def languages(self) -> tuple[str, ...]:
@@ -81,7 +54,7 @@ class Translator:
     @property
     def directions(self) -> tuple[tuple[str, str], ...]:
         """Each (source, target) that it translates. An exported or imported model may have one."""
-        pairs = (each.tokens.direction for each in self._directions.values())
+        pairs = (each.direction for name, each in self._tokens.items() if name in self._settings)
         return tuple((source, target) for source, target in pairs)
 
     def translate(
@@ -93,15 +66,16 @@ class Translator:
         fast: bool = False,
         beam: int | None = None,
         glossary: Terms | None = None,
+        memory: MemoryLike | None = None,
         first_line: int = 1,
     ) -> list[str]:
         """One translation for each line. `fast` is one plain pass, without LMs or reranking.
 
-        `glossary` maps terms to their translations, or is a file of them. Warnings count the
-        lines from `first_line`.
+        `glossary` maps terms to their translations, or is a file of them. `memory` holds
+        earlier translations to use again. Warnings count the lines from `first_line`.
         """
         results = self.translate_messages(
-            lines, source, target, fast=fast, beam=beam, glossary=glossary
+            lines, source, target, fast=fast, beam=beam, glossary=glossary, memory=memory
         )
         return [result.text for result in log_faults(results, first_line)]
 
@@ -115,11 +89,12 @@ class Translator:
         fast: bool = False,
         beam: int | None = None,
         glossary: Terms | None = None,
+        memory: MemoryLike | None = None,
         first_line: int = 1,
     ) -> list[list[Candidate]]:
         """Up to `n` candidates for each line, best first. A blank line has none."""
         results = self.translate_messages(
-            lines, source, target, n=n, fast=fast, beam=beam, glossary=glossary
+            lines, source, target, n=n, fast=fast, beam=beam, glossary=glossary, memory=memory
         )
         return [list(result.candidates) for result in log_faults(results, first_line)]
 
@@ -133,54 +108,26 @@ class Translator:
         fast: bool = False,
         beam: int | None = None,
         glossary: Terms | None = None,
+        memory: MemoryLike | None = None,
     ) -> list[Result]:
         """A result for each line or message, with up to `n` candidates. It logs nothing."""
-        count = or_default(n, 1)
-        beam = or_default(beam, max(count, _BEAM))
-        worker = self._worker(source, target, fast, glossary, beam, count)
-        longest = self._longest
-
-        @cache
-        def mask(sentence: str) -> Masked:
-            return worker.masker.mask(sentence)
-
-        def fits(sentence: Message) -> bool:
-            text = _Flat(sentence).text
-            if len(text) > _LONGEST_MASKED or len(mask(text).fills) > len(SLOTS):
-                return False
-            return worker.translator.source.size(mask(text).text) <= longest
-
-        def result(sentence: Message) -> Result:
-            flat = _Flat(sentence)
-            attempt = attempts[flat.text]
-            best, *others = outputs = [*map(flat.restore, worker.texts(attempt))]
-            ranks, found = list(attempt.outputs), attempt.found
-            tokens = attempt.source.to(worker.translator.device)
-            scores = [found.candidates[rank].score for rank in ranks]
-            parts = worker.decoder.score_parts(tokens, found, ranks) if n else []
-            candidates = map(Candidate, map(written, outputs), scores, parts)
-            return Result(best, tuple(attempt.faults), tuple(candidates), tuple(others))
-
-        layouts = [
-            split_message(
-                [each] if isinstance(each, str) else each, worker.masker.source.code, fits
-            )
-            for each in _listed(messages)
-        ]
-        texts = {_Flat(each).text for layout, _ in layouts for each in layout[1::2]}
-        sentences = [(text, mask(text)) for text in sorted(texts)]
-        attempts = dict(zip(sorted(texts), worker.search(sentences), strict=True))
-        results = [joined(layout, [*map(result, layout[1::2])], n) for layout, _ in layouts]
-        return [
-            replace(each, faults=(Fault.TOO_LONG, *each.faults)) if is_cut else each
-            for each, (_, is_cut) in zip(results, layouts, strict=True)
-        ]
+        direction, count = self._direction(source, target), or_default(n, 1)
+        search = {"beam": or_default(beam, max(count, _BEAM)), "nbest": count}
+        tuned, plain = self._settings[direction[0]]
+        worker = self.sentence_translator(
+            direction[0], (plain if fast else tuned) | search, glossary
+        )
+        listed = ([each] if isinstance(each, str) else each for each in _listed(messages))
+        language = worker.masker.source.code
+        split = SplitMessages(listed, language, worker.fits, as_memory(memory, direction), n)
+        attempts = worker.search(split.sentences, count)
+        return split.results([worker.result(attempt, bool(n)) for attempt in attempts])
 
     def score(
         self, lines: Iterable[str], translations: Iterable[str], source: str, target: str
     ) -> list[float]:
         """Each translation's log-probability under the translator alone, in nats a subword."""
-        translator = self._direction(source, target).tokens
+        translator = self._tokens[self._direction(source, target)[0]]
         xs = [translator.source.encode(clean(line)) for line in _listed(lines)]
         ys = [translator.target.encode(clean(line)) for line in _listed(translations)]
         if len(xs) != len(ys):
@@ -191,20 +138,27 @@ class Translator:
             raise ValueError(f"pair {place + 1} has over {_LONGEST_SCORED:,} subwords")
         return [each.mean().item() for each in translator.log_probs(xs, ys)]
 
-    def _direction(self, source: str, target: str) -> _Direction:
-        return self._directions[find_direction(source, target, self.directions).source]
-
-    def _worker(
-        self, source: str, target: str, fast: bool, terms: Terms | None, beam: int, nbest: int
+    def sentence_translator(
+        self, source: str, settings: Settings, glossary: Terms | None = None
     ) -> SentenceTranslator:
-        direction = self._direction(source, target)
-        source, target = direction.tokens.direction
-        settings = direction.fast_settings if fast else direction.settings
-        decoder = direction.tokens.decoder({**settings, "beam": beam, "nbest": nbest})
-        if terms is not None and not isinstance(terms, Mapping):
-            terms = read_glossary(Path(terms), (source, target))
-        masker = Masker(direction.language, target, Glossary((terms or {}).items(), source))
-        return SentenceTranslator(direction.stand_ins, masker, decoder, nbest)
+        """The steps that translate a sentence from `source`, with `settings` for the search."""
+        tokens = self._tokens[source]
+        if source not in self._placeholders:  # What is learnt about a direction is kept.
+            reverse = self._tokens.get(tokens.direction.target)
+            languages = Language(tokens.source, reverse), Language(tokens.target, tokens)
+            self._placeholders[source] = PlaceholderTokens(tokens, *languages)
+        placeholders = self._placeholders[source]
+        if glossary is not None and not isinstance(glossary, Mapping):
+            glossary = read_glossary(Path(glossary), tokens.direction)
+        encode = placeholders.languages[0].alphabet.encode
+        terms = Glossary(((encode(term), new) for term, new in (glossary or {}).items()), source)
+        masker = Masker(*placeholders.languages, terms)
+        return SentenceTranslator(placeholders, masker, tokens.decoder(settings), self._longest)
+
+    def _direction(self, source: str, target: str) -> tuple[str, str]:
+        if not (source and target):
+            raise ValueError("give both the source and the target language")
+        return find_directions(self.directions, source, target)[0]
 
 
 def log_faults(results: Sequence[Result], first_line: int = 1) -> Sequence[Result]:
@@ -213,27 +167,6 @@ def log_faults(results: Sequence[Result], first_line: int = 1) -> Sequence[Resul
         for fault in result.faults:
             logger.warning(f"line {number:,}: {fault.value}")
     return results
-
-
-class _Flat:
-    """A message as one line, in the form that the masker reads."""
-
-    def __init__(self, message: Message) -> None:
-        pairs, forms = partners(message), {Role.PLACEHOLDER: "{{{}}}", Role.BREAK: "\n<{}/>\n"}
-        self.inline: dict[str, Inline] = {}
-        self.text = ""
-        for index, part in enumerate(message):
-            if isinstance(part, Inline):
-                form = forms.get(part.role, "<{}/>")
-                if index in pairs:
-                    form = "<{}>" if part.role is Role.OPENS else "</{}>"
-                tag = form.format(f"c0x{min(index, pairs.get(index, index))}")
-                self.inline[tag], part = part, tag
-            self.text += part
-
-    def restore(self, text: str) -> Message:
-        pieces = re.split(r"(\n<c0x\d+/>\n|</?c0x\d+/?>|\{c0x\d+\})", text)
-        return merged(self.inline.get(piece, piece) for piece in pieces)
 
 
 def _listed(lines: Iterable[_Line]) -> Iterable[_Line]:

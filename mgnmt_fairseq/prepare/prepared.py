@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from mgnmt_fairseq.atomic import copy_file
-from mgnmt_fairseq.inference.lexicon import lexicon_file
 from mgnmt_fairseq.prepare import fairseq_commands
 from mgnmt_fairseq.prepare.clean_text import write_clean_text
 from mgnmt_fairseq.prepare.inherited_text import Domain, TextFolder
@@ -19,7 +18,7 @@ from mgnmt_fairseq.prepare.subword_text import (
     Splitter,
     extend_inherited_subwords,
     learn_subwords,
-    write_lexicons,
+    learn_words,
 )
 from mgnmt_fairseq.store import model_folder
 from mgnmt_fairseq.store.folders import (
@@ -30,7 +29,7 @@ from mgnmt_fairseq.store.folders import (
     write_record,
 )
 from mgnmt_fairseq.store.model_folder import DATA_BIN, subword_model
-from mgnmt_fairseq.store.subword_files import open_subwords
+from mgnmt_fairseq.store.subword_files import copy_word_files, open_subwords
 from mgnmt_fairseq.store.vocabulary import SPECIAL_SYMBOLS, Vocabulary
 from mgnmt_fairseq.text.files import read_lines, write_lines
 from mgnmt_fairseq.text.languages import check_languages
@@ -110,7 +109,7 @@ def write_prepared(sources: Sources, out: Path) -> Prepared:
             domain = sources.inheritance.join(text)
         else:
             symbols = learn_subwords(sources, out / TEXT, out / DATA_BIN)
-        write_lexicons(sources, out / TEXT, out / DATA_BIN)
+        learn_words(sources, out / TEXT, out / DATA_BIN)
         sizes, of_splitting = _split(sources.subwords, symbols, out, domain.pairs if domain else 0)
         account += [_account_of_subwords(sources, symbols, out), *of_splitting]
 
@@ -166,8 +165,7 @@ def withdraw_subwords(old_data_bin: Path, folder: Path, data: Prepared) -> None:
             path.unlink()
     install_subwords(old_data_bin, folder, data)
     for language in data.languages:
-        if (words := lexicon_file(old_data_bin, language)).is_file():
-            copy_file(words, lexicon_file(folder / DATA_BIN, language))
+        copy_word_files(old_data_bin, language, folder / DATA_BIN)
 
 
 def _split(

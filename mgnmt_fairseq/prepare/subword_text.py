@@ -2,25 +2,29 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
 from mgnmt_fairseq.atomic import copy_file
-from mgnmt_fairseq.inference.lexicon import lexicon_file, ordinary_words
 from mgnmt_fairseq.prepare.inherited_text import HELD_OUT, TextFolder
 from mgnmt_fairseq.prepare.new_subwords import Texts, extend_subwords
-from mgnmt_fairseq.prepare.slot_pairs import LEAST_PAIRS, MOST_PAIRS, SlotPairs, slot_pairs
+from mgnmt_fairseq.prepare.placeholder_pairs import (
+    LEAST_PAIRS,
+    MOST_PAIRS,
+    PlaceholderPairs,
+    placeholder_pairs,
+)
 from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.store.model_folder import subword_model
-from mgnmt_fairseq.store.subword_files import copy_subword_files, open_subwords
+from mgnmt_fairseq.store.subword_files import copy_subword_files, open_subwords, write_word_files
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 from mgnmt_fairseq.text.files import read_lines, write_lines
 from mgnmt_fairseq.text.preprocessing import Preprocessed
 from mgnmt_fairseq.text.subwords import (
+    PLACEHOLDER_SYMBOLS,
     SCHEMES,
-    SLOT_SYMBOLS,
     Subwords,
     fitted_size,
     is_byte,
@@ -48,27 +52,27 @@ class Size:
 
 
 def learn_subwords(sources: Sources, text: Path, models: Path) -> dict[str, list[str]]:
-    """Write each language's model, and return its symbols, with slots if they can be taught."""
+    """Writes each language's model, and returns its symbols with any placeholders."""
     scheme, languages = SCHEMES[sources.subwords], sources.languages
     fitted = fitted_size(sum((text / f"train.{name}").stat().st_size for name in languages))
     fitted = fitted if sources.joint else round(fitted * _SEPARATE_SHARE)
     pairs = sum(1 for _ in read_lines(text / f"train.{languages[0]}"))
     quota = min(max(pairs, _SAMPLE_LINES[0]), _SAMPLE_LINES[1])
-    slots = SLOT_SYMBOLS if pairs >= LEAST_PAIRS else ()
+    placeholders = PLACEHOLDER_SYMBOLS if pairs >= LEAST_PAIRS else ()
 
     symbols: dict[str, list[str]] = {}
     for group in _sharing_subwords(sources):
         paths = [text / f"{split}.{name}" for name in group for split in ("train", "mono")]
         lines = [line for path in paths for line in _spread(path, quota)]
-        least = smallest_size(scheme, lines) + len(slots)
+        least = smallest_size(scheme, lines) + len(placeholders)
         size = sources.vocab_size or max(fitted + max(least - _USUAL_ALPHABET, 0), least)
         if size < least:
             raise ValueError(
                 f"--vocab-size must be at least {least} for the characters of this text"
             )
         first, *others = (subword_model(models, sources.subwords, language) for language in group)
-        learnt = scheme.learn(lines, size - len(slots), first)
-        symbols |= {language: [*learnt, *slots] for language in group}
+        learnt = scheme.learn(lines, size - len(placeholders), first)
+        symbols |= {language: [*learnt, *placeholders] for language in group}
         for other in others:
             copy_file(first, other)
     return symbols
@@ -114,19 +118,15 @@ def _texts(new: TextFolder, old: TextFolder, subwords: Mapping[str, Subwords]) -
     return Texts(alphabet, new_sample, old_sample)
 
 
-def write_lexicons(sources: Sources, text: Path, data_bin: Path) -> None:
-    """An adapted model keeps its words. If it had none, a new domain's would be too few."""
-    sides = [list(_spread(text / f"train.{name}", _SAMPLE_LINES[1])) for name in sources.languages]
-    for side, language in enumerate(sources.languages):
-        known: Iterable[str] = ()
-        if sources.inheritance:
-            if not lexicon_file(sources.inheritance.data_bin, language).is_file():
-                continue
-            known = read_lines(lexicon_file(sources.inheritance.data_bin, language))
-        lines = _spread(text / f"mono.{language}", _SAMPLE_LINES[1])
-        words = ordinary_words(zip(sides[side], sides[1 - side], strict=True), lines, language)
-        unique = {word.lower(): word for word in chain(known, words)}
-        write_lines([lexicon_file(data_bin, language)], ([word] for word in unique.values()))
+def learn_words(sources: Sources, text: Path, data_bin: Path) -> None:
+    """Writes each language's list of ordinary words and its conventions."""
+    train, mono = (
+        [_spread(text / f"{stem}.{name}", _SAMPLE_LINES[1]) for name in sources.languages]
+        for stem in ("train", "mono")
+    )
+    base = sources.inheritance.data_bin if sources.inheritance else None
+    pairs = list(zip(train[0], train[1], strict=True))
+    write_word_files(data_bin, sources.languages, pairs, mono, base)
 
 
 class Splitter:
@@ -156,7 +156,7 @@ class Splitter:
     def split(self, stem: str, languages: Sequence[str]) -> Size:
         size, counts = Size(), Counter[str]()
         limit = math.inf if stem == "test" else MAX_SUBWORDS
-        variants, fragments = self._slot_pairs(languages) if stem == "train" else ({}, [])
+        variants, fragments = self._placeholder_pairs(languages) if stem == "train" else ({}, [])
         taught = f"; {len(variants):,} teach copying, and {len(fragments):,} phrases were added"
 
         def rows() -> Iterator[list[str]]:
@@ -204,14 +204,14 @@ class Splitter:
     def _is_barred(self, row: Sequence[str], languages: Sequence[str]) -> bool:
         return any(line in self.barred[name] for name, line in zip(languages, row, strict=True))
 
-    def _slot_pairs(self, languages: Sequence[str]) -> SlotPairs:
-        """There are none unless both dictionaries have the slots."""
-        if not all(self.known[name].issuperset(SLOT_SYMBOLS) for name in languages):
-            return SlotPairs({}, [])
+    def _placeholder_pairs(self, languages: Sequence[str]) -> PlaceholderPairs:
+        """There are none unless both dictionaries have the placeholders."""
+        if not all(self.known[name].issuperset(PLACEHOLDER_SYMBOLS) for name in languages):
+            return PlaceholderPairs({}, [])
         first, second = (_spread(self.text / f"train.{name}", MOST_PAIRS) for name in languages)
         total = sum(1 for _ in read_lines(self.text / f"train.{languages[0]}"))
         subwords = [self.subwords[name] for name in languages]
-        return slot_pairs(list(zip(first, second, strict=True)), total, subwords)
+        return placeholder_pairs(list(zip(first, second, strict=True)), total, subwords)
 
     def _pieces(self, row: Sequence[str], languages: Sequence[str]) -> list[list[str]]:
         return [self.subwords[name].split(line) for name, line in zip(languages, row, strict=True)]

@@ -9,7 +9,7 @@ import regex
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from mgnmt_fairseq.text.languages import primary_code
-from mgnmt_fairseq.text.spans import without_protected
+from mgnmt_fairseq.text.literals import without_literals
 
 _SAMPLE_LENGTH = 2_000  # characters; more would not change the answer
 # A text is foreign if another language is this many times as likely as any of the server's.
@@ -55,7 +55,7 @@ class Detector:
 
         A language that the server does not have is among them only if it is clearly the text's.
         """
-        sample = without_protected(text[:_SAMPLE_LENGTH])
+        sample = without_literals(text[:_SAMPLE_LENGTH])
         if not _WORD.search(sample):
             return []
         found: dict[str, float] = {}

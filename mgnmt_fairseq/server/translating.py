@@ -15,8 +15,8 @@ from mgnmt_fairseq.server.batching import Batcher, Work
 from mgnmt_fairseq.server.protocol import invalid_request
 from mgnmt_fairseq.server.workers import Order
 from mgnmt_fairseq.text.languages import primary_code
+from mgnmt_fairseq.text.literals import without_literals
 from mgnmt_fairseq.text.messages import Message
-from mgnmt_fairseq.text.spans import without_protected
 
 _READERS = {"text": plain_text, "html": read_html}
 _WAITING_REQUESTS = 32  # of the largest size, or more smaller ones
@@ -78,7 +78,7 @@ def prose_of(text: str, form: str) -> str:
 
 def _is_short(sentence: Message) -> bool:
     text = readable(sentence)
-    return len(text) <= _LONGEST_SENTENCE or len(without_protected(text)) <= _LONGEST_SENTENCE
+    return len(text) <= _LONGEST_SENTENCE or len(without_literals(text)) <= _LONGEST_SENTENCE
 
 
 def _whole(document: Document, parts: Sequence[Result]) -> Result:

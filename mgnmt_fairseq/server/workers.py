@@ -186,8 +186,8 @@ def _open_models(config: WorkerConfig) -> Models:
 def _word_lists(
     folders: Sequence[Path], directions: Sequence[tuple[str, str]]
 ) -> dict[str, list[str]]:
-    from mgnmt_fairseq.inference.lexicon import read_words
     from mgnmt_fairseq.store.model_folder import DATA_BIN
+    from mgnmt_fairseq.store.subword_files import read_words
 
     return {
         language: [word for each in folders for word in read_words(each / DATA_BIN, language) or ()]

@@ -10,8 +10,9 @@ from collections.abc import Hashable, Sequence
 
 import regex
 
-from mgnmt_fairseq.text.numerals import NUMBER
-from mgnmt_fairseq.text.spans import SPACED_LETTER, UNSPACED
+from mgnmt_fairseq.text.scripts import SPACED_LETTER
+from mgnmt_fairseq.text.subwords import PLACEHOLDERS
+from mgnmt_fairseq.text.words import WORD
 
 _LONGEST_UNIT = 40  # words in a stretch that is repeated
 _DOUBLED_PHRASE = 3  # words from which even one repeat is a loop; "nous nous" is French
@@ -19,9 +20,7 @@ _SWOLLEN = 2.5  # times its source's length, from which an output loops if any w
 _SCATTERED = (4, 3)  # so many words, found so many times anywhere in a sentence, are a loop
 
 _REPEATS = re.compile(rf"(.{{1,{_LONGEST_UNIT}}}?)\1+", re.DOTALL)
-_WORD = regex.compile(
-    rf"{NUMBER.pattern}|[{UNSPACED}]\p{{M}}*|[[\w\ufde0-\ufdef]--[{UNSPACED}]]+", regex.V1
-)
+_WORD = regex.compile(f"{WORD.pattern}|[{PLACEHOLDERS}]", regex.V1)
 _SPACED = regex.compile(SPACED_LETTER, regex.V1)
 # Within a word or a row of punctuation: "lalalala", ", , , ,".
 _STUTTER = re.compile(r"(?!\.{3,5}(?!\.))([^\d\s]{1,12}?|[^\w\s] )\1{3,}")

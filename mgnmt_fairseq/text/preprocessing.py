@@ -8,14 +8,14 @@ from typing import Literal
 import regex
 
 from mgnmt_fairseq.text.languages import primary_code
-from mgnmt_fairseq.text.subwords import SLOT, SLOTS, Subwords, is_byte
+from mgnmt_fairseq.text.subwords import PLACEHOLDER, PLACEHOLDERS, Subwords, is_byte
 
 _ESCAPED = "'\"&<>[]|"  # by Moses, as &apos; and so on
-# Moses takes a slot for punctuation, so it sees a word of disused letters instead.
-_SLOT_AS_WORD = "\u01f7\u01f6"
-_WORD_AS_SLOT = re.compile(rf"{_SLOT_AS_WORD}([a-h])")
+# Moses takes a placeholder for punctuation, so it sees a word of disused letters instead.
+_PLACEHOLDER_AS_WORD = "\u01f7\u01f6"
+_WORD_AS_PLACEHOLDER = re.compile(rf"{_PLACEHOLDER_AS_WORD}([a-h])")
 _FIRST_WORD = regex.compile(r"(?<=^\W*)\p{Lu}\p{Ll}*\b(?=.* )")
-_FIRST_LETTER = regex.compile(rf"(?<=^[^\w{SLOTS}]*)\p{{Ll}}")
+_FIRST_LETTER = regex.compile(rf"(?<=^[^\w{PLACEHOLDERS}]*)\p{{Ll}}")
 _LETTER_AND_MARK = r"\p{L}[,.]$"
 _ENOUGH_MARKS = 20
 _STRAYS = 0.1  # of the marks, which tokenised text leaves on abbreviations
@@ -92,9 +92,9 @@ class Preprocessed:
         if not self.steps.moses:
             return line
         tokens = self.tokenizer.tokenize(
-            _slots_as_words(line), self.steps.splits_hyphens, escape=self.steps.escapes
+            _placeholders_as_words(line), self.steps.splits_hyphens, escape=self.steps.escapes
         )
-        return _words_as_slots(" ".join(tokens))
+        return _words_as_placeholders(" ".join(tokens))
 
     def split(self, line: str) -> list[str]:
         return self.subwords.split(self.rewritten(line))
@@ -102,8 +102,10 @@ class Preprocessed:
     def join(self, pieces: Iterable[str]) -> str:
         text = self.subwords.join(pieces)
         if self.steps.moses:
-            tokens = _slots_as_words(text).split()
-            text = _words_as_slots(self.detokenizer.detokenize(tokens, unescape=self.steps.escapes))
+            tokens = _placeholders_as_words(text).split()
+            text = _words_as_placeholders(
+                self.detokenizer.detokenize(tokens, unescape=self.steps.escapes)
+            )
         if self.steps.case == "true":
             return _FIRST_LETTER.sub(lambda letter: letter[0].title(), text)
         return text
@@ -120,9 +122,12 @@ class Preprocessed:
         return min(word.lower(), word, key=lambda form: len(self.subwords.split(form)))
 
 
-def _slots_as_words(text: str) -> str:
-    return SLOT.sub(lambda slot: _SLOT_AS_WORD + "abcdefgh"[SLOTS.index(slot[0])], text)
+def _placeholders_as_words(text: str) -> str:
+    return PLACEHOLDER.sub(
+        lambda placeholder: _PLACEHOLDER_AS_WORD + "abcdefgh"[PLACEHOLDERS.index(placeholder[0])],
+        text,
+    )
 
 
-def _words_as_slots(text: str) -> str:
-    return _WORD_AS_SLOT.sub(lambda word: SLOTS["abcdefgh".index(word[1])], text)
+def _words_as_placeholders(text: str) -> str:
+    return _WORD_AS_PLACEHOLDER.sub(lambda word: PLACEHOLDERS["abcdefgh".index(word[1])], text)

@@ -1,7 +1,7 @@
 """Taking a line apart into sentences, cutting those that are too long, and joining the results.
 
-Each function gives a list of odd length that joins up to its text: what is translated stands at
-the odd places, between the gaps that hold the layout.
+A layout is a list of odd length that joins up to the text. The sentences stand at its odd indices,
+and the gaps between them, which are not translated, at the even ones.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,8 +11,9 @@ import regex
 import sentencex
 
 from mgnmt_fairseq.text.cleaning import visible
+from mgnmt_fairseq.text.literals import LITERAL, may_have_literals, without_literals
 from mgnmt_fairseq.text.messages import Inline, Message, Role, merged, written
-from mgnmt_fairseq.text.spans import PROTECTED, UNSPACED, is_plain_prose, without_protected
+from mgnmt_fairseq.text.scripts import UNSPACED, WIDE_PUNCTUATION
 
 # In a line's shadow, which has the line's length, these hide the spans that no cut may fall in.
 _WORDLIKE, _MARKUP = "X", "\x1f"
@@ -26,18 +27,20 @@ _BREAK = regex.compile(  # a block's tag, or a line break as source code writes 
     r"|\\[nrt]$",
     regex.IGNORECASE,
 )
-_BLOCK = regex.compile(r"[^\t\n\v\f\x85\u2028\u2029]+")
+# Three spaces part columns, as in a program's help.
+_BLOCK = regex.compile(r"(?:(?! {3})[^\t\n\v\f\x85\u2028\u2029])+")
 _LIST_MARKS = regex.compile(
     r"(?:\s*(?:[-*+>#\p{Pd}\u2022\u2023\u2043\u00b7\u25a0-\u25ff]+|\[[ xX]\]|"
     r"\d{1,3}(?:\.\d{1,3})*[.)]|\d{1,2}(?:\.\d{1,2}){2,}|\(?(?:\d{1,3}|[a-z]|[ivx]{2,4})\)|\[\d+\])"
-    r"[^\S\x1f]+|\s*(?:[\u2022\u30fb]|\d{1,2}[\u3001\uff09](?!\d)|\uff08\d{1,2}\uff09)|\s*-(?=\p{Lu}))*"
+    r"[^\S\x1f]+|\s*(?:[\u2022\u30fb]|\d{1,2}[\u3001\uff09](?!\d)|\uff08\d{1,2}\uff09)"
+    r"|\s*-(?=\p{Lu}(?![,=]| -|  |$)))*"
 )
 _QUOTE_OR_BRACKET = regex.compile(r"[\"\p{Pi}\p{Pf}\p{Ps}\p{Pe}]|(?<!\w)'|'(?!\w)")
 # Where sentencex cuts in languages whose abbreviations it does not know, and should not.
 _NO_SENTENCE_START = regex.compile(
     r"(?<=(?:\b\p{Lu}|\b(?:MM|Mme|Mlle|Mr|Mrs|Ms|Dr|Dra|Prof|Sr|Sra|St))\. +)"
     r"|(?<=\b(?i:[aiz]u?m|zur|vom|beim|ins|de[mnrs]|die|das|(?:sein|ihr)e[mnrs]?) \d{1,3}\. )"
-    r"|(?<=[.?!])(?=[^\s\p{Han}])|[\p{Ll},;:]"
+    r"|(?<=\b\d\d?\. )(?=\d)|(?<=[.?!])(?=[^\s\p{Han}])|[\p{Ll},;:]"
 )
 # A sentence may start in lower case after a word too long for an abbreviation, or as others do.
 _SMALL_START = regex.compile(r"(?<=(?:\p{L}{6} ?\.|[?!]) )\p{Ll}")
@@ -60,14 +63,14 @@ _CUTS = [
     )
 ]
 _INNER_END = regex.compile(r"[\p{Sentence_Terminal};\u037e\u0f0d\u17d4\u2026]\W{0,200}\w")
-_CJK = r"\p{Han}\p{Hiragana}\p{Katakana}\u3000-\u303f\uff00-\uffef"
+_CJK = rf"\p{{Han}}\p{{Hiragana}}\p{{Katakana}}{WIDE_PUNCTUATION}"
 _BOTH_CJK = regex.compile(rf"[{_CJK}]{{2}}|[\u3001\u3002\uff01\uff0c\uff1f].")
 _BOTH_UNSPACED = regex.compile(rf"[{UNSPACED}]{{2}}")
 _LETTER = regex.compile(r"\p{L}")
 
 
 def has_words(text: str) -> bool:
-    return _LETTER.search(without_protected(text)) is not None
+    return _LETTER.search(without_literals(text)) is not None
 
 
 def split_sentences(line: str, language: str) -> list[str]:
@@ -83,11 +86,11 @@ def split_sentences(line: str, language: str) -> list[str]:
 
 
 def cut_to_fit(sentence: str, fits: Callable[[str], bool]) -> list[str]:
-    """In halves, until each part `fits` or cannot be cut."""
+    """Cuts a sentence in halves until each part `fits` or cannot be cut."""
     if fits(sentence):
         return ["", sentence, ""]
     shadow = _shadow(sentence)
-    inside = {at for span in PROTECTED.finditer(sentence) for at in range(*span.span())[1:]}
+    inside = {at for span in LITERAL.finditer(sentence) for at in range(*span.span())[1:]}
 
     def halves(start: int, end: int) -> Iterator[tuple[int, int]]:
         if not fits(sentence[start:end].strip()):
@@ -166,16 +169,19 @@ def _shadow(line: str) -> str:
             return _MARKUP * len(span[0])
         return (_WORDLIKE + "x" * len(span[0]))[: len(span[0])]
 
-    if is_plain_prose(line):
+    if not may_have_literals(line):
         return line
-    shadow = PROTECTED.sub(hide, line)
+    shadow = LITERAL.sub(hide, line)
     shadow = _ANY_INLINE.sub(lambda char: _SHADOWS.get(_ROLES[char[0]], _MARKUP), shadow)
     is_table_row = shadow.lstrip().startswith("|")
     return shadow.replace("|", "\t") if is_table_row else shadow.replace(" | ", " \t ")
 
 
 def _sentence_starts(text: str, shadow: str, language: str) -> Iterator[int]:
-    """Of all but the first. A model drops sentences within quotes too, so those are hidden."""
+    """Where each sentence after the first starts.
+
+    Quotation marks are hidden from the splitter, because a model would drop quoted sentences too.
+    """
     if not _INNER_END.search(shadow):
         return
     bare = _QUOTE_OR_BRACKET.sub(" ", shadow).replace(_MARKUP, " ").replace("*", " ")
@@ -190,7 +196,7 @@ def _sentence_starts(text: str, shadow: str, language: str) -> Iterator[int]:
 
 
 def _with_gaps(text: str, places: Sequence[tuple[int, int]]) -> list[str]:
-    """What has no words, and the white space around what has, joins the gaps."""
+    """Makes the layout. A part without words joins the gaps, and so does white space."""
     parts, done = [], 0
     for start, end in places:
         if has_words(part := text[start:end]):

@@ -14,13 +14,15 @@ import sentencepiece
 from mgnmt_fairseq.atomic import replacing
 from mgnmt_fairseq.text.cleaning import single_spaced, visible
 
-# A slot stands in a sentence for something that is copied rather than translated. In text it is
-# a noncharacter, which clean text never has; in a dictionary that has been taught it, a symbol.
-SLOTS = "".join(map(chr, range(0xFDE0, 0xFDE8)))
-SLOT_SYMBOLS = tuple(f"<slot{number}>" for number in range(len(SLOTS)))
-SLOT = re.compile(f"[{SLOTS}]")
-_SYMBOLS_OF_SLOTS = dict(zip(SLOTS, SLOT_SYMBOLS, strict=True))
-_SPACED_SLOTS = {symbol: f" {slot}" for slot, symbol in _SYMBOLS_OF_SLOTS.items()}
+# A placeholder stands in a sentence for something that is copied and not translated. In text it
+# is a noncharacter, which clean text never has. Stored dictionaries know it by its symbol.
+PLACEHOLDERS = "".join(map(chr, range(0xFDE0, 0xFDE8)))
+PLACEHOLDER_SYMBOLS = tuple(f"<slot{number}>" for number in range(len(PLACEHOLDERS)))
+PLACEHOLDER = re.compile(f"[{PLACEHOLDERS}]")
+_SYMBOLS_OF_PLACEHOLDERS = dict(zip(PLACEHOLDERS, PLACEHOLDER_SYMBOLS, strict=True))
+_SPACED_PLACEHOLDERS = {
+    symbol: f" {placeholder}" for placeholder, symbol in _SYMBOLS_OF_PLACEHOLDERS.items()
+}
 
 _SPECIAL_SYMBOLS = 4  # fairseq's, at the top of every dictionary
 _BYTES = 256
@@ -30,10 +32,10 @@ _NARROW_SPACE = ("\u202f", "\ufdd6")  # escaped, since fairseq would split a sub
 
 class Subwords(Protocol):
     def split(self, line: str) -> list[str]:
-        """Each slot becomes its symbol, whatever the spaces around it."""
+        """Each placeholder becomes its symbol, whatever the spaces around it."""
 
     def join(self, pieces: Iterable[str]) -> str:
-        """Each slot starts a word."""
+        """Each placeholder starts a word."""
 
     def word_of(self, piece: str) -> str | None:
         """The word that `piece` makes on its own, unless it is part of a longer one."""
@@ -65,7 +67,9 @@ class SentencePiece:
     SUFFIX = "model"
     _ESCAPES = (("▁", "\ufdd0"), _NARROW_SPACE)  # in noncharacters, which clean text never has
     # An imported model may have no bytes, and then gives an unseen character as it is.
-    _SPELT_SLOT = re.compile(rf"(?:(?<!\S)▁ )?(?:<0xEF> <0xB7> <0xA([0-7])>|([{SLOTS}]))")
+    _SPELT_PLACEHOLDER = re.compile(
+        rf"(?:(?<!\S)▁ )?(?:<0xEF> <0xB7> <0xA([0-7])>|([{PLACEHOLDERS}]))"
+    )
 
     def __init__(self, model: Path, symbols: Iterable[str] = ()) -> None:
         try:
@@ -103,22 +107,28 @@ class SentencePiece:
 
     def split(self, line: str) -> list[str]:
         pieces = self.model.encode(_escape(line, self._ESCAPES), out_type=str)
-        if SLOT.search(line):
-            return self._SPELT_SLOT.sub(self._symbol_of_slot, " ".join(pieces)).split()
+        if PLACEHOLDER.search(line):
+            return self._SPELT_PLACEHOLDER.sub(
+                self._symbol_of_placeholder, " ".join(pieces)
+            ).split()
         return pieces
 
     @staticmethod
-    def _symbol_of_slot(spelt: re.Match[str]) -> str:
-        return f" {SLOT_SYMBOLS[int(spelt[1]) if spelt[1] else SLOTS.index(spelt[2])]} "
+    def _symbol_of_placeholder(spelt: re.Match[str]) -> str:
+        return (
+            f" {PLACEHOLDER_SYMBOLS[int(spelt[1]) if spelt[1] else PLACEHOLDERS.index(spelt[2])]} "
+        )
 
     def join(self, pieces: Iterable[str]) -> str:
         text = ""
         for are_bytes, run in groupby(pieces, key=is_byte):
             if are_bytes:  # a model may stop in the middle of a character
                 spelt = bytes(int(piece[3:5], 16) for piece in run).decode(errors="ignore")
-                text += SLOT.sub("", spelt)
+                text += PLACEHOLDER.sub("", spelt)
             else:
-                text += "".join(_SPACED_SLOTS.get(piece, piece) for piece in run).replace("▁", " ")
+                text += "".join(_SPACED_PLACEHOLDERS.get(piece, piece) for piece in run).replace(
+                    "▁", " "
+                )
         return _unescape(text, self._ESCAPES)
 
     def word_of(self, piece: str) -> str | None:
@@ -164,11 +174,13 @@ class SubwordNmt:
         return list(dict.fromkeys([*(piece for piece, _ in counts.most_common()), *singles]))
 
     def split(self, line: str) -> list[str]:
-        words = SLOT.sub(r" \g<0> ", _escape(line, self._ESCAPES)).split()
-        return [_SYMBOLS_OF_SLOTS.get(piece, piece) for piece in self.model.segment_tokens(words)]
+        words = PLACEHOLDER.sub(r" \g<0> ", _escape(line, self._ESCAPES)).split()
+        return [
+            _SYMBOLS_OF_PLACEHOLDERS.get(piece, piece) for piece in self.model.segment_tokens(words)
+        ]
 
     def join(self, pieces: Iterable[str]) -> str:
-        spaced = (_SPACED_SLOTS.get(piece, piece) + " " for piece in pieces)
+        spaced = (_SPACED_PLACEHOLDERS.get(piece, piece) + " " for piece in pieces)
         text = "".join(piece.removesuffix(self._MARK + " ") for piece in spaced)
         return _unescape(text, self._ESCAPES)
 
@@ -203,7 +215,7 @@ def _escape(line: str, escapes: Iterable[tuple[str, str]]) -> str:
 
 
 def _unescape(text: str, escapes: Iterable[tuple[str, str]]) -> str:
-    """Clean text, but for its slots."""
+    """Clean text, but for its placeholders."""
     for literal, escaped in escapes:
         text = text.replace(escaped, literal)
-    return single_spaced(re.sub(f"[^{SLOTS}]+", lambda between: visible(between[0]), text))
+    return single_spaced(re.sub(f"[^{PLACEHOLDERS}]+", lambda between: visible(between[0]), text))

@@ -8,7 +8,7 @@ import sentencepiece
 import mgnmt_fairseq
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.text.preprocessing import Preprocessed, Preprocessing, is_tokenised
-from mgnmt_fairseq.text.subwords import SLOT_SYMBOLS, SLOTS, SentencePiece
+from mgnmt_fairseq.text.subwords import PLACEHOLDER_SYMBOLS, PLACEHOLDERS, SentencePiece
 from tests.support import cli
 from tests.support.commands import generate, texts
 
@@ -135,7 +135,10 @@ def test_text_survives_moses_and_a_sentencepiece_model_without_bytes(tmp_path):
     assert subwords.split('The man\'s T-shirt, "Rex".') == inner.split(line)
     assert subwords.hidden_characters(inner.split(line)) == ["'", '"', "&"]
 
-    text = f"The {SLOTS[1]}'s T-shirt, {SLOTS[0]}."
+    text = f"The {PLACEHOLDERS[1]}'s T-shirt, {PLACEHOLDERS[0]}."
     pieces = subwords.split(text)
-    assert [piece for piece in pieces if "slot" in piece] == [SLOT_SYMBOLS[1], SLOT_SYMBOLS[0]]
+    assert [piece for piece in pieces if "slot" in piece] == [
+        PLACEHOLDER_SYMBOLS[1],
+        PLACEHOLDER_SYMBOLS[0],
+    ]
     assert subwords.join(pieces) == text

@@ -17,8 +17,7 @@ from mgnmt_fairseq.recipe.finish.validation import TrialModel, stored_valid
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 from mgnmt_fairseq.recipe.run.state import RunState, stage_history
 from mgnmt_fairseq.store.model_folder import Manifest
-from mgnmt_fairseq.text.fidelity import fidelity
-from mgnmt_fairseq.text.scoring import scores
+from mgnmt_fairseq.text.scoring import fidelity, scores
 from tests.support import cli, commands, toy_text
 from tests.support.checkpoints import weights
 from tests.support.cli import error_of, lines_of, mgnmt, sources, translate
@@ -95,7 +94,7 @@ def test_the_reported_score_is_the_one_that_evaluate_gives(model):
         lines, references = (lines_of(model / f"text/valid.{name}") for name in (source, target))
         outputs = translator.translate(lines, source, target)
         expected = {name: s.value for name, s in scores(outputs, references, target).items()}
-        expected |= {**fidelity(lines, outputs), "sentences": 16}
+        expected |= {**fidelity(lines, outputs, references), "sentences": 16}
         assert manifest(model)["decoding"][source]["valid"] == pytest.approx(expected, abs=1e-3)
 
 

@@ -68,7 +68,7 @@ def test_the_parts_of_a_score_add_up(model, text, tmp_path):
     lines = [line for line in lines_of(text / "test.de") if "<" in line and line.count(" ") > 2][:5]
 
     *found, blank = map(json.loads, translate(tmp_path / "m", [*lines, ""], "--nbest 7 --json"))
-    assert blank == {"translation": "", "candidates": []}
+    assert (blank["translation"], blank["candidates"]) == ("", [])
     assert [each["translation"] for each in found] == translate(tmp_path / "m", lines, "--beam 7")
     for candidates in (each["candidates"] for each in found):
         assert len(candidates) == 7
@@ -183,7 +183,9 @@ def test_a_model_folder_can_be_exported(model, tmp_path):
 
 def test_misuse_gets_a_message(model, tmp_path):
     command = ("translate", model, "--from de --to en")
-    assert "between de and en" in error_of("translate", model, "--from de --to fr")
+    assert "only from de to en and from en to de" in error_of(
+        "translate", model, "--from de --to fr"
+    )
     assert "--nbest needs --json" in error_of(*command, "--nbest 2")
     assert "needs at least --beam 3" in error_of(*command, "--nbest 3 --beam 2 --json")
     assert "the input, line 1: this is not UTF-8" in error_of(*command, stdin=b"b\xe4r.\n")

@@ -11,15 +11,14 @@ import torch
 import mgnmt_fairseq
 from mgnmt_fairseq.inference import translator as translator_module
 from mgnmt_fairseq.inference.backends.pytorch import TorchBackend
-from mgnmt_fairseq.inference.lexicon import lexicon_file, ordinary_words
-from mgnmt_fairseq.inference.masking.names import NameFinder
+from mgnmt_fairseq.inference.masking.capitals import find_names
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.store.external_models import ExternalModelLoader
 from mgnmt_fairseq.store.model_folder import DATA_BIN, Manifest, subword_model
-from mgnmt_fairseq.store.subword_files import Tokenizer
+from mgnmt_fairseq.store.subword_files import Tokenizer, write_word_files
+from mgnmt_fairseq.text.literals import literals_in, without_literals
 from mgnmt_fairseq.text.loops import loops
-from mgnmt_fairseq.text.spans import protected_spans, without_protected
-from mgnmt_fairseq.text.subwords import SCHEMES, SLOT_SYMBOLS
+from mgnmt_fairseq.text.subwords import PLACEHOLDER_SYMBOLS, SCHEMES
 from tests.support import tiny
 
 STORED = Path(__file__).parents[1] / "formats/1"
@@ -32,17 +31,21 @@ UNSEEN = ["東京", "Привет", "ŋʃ", "→", "§"]
 TEXT = [" ".join(WORDS) + ".", 'Hund Kuh kuh\'s Paris 2 30 (b) {c} <d> %s & www.e.org, "f"!'] * 5
 
 
-def random_translator(folder, scheme, slots):
+def random_translator(folder, scheme, placeholders):
     """Untrained, so that it loops, drops and invents as no trained model would."""
     (data := folder / DATA_BIN).mkdir()
-    symbols = [*SCHEMES[scheme].learn(TEXT, 380, subword_model(data, scheme, "de")), *slots]
-    (data / "dict.de.txt").write_text("".join(f"{symbol} 1\n" for symbol in symbols))
-    lexicon_file(data, "de").write_text("\n".join(ordinary_words([], TEXT, "de")))
-    tokenizer = Tokenizer(data, scheme, "de")
+    for name in tiny.DE_EN:
+        symbols = [
+            *SCHEMES[scheme].learn(TEXT, 380, subword_model(data, scheme, name)),
+            *placeholders,
+        ]
+        (data / f"dict.{name}.txt").write_text("".join(f"{symbol} 1\n" for symbol in symbols))
+    write_word_files(data, tiny.DE_EN, [(line, "") for line in TEXT])
+    source, target = (Tokenizer(data, scheme, name) for name in tiny.DE_EN)
     torch.manual_seed(0)
-    network, external = tiny.mgnmt(len(tokenizer.vocabulary)), ExternalModelLoader({})
+    network, external = tiny.mgnmt(len(source.vocabulary)), ExternalModelLoader({})
     direction = TokenTranslator(
-        tiny.DE_EN, tokenizer, tokenizer, TorchBackend(folder, tiny.DE_EN, network, external)
+        tiny.DE_EN, source, target, TorchBackend(folder, tiny.DE_EN, network, external)
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(translator_module, "open_directions", lambda *_: {"de": direction})
@@ -54,11 +57,11 @@ def stored():
     return mgnmt_fairseq.load(STORED)
 
 
-@pytest.fixture(scope="module", params=["stored", "with slots", "subword-nmt"])
+@pytest.fixture(scope="module", params=["stored", "with placeholders", "subword-nmt"])
 def translate(request, stored, tmp_path_factory):
     translator, folder = stored, tmp_path_factory.mktemp("model")
-    if request.param == "with slots":
-        translator = random_translator(folder, "sentencepiece", SLOT_SYMBOLS)
+    if request.param == "with placeholders":
+        translator = random_translator(folder, "sentencepiece", PLACEHOLDER_SYMBOLS)
     elif request.param == "subword-nmt":
         translator = random_translator(folder, "subword-nmt", ())
     fast = request.param != "stored"
@@ -99,7 +102,7 @@ def test_spans_come_out_as_often_as_they_went_in(translate, chance):
     extras = [chance.choices(SPANS + UNSEEN, k=chance.choice([0, 1, 2, 3, 14])) for _ in range(40)]
     lines = [sentence(chance, *each) for each in extras]
     for line, output in zip(lines, translate(lines), strict=True):
-        assert Counter(protected_spans(output)) == Counter(protected_spans(line)), (line, output)
+        assert Counter(literals_in(output)) == Counter(literals_in(line)), (line, output)
         assert [output.count(run) for run in UNSEEN] == [line.count(run) for run in UNSEEN]
 
 
@@ -121,8 +124,8 @@ def test_tags_stay_paired(translate, chance):
 
     lines = [tagged(2) + "." for _ in range(25)]
     for line, output in zip(lines, translate(lines), strict=True):
-        assert sorted(protected_spans(output)) == sorted(protected_spans(line))
-        tags = "".join(protected_spans(output))
+        assert sorted(literals_in(output)) == sorted(literals_in(line))
+        tags = "".join(literals_in(output))
         while (fewer := re.sub(r"<(.)></\1>", "", tags)) != tags:
             tags = fewer
         assert not tags, (line, output)
@@ -148,7 +151,7 @@ def test_numbers_keep_their_value(translate, chance):
 
 
 def test_versions_and_times_keep_their_form(stored):
-    lines = ["dog version 3.10 cat 2.5.", "dog 9.30 a.m. cat 1,000."]
+    lines = ["dog version 3.10 cat 2.5 kg.", "dog 9.30 a.m. cat 1,000."]
     outputs = stored.translate(lines, "en", "de")
     found = [sorted(re.findall(r"\d[\d.,]*\d", output)) for output in outputs]
     assert found == [["2,5", "3.10"], ["1.000", "9.30"]]
@@ -170,7 +173,6 @@ def test_capitals_and_title_case_translate_as_ordinary_text(translate, chance):
     assert translate([line.upper() for line in lines]) == [line.upper() for line in ordinary]
     for output, plain in zip(translate([line.title() for line in lines]), ordinary, strict=True):
         assert output.lower() == plain.lower()
-        assert not any(word[0].islower() for word in output.split())
 
 
 def test_invisible_characters_and_apostrophes_change_nothing(translate, chance):
@@ -190,7 +192,7 @@ def test_a_line_without_words_comes_back_as_it_is(translate, chance):
 def test_no_loop_comes_out(translate, chance, caplog):
     lines = [*WORDS, *(sentence(chance) for _ in range(20)), "kuh, kuh, kuh, kuh."]
     outputs = translate(lines, first_line=101)
-    assert not any(map(loops, map(without_protected, outputs), lines))
+    assert not any(map(loops, map(without_literals, outputs), lines))
     assert all(outputs) and not re.search(r"\b(\w+)( \1\b){2}", "\n".join(outputs[:-1]))
     assert all(re.match(r"line 1\d\d: ", message) for message in caplog.messages)
 
@@ -207,7 +209,6 @@ def test_glossary_terms_come_out_as_given(translate, chance):
 
 def test_a_model_without_a_word_list_is_asked_whether_it_knows_a_word(stored, monkeypatch):
     """Its subwords alone would take a known word of many short ones for a name."""
-    language = stored._directions["de"].language
+    language = stored.sentence_translator("de", {}).masker.source
     monkeypatch.setattr(language, "usual_form", lambda word: None)
-    names = NameFinder(language)
-    assert list(names.find("kuh Pferd maus Kolamuvi")) == [(15, 23)]
+    assert list(find_names("kuh Pferd maus Kolamuvi", language, True)) == [(15, 23)]

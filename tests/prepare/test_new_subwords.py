@@ -6,7 +6,7 @@ import pytest
 import sentencepiece
 
 from mgnmt_fairseq.prepare.new_subwords import LEAST_COUNT, Texts, extend_subwords
-from mgnmt_fairseq.text.subwords import SCHEMES, SLOT_SYMBOLS, SLOTS
+from mgnmt_fairseq.text.subwords import PLACEHOLDER_SYMBOLS, PLACEHOLDERS, SCHEMES
 
 OLD = ["the council has to vote on the report", "we thank the members for a good debate"] * 40
 NEW = ["the skateboarder has a cœur", "a skateboarder , 2024 !"] * LEAST_COUNT + ["seldom 猫"]
@@ -64,7 +64,7 @@ def test_a_new_subword_stands_for_the_old_ones_that_spelt_it(extended):
 @pytest.mark.parametrize("extended", SCHEMES, indirect=True)
 def test_slots_are_still_found(extended):
     _, after, *_ = extended
-    assert after.split(f"skateboarder {SLOTS[2]}") == [
+    assert after.split(f"skateboarder {PLACEHOLDERS[2]}") == [
         *after.split("skateboarder"),
-        SLOT_SYMBOLS[2],
+        PLACEHOLDER_SYMBOLS[2],
     ]

@@ -1,11 +1,12 @@
 """Tuning ranks stored candidates as the decoder would."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from mgnmt_fairseq.inference.token_translator import open_directions
+import mgnmt_fairseq
 from mgnmt_fairseq.recipe.finish import tuning
 from mgnmt_fairseq.recipe.finish.decoding_cost import Trial, cheapest_of_the_best
 from mgnmt_fairseq.recipe.finish.tuning import Tuner
@@ -34,16 +35,15 @@ def two_candidates(backward, right=(1,)):
 
 @pytest.mark.parametrize("share", [{}, {"rerank_share": 0.4}])
 def test_the_table_predicts_what_the_decoder_gives(model, text, share):
-    translator, lines = (
-        open_directions(model, Manifest.read(model), "cpu")["de"],
-        lines_of(text / "test.de"),
-    )
+    translator, lines = mgnmt_fairseq.load(model, device="cpu"), lines_of(text / "test.de")
+    lines += [f"<b>{lines[0]}</b> 2,5 kg {lines[1]}", "42"]
     weights = {"lenpen": 1.7, "rerank_backward_weight": 0.4, "rerank_lm_weight": 6, **share}
-    decoder = translator.decoder({**weights, "fusion_weight": 0.2, "em_iterations": 1})
-    found = translator.translate([translator.source.encode(line) for line in lines], decoder)
-    outputs = [translator.target.decode(each.candidates[0].tokens) for each in found]
+    manifest = Manifest.read(model)
+    manifest.decoding["de"].settings = {**weights, "fusion_weight": 0.2, "em_iterations": 1}
+    outputs = mgnmt_fairseq.Translator(model, "cpu", manifest).translate(lines, "de", "en")
 
-    tuner = Tuner(translator, Decoding("model.pt"), SYSTEMS["mgnmt"].tuned, BLEU)
+    pipeline = partial(translator.sentence_translator, "de")
+    tuner = Tuner(pipeline, Decoding("model.pt"), SYSTEMS["mgnmt"].tuned, BLEU)
     settings = tuner._with_reranking({"fusion_weight": 0.2, "em_iterations": 1})
     table = tuner._table(list(zip(lines, outputs, strict=True)), settings)
     assert table.score(weights, BLEU) == pytest.approx(100)
@@ -54,9 +54,7 @@ def test_the_table_predicts_what_the_decoder_gives(model, text, share):
 @pytest.mark.parametrize(
     ("seconds", "least", "most"), [(1, 32, 32), (1500, 600, 750), (3000, 1000, 1000)]
 )
-def test_tuning_fills_its_time_though_a_small_search_is_slow(
-    model, monkeypatch, seconds, least, most
-):
+def test_tuning_fills_its_time_though_a_small_search_is_slow(monkeypatch, seconds, least, most):
     """On a clock that charges 30 seconds for a search, and one more for each sentence."""
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
 
@@ -64,12 +62,11 @@ def test_tuning_fills_its_time_though_a_small_search_is_slow(
         clock.now += 30 + len(pairs)
         return CandidateTable(*[np.array(pairs)] * 6)
 
-    translator = open_directions(model, Manifest.read(model), "cpu")["de"]
-    tuner = Tuner(translator, Decoding("model.pt"), SYSTEMS["mgnmt"].tuned, BLEU)
+    tuner = Tuner(None, Decoding("model.pt"), SYSTEMS["mgnmt"].tuned, BLEU)
     monkeypatch.setattr(tuning, "time", clock)
     monkeypatch.setattr(tuner, "_table", table)
-    first = tuner._first_table(range(1000), seconds, 1)
-    assert least <= len(first) <= most
+    first, done = tuner._first_table(range(1000), seconds, 1)
+    assert least <= len(first) == done <= most
     assert first.search.tolist() == first.counts.tolist() == list(range(len(first)))
 
 

@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from mgnmt_fairseq.text.cleaning import clean
-from mgnmt_fairseq.text.subwords import SCHEMES, SLOT_SYMBOLS, SLOTS, fitted_size
+from mgnmt_fairseq.text.subwords import PLACEHOLDER_SYMBOLS, PLACEHOLDERS, SCHEMES, fitted_size
 
 AWKWARD = "a </s> <pad> <unk> <s> b@@ @@ c@ ▁ ▁d</w> <0x41> #fairseq:overwrite"
 texts = st.lists(st.sampled_from(AWKWARD.split()) | st.text()).map(lambda w: clean(" ".join(w)))
@@ -48,9 +48,11 @@ def test_the_size_grows_with_the_text_up_to_a_limit():
 
 def test_a_slot_is_one_subword_wherever_it_stands(learnt):
     subwords, _ = learnt
-    pieces = subwords.split(f"{SLOTS[3]} Hund ({SLOTS[0]}) <slot1>")
-    assert [piece for piece in pieces if piece in SLOT_SYMBOLS] == ["<slot3>", "<slot0>"]
-    assert subwords.join(pieces).replace(" ", "") == f"{SLOTS[3]}Hund({SLOTS[0]})<slot1>"
+    pieces = subwords.split(f"{PLACEHOLDERS[3]} Hund ({PLACEHOLDERS[0]}) <slot1>")
+    assert [piece for piece in pieces if piece in PLACEHOLDER_SYMBOLS] == ["<slot3>", "<slot0>"]
+    assert (
+        subwords.join(pieces).replace(" ", "") == f"{PLACEHOLDERS[3]}Hund({PLACEHOLDERS[0]})<slot1>"
+    )
 
 
 @pytest.mark.parametrize("scheme", SCHEMES.values())

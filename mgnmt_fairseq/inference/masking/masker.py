@@ -1,154 +1,151 @@
-"""From a sentence as it was written to the ordinary text that a model can translate.
+"""From a sentence as it was written to the ordinary text that a model can translate."""
 
-What must be copied gives way to a slot. Markup is taken out, and capitals are undone.
-"""
-
+from collections.abc import Iterator
 from functools import partial
 
 import regex
 
 from mgnmt_fairseq.inference.glossary import Glossary
-from mgnmt_fairseq.inference.masking.draft import HELD, Draft, Kind, Masked
-from mgnmt_fairseq.inference.masking.literals import (
-    hold_literals,
-    hold_shortcut,
-    slot_identifiers,
-    slot_parted_digits,
-    slot_words_with_entities,
+from mgnmt_fairseq.inference.masking.capitals import find_names, undo_capitals
+from mgnmt_fairseq.inference.masking.copying import hide_literals, hide_quantities, hide_tokens
+from mgnmt_fairseq.inference.masking.draft import HIDDEN, Draft, Edit, Kind, Masked
+from mgnmt_fairseq.inference.masking.language import Language
+from mgnmt_fairseq.text.casing import Style
+from mgnmt_fairseq.text.checks import (
+    BRACKET,
+    CLOSING_BRACKETS,
+    QUOTE,
+    SIGN,
+    Fault,
+    narrow,
+    quotations,
 )
-from mgnmt_fairseq.inference.masking.markup import Mark
-from mgnmt_fairseq.inference.masking.names import NameFinder
-from mgnmt_fairseq.inference.masking.punctuation import hide_signs, hold_loose, hold_pairs
-from mgnmt_fairseq.inference.masking.truecasing import Truecaser
-from mgnmt_fairseq.inference.source_language import SourceLanguage
 from mgnmt_fairseq.text.cleaning import single_spaced
-from mgnmt_fairseq.text.numerals import MYRIADS, NUMBER, ascii_digits, localise, written_out
-from mgnmt_fairseq.text.spans import is_plain_prose
+from mgnmt_fairseq.text.literals import may_have_literals, without_shortcut
+from mgnmt_fairseq.text.messages import Message, Role, written
+from mgnmt_fairseq.text.numerals import MYRIADS, NUMBER, ascii_digits, conjunction, written_out
 
-_SPACED_SLOTS = regex.compile(rf"{HELD}(?: {HELD})+")
-# Slots that only punctuation parts, as in {day}.{month} or in a list.
-_RUN_OF_SLOTS = regex.compile(
-    rf"{HELD}(?:(?:[-/:.'+=|_]*| [-\u2013] ){HELD})+|{HELD}(?:, {HELD}){{2,}}"
+_HAS_SIGN = regex.compile(r"[^\p{L}\p{M} '\u2019-]")
+_EASY_NUMBER = 4  # A model mostly copies a number of so few subwords, and it is checked.
+_NUMBER_IN_A_ROW = regex.compile(rf"\d[-/ ]?{HIDDEN}|{HIDDEN}[-/ ]?\d|\d, \d+, \d")
+# Placeholders that only punctuation parts, as in a list, or in a reference such as 2000/50 (CNS).
+_PUNCTUATED_RUN = regex.compile(
+    rf"{HIDDEN}(?:(?:[-/:.'+=|_]*| [-\u2013] ){HIDDEN})+|{HIDDEN}(?:, {HIDDEN}){{2,}}"
 )
-# A slot that is part of a longer reference, as in COM(2000) or 2000/0050 (CNS).
-_REFERENCE = regex.compile(
-    rf"(?:\b\p{{Lu}}+|{HELD})\({HELD}\)(?: {HELD})?|(?P<before_space>{HELD}) \({HELD}\)"
+_NEIGHBOURS = regex.compile(rf"({HIDDEN})(?= ({HIDDEN})| \(({HIDDEN})\))")
+_SINGLE_QUOTES = regex.compile(
+    r"(?<![^\s(])['`\u2018\u201a\u2039](?=\S)([^'`\u2018]{2,}?|\W)(?<=\S)['\u2018\u2019\u203a](?!\w)"
 )
-_SIGN = regex.compile(r"[^\w '\u2019-]|_")
-_NUMBER_BY_SLOT = regex.compile(rf"\d[-/ ]?{HELD}|{HELD}[-/ ]?\d")
-# With a sign, or as part of a date, a time, a range or a code such as A5-0115/2000.
-_NUMBER_OR_CODE = regex.compile(
-    rf"(?:(?<![\w)%]|{HELD})[-+\u2212]|(?<!\p{{Latin}})(?:[A-Z]+|[a-z]{{1,3}}))?"
-    rf"(?:{NUMBER.pattern})(?:(?:[-\u2013/:]|[-/]?[A-Z]+)(?:{NUMBER.pattern}))*"
-    r"(?:[A-Z]+\b)?"
-)
-# With a unit that is written alike in all languages. A bare m may be a million.
-_QUANTITY = regex.compile(
-    rf"(?:(?<![\w.,])[-+\u2212]|(?<![\w.,]))(?:{NUMBER.pattern})"
-    rf"(?:[-\u2013](?:{NUMBER.pattern}))? ?"
-    r"(?:\u00b0(?:[CF]\b)?|(?P<latin>[kcm]?m[\u00b2\u00b3]|(?i:km/h|km|[cm]m|[km]g|ml)\b"
-    r"|(?:[kKMGT]i?B|[kMG]Wh?|[kMG]?Hz)\b))"
-)
-_EASY_NUMBER = 4  # subwords: a model mostly copies so short a number, and it is checked
-# A section, a version or a time of day, which is no fraction: "Python 3.10", "9.30 a.m.".
-_LABEL = regex.compile(
-    rf"(?<=(?:\S \p{{Lu}}\p{{Ll}}+|{HELD}|\b(?i:version|section|chapter|figure|table|step|item)) )"
-    r"\d+\.\d\d?(?!,?\d)|\d\d?\.\d\d ?[ap]\.?m\b"
-    r"|(?<=\b(?i:at|before|after|until) )\d\d?\.[0-5][05]\b"
-)
+_LOOSE_BRACKET = regex.compile(r"[(\uff08](?!.*[)\uff09])|[)\uff09](?<![(\uff08].*)")
 
 
 class Masker:
-    def __init__(self, source: SourceLanguage, target: str, glossary: Glossary) -> None:
+    def __init__(self, source: Language, target: Language, glossary: Glossary) -> None:
         self.source, self.target, self.glossary = source, target, glossary
-        self.names = NameFinder(source)
-        self.truecaser = Truecaser(source)
+        self.same_script = source.shares_script(target)
+        self.waived = {Fault[name] for name in target.conventions.waived}
 
-    def mask(self, sentence: str, strict: bool = False) -> Masked:
-        """Unless `strict`, easy numbers and punctuation stay, where they tell a model more."""
-        draft = self._without_markup(sentence, strict)
-        self._slot_terms(draft)
+    def mask(self, sentence: Message, strict: bool = False) -> Masked:
+        """Unless `strict`, easy numbers and punctuation stay, since they tell a model more."""
+        source = self.source
+        sentence, shortcut = without_shortcut(sentence, partial(self._is_label, written(sentence)))
+        draft = Draft(sentence, source.alphabet)
+        draft.text = source.alphabet.encode(single_spaced(draft.text))
+        if may_have_literals(draft.text):
+            hide_literals(draft, source)
+        self._hide_terms(draft, having=_HAS_SIGN)  # such as R&D, before it is copied
+        if "'" not in source.alphabet.signs and not QUOTE.search(draft.text):
+            draft.sub(_SINGLE_QUOTES, lambda quotation: f'"{quotation[1]}"')
+        draft.take_out_tags()
         draft.sub(MYRIADS, lambda number: written_out(number[0]))
-        draft.sub(_QUANTITY, partial(self._slot_quantity, draft))
-        draft.sub(_NUMBER_OR_CODE, partial(_slot_if_code, draft))
-        style = self.truecaser.undo_capitals(draft)
-        draft.slot_places(self.source.unknown_runs(draft.text), Kind.NAME)
-        draft.slot_places(self.names.find(draft.text), Kind.NAME)
-        if strict or not self._has_only_easy_numbers(draft.text):
-            draft.sub(_NUMBER_OR_CODE, partial(self._slot_number, draft))
-        if strict:
-            hide_signs(draft, self.source.name)
-        if draft.held:
-            draft.sub(_REFERENCE, partial(_joined_unless_aside, draft))
-            draft.sub(_RUN_OF_SLOTS, draft.joined)
-            draft.sub(_SPACED_SLOTS, partial(_joined_if_one_phrase, draft))
-        return draft.finished(style)
+        hide_quantities(draft, source, self.target, self.same_script)
+        hide_tokens(draft, source)
+        self._hide_punctuation(draft, strict)
+        self._hide_terms(draft)
+        style = undo_capitals(draft, source)
+        draft.copy(source.unknown_runs(draft.text), Kind.NAME)
+        draft.copy(find_names(draft.text, source, self.same_script), Kind.NAME)
+        if NUMBER.search(draft.text) and (strict or not self._has_only_easy_numbers(draft)):
+            draft.sub(NUMBER, lambda number: (str if self.same_script else ascii_digits)(number[0]))
+            draft.copy((number.span() for number in NUMBER.finditer(draft.text)), Kind.NUMBER)
+        if strict:  # A model takes a placeholder for a noun, so & becomes the word for it.
+            draft.sub(regex.compile(" & "), lambda sign: conjunction(source.name) or sign[0])
+            draft.copy((sign.span() for sign in SIGN.finditer(draft.text)), Kind.VARIABLE)
+        if draft.hidden:
+            draft.copy(run.span() for run in _PUNCTUATED_RUN.finditer(draft.text))
+            draft.copy(_phrases(draft))
+        if style is not Style.CAPITALS and not self.target.conventions.title_case:
+            style = Style.ORDINARY
+        return draft.finished(style, shortcut, self.waived)
 
-    def _without_markup(self, sentence: str, strict: bool) -> Draft:
-        """And with slots for its links, placeholders and code."""
-        draft = Draft(single_spaced(sentence))
-        is_prose = is_plain_prose(draft.text)
-        if not is_prose:
-            hold_literals(draft)
-        self._slot_terms(draft, having=_SIGN)  # such as R&D, before their signs are hidden
-        if not is_prose:
-            slot_identifiers(draft)
-            hold_shortcut(draft, self.source.knows)
-        draft.text = self.source.normalise(draft.text)
-        hold_loose(draft)
-        if strict:
-            hold_pairs(draft)
-        unseen = self.source.unseen_punctuation(draft.text)
-        draft.edit((at, at + 1, draft.hold(Mark(draft.text[at], 0))) for at in unseen)
-        if draft.held:
-            slot_parted_digits(draft)
-            draft.take_out_marks()
-            slot_words_with_entities(draft)
-        return draft
+    def _is_label(self, sentence: str, word: str) -> bool:
+        """Whether an & or _ in `word` marks a shortcut key. In a statement, it is some syntax."""
+        if {"&", "_"} & {*self.source.alphabet.signs} or regex.search(r"\w\.$", sentence):
+            return False
+        return self.source.knows(word) or (word.istitle() and f"&{word}" in sentence)
 
-    def _slot_terms(self, draft: Draft, having: regex.Pattern[str] | None = None) -> None:
+    def _hide_terms(self, draft: Draft, having: regex.Pattern[str] | None = None) -> None:
         draft.edit(
-            (start, end, draft.slot(translation))
+            (start, end, draft.hide_text(translation, Kind.TERM))
             for start, end, translation in self.glossary.find(draft.text)
             if having is None or having.search(draft.text, start, end)
         )
 
-    def _slot_quantity(self, draft: Draft, found: regex.Match[str]) -> str:
-        is_for_the_model = found["latin"] and not self.source.shares_script
-        return found[0] if is_for_the_model else self._slot_number(draft, found)
+    def _hide_punctuation(self, draft: Draft, strict: bool) -> None:
+        """A model mishandles unseen marks, and halves of pairs that go on in another sentence."""
+        draft.edit(self.source.plain_forms(draft.text))
+        draft.edit(self._hidden_quotes(draft, strict))
 
-    def _slot_number(self, draft: Draft, found: regex.Match[str]) -> str:
-        """As the target language writes it. Dates and times keep their form."""
-        text = found[0]
-        if not (regex.search(r"\d[/:]", text) or _LABEL.match(found.string, found.start())):
-            text = NUMBER.sub(lambda each: localise(each[0], self.source.name, self.target), text)
-        return draft.slot(text if self.source.shares_script else ascii_digits(text), Kind.NUMBER)
+        def hidden(bracket: regex.Match[str]) -> str:
+            role = Role.CLOSES if bracket[0] in CLOSING_BRACKETS else Role.OPENS
+            return draft.hide_tag(narrow(bracket[0]), role, "(")
 
-    def _has_only_easy_numbers(self, text: str) -> bool:
-        if not NUMBER.search(text):
-            return True
-        if _NUMBER_BY_SLOT.search(text):
-            return False
-        return all(
-            number.isdecimal() and len(self.source.tokens(number)) <= _EASY_NUMBER
-            for number in _NUMBER_OR_CODE.findall(text)
+        if BRACKET.search(draft.text):
+            draft.sub(BRACKET if strict else _LOOSE_BRACKET, hidden)
+        unseen = self.source.unseen_punctuation(draft.text)
+        draft.edit((at, at + 1, draft.hide_tag(draft.text[at])) for at in unseen)
+        draft.take_out_tags()
+
+    def _hidden_quotes(self, draft: Draft, strict: bool) -> Iterator[Edit]:
+        """Each hidden mark is already the target language's."""
+        text = draft.text
+        marks = [mark.start() for mark in QUOTE.finditer(text)]
+        opens = dict.fromkeys(marks[::2], True) | dict.fromkeys(marks[1::2], False)
+        if len(marks) % 2:  # A loose mark that closes comes first, and one that opens last.
+            first = marks[0]
+            closes = first and (
+                text[first - 1] not in " (" or not text[first + 1 :][:1].strip("., ")
+            )
+            closes = closes and text[first : first + 2] not in ("\u00ab ", "\u300c")
+            loose = first if closes or not first else marks[-1]
+            rest = [at for at in marks if at != loose]
+            opens = {at: index % 2 == 0 for index, at in enumerate(rest)} | {loose: not closes}
+            marks = marks if strict else [loose]
+        elif not strict and (0, len(text) - 1) not in quotations(text):
+            marks = []
+        for at in marks:
+            role = Role.OPENS if opens[at] else Role.CLOSES
+            start = at - (not opens[at] and text[at - 1] == " " and at - 2 not in marks)
+            end = at + 1 + (opens[at] and text[at + 1 : at + 2] == " ")
+            yield start, end, draft.hide_tag(self.target.quotes[not opens[at]], role, '"')
+
+    def _has_only_easy_numbers(self, draft: Draft) -> bool:
+        return not _NUMBER_IN_A_ROW.search(draft.text) and all(
+            number.isdecimal()
+            and self.source.seen.issuperset(number)
+            and len(self.source.tokens(number)) <= _EASY_NUMBER
+            for number in NUMBER.findall(draft.text)
         )
 
 
-def _slot_if_code(draft: Draft, found: regex.Match[str]) -> str:
-    """With letters in it, so that their case is not touched."""
-    return draft.slot(found[0], Kind.NUMBER) if any(map(str.isalpha, found[0])) else found[0]
-
-
-def _joined_unless_aside(draft: Draft, run: regex.Match[str]) -> str:
-    """A translation may need to part a name from the bracket after it."""
-    before = run["before_space"]
-    is_aside = before and not any(fill.kind is Kind.NUMBER for fill in draft.fills(before))
-    return run[0] if is_aside else draft.joined(run)
-
-
-def _joined_if_one_phrase(draft: Draft, run: regex.Match[str]) -> str:
-    """The parts of a name, or a number and a sign, as in 5 €. Others may need to change places."""
-    words = [fill for fill in draft.fills(run[0]) if any(map(str.isalnum, fill.text))]
-    is_one_phrase = len(words) < 2 or all(fill.kind is Kind.NAME for fill in words)
-    return draft.joined(run) if is_one_phrase else run[0]
+def _phrases(draft: Draft) -> list[tuple[int, int]]:
+    """Neighbouring placeholders that must keep their order, such as groups of digits or options."""
+    spans: list[tuple[int, int]] = []
+    for found in _NEIGHBOURS.finditer(draft.text):
+        first, second = draft.placeholders(found[1] + (found[2] or found[3]))
+        has_sign = not all(any(map(str.isalnum, written(each.parts))) for each in (first, second))
+        is_alike = first.kind is second.kind and first.kind is not Kind.TERM
+        if (found[2] and (is_alike or has_sign)) or (found[3] and first.kind is Kind.NUMBER):
+            start = spans.pop()[0] if spans and spans[-1][1] > found.start() else found.start()
+            spans.append((start, found.end(2) if found[2] else found.end(3) + 1))
+    return spans

@@ -2,18 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
+from mgnmt_fairseq.prepare.prepared import TEXT
 from mgnmt_fairseq.recipe.finish.decoding_cost import cost
 from mgnmt_fairseq.recipe.finish.report import publish
 from mgnmt_fairseq.recipe.finish.tuning import Tuned, tune
 from mgnmt_fairseq.recipe.finish.validation import TrialModel, stored_valid
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 from mgnmt_fairseq.store.folders import claim
-from mgnmt_fairseq.store.model_folder import RECORD, Decoding, Manifest
+from mgnmt_fairseq.store.model_folder import DATA_BIN, RECORD, Decoding, Manifest
+from mgnmt_fairseq.store.subword_files import word_files, write_word_files
 from mgnmt_fairseq.text.corpora import Pair
+from mgnmt_fairseq.text.files import read_lines
 
+_MOST_PAIRS = 200_000
 _NEGLIGIBLE = 0.1  # BLEU or chrF that cheaper settings may lose
 
 
@@ -24,6 +29,7 @@ def retune(folder: Path, valid: Sequence[Pair] | None, device: str | None) -> No
         raise ValueError(f"{folder / RECORD} is of an unknown --system {old.manifest.system}")
     set_up_for_decoding()
     with claim(folder):
+        _learn_missing_conventions(folder, old.manifest.languages)
         valid = valid or stored_valid(folder, old.manifest.languages)
         new, findings = old, []
         for source, tuned in tune(old, valid, previous=old).items():
@@ -31,6 +37,14 @@ def retune(folder: Path, valid: Sequence[Pair] | None, device: str | None) -> No
             finding = _finding(old.manifest.decoding[source], tuned)
             findings.append(f"{old.manifest.direction(source)}: {finding}.")
         publish(new, valid, findings)
+
+
+def _learn_missing_conventions(folder: Path, languages: Sequence[str]) -> None:
+    """An older model has none, but its folder usually still has the text to learn them from."""
+    data_bin, texts = folder / DATA_BIN, [folder / TEXT / f"train.{name}" for name in languages]
+    if all(map(Path.is_file, texts)) and not word_files(data_bin, languages[0])[1].is_file():
+        pairs = zip(read_lines(texts[0]), read_lines(texts[1]), strict=True)
+        write_word_files(data_bin, languages, list(islice(pairs, _MOST_PAIRS)), base=data_bin)
 
 
 def _no_worse(model: TrialModel, source: str, tuned: Tuned) -> Decoding:

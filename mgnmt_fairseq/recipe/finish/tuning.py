@@ -1,27 +1,38 @@
-"""The decoding of each direction: the cheapest that valid cannot tell from the best."""
+"""Chooses each direction's decoding: the cheapest that valid cannot tell from the best."""
 
+import logging
 import math
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import combinations, count
 
 import numpy as np
 
 from mgnmt_fairseq.decoding.reranking import TERMS
 from mgnmt_fairseq.inference.backends.pytorch import TorchBackend
+from mgnmt_fairseq.inference.sentence_translator import Attempt, SentenceTranslator
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS
 from mgnmt_fairseq.recipe.finish.decoding_cost import Trial, cheapest_of_the_best, cost
-from mgnmt_fairseq.recipe.finish.validation import TrialModel, greedy_outputs, oriented
+from mgnmt_fairseq.recipe.finish.validation import (
+    TrialModel,
+    greedy_outputs,
+    oriented,
+    unmasked_outputs,
+)
 from mgnmt_fairseq.recipe.finish.weight_search import GRIDS, CandidateTable, best_weights
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.model_folder import Decoding, Settings
 from mgnmt_fairseq.text.corpora import Pair
-from mgnmt_fairseq.text.scoring import Metric, selection_metric
+from mgnmt_fairseq.text.messages import Message, written
+from mgnmt_fairseq.text.scoring import Metric, bleu_for, selection_metric
+from mgnmt_fairseq.text.segments import rejoin, split_message
+
+logger = logging.getLogger(__name__)
 
 # The settings that need a search for each value, and the steps by which they are raised.
 _SEARCH_STEPS = {"fusion_weight": 0.15, "lm_weight": 0.15, "em_iterations": 1}
@@ -31,6 +42,8 @@ _RERANK_SHARE = 0.6  # promoting one of the last two in a beam of five hurts as 
 _LEAST_SENTENCES = 32  # the fewest that are worth a search
 _MOST_SENTENCES = 2000
 _METRIC_SENTENCES = 200  # translated greedily, to see whether BLEU can tell settings apart
+_NOTABLE_LOSS = 0.3  # The user is told if masking costs more BLEU than this.
+_BEAM = 5
 _WEIGHTS_OF_OWN_LMS = ("fusion_weight", "rerank_lm_weight")
 
 
@@ -76,7 +89,8 @@ def _tune_direction(
     seconds: float,
     previous: TrialModel | None,
 ) -> Tuned:
-    deadline, translator = time.monotonic() + seconds, model.token_translator(source)
+    deadline, pipeline = time.monotonic() + seconds, model.translator().sentence_translator
+    translator = pipeline(source, model.manifest.decoding[source].fast_settings).translator
     shuffled = random.Random(0).sample(valid, min(len(valid), _MOST_SENTENCES))
     fitting = [pair for pair in shuffled if translator.source.size(pair[0]) <= MAX_SUBWORDS]
     if not fitting:
@@ -92,14 +106,36 @@ def _tune_direction(
         names = [name for name in names if name not in idle]
     elif _has_posterior(translator):
         names = [*names, "em_iterations"]
-    tuner = Tuner(translator, decoding, names, metric)
-    decoding, used = tuner.tune(fitting, deadline - time.monotonic(), 2 if previous else 1)
+    tuner = Tuner(partial(pipeline, source), decoding, names, metric)
+    decoding, used = tuner.tune(fitting, deadline - time.monotonic(), 3 if previous else 2)
+    if untried := {
+        "EM decoding" if name == "em_iterations" else "fusion" for name in tuner.untried
+    }:
+        logger.info(
+            f"{translator.direction}: there was no time to try {' or '.join(sorted(untried))}. "
+            "`mgnmt tune` tries every setting, without a time limit."
+        )
 
     is_whole = used == len(fitting) and len(valid) <= _MOST_SENTENCES
     pairs = valid if is_whole else fitting[:used]
     after = model.with_decoding(source, decoding).measure(source, pairs)
+    _report_cost_of_masking(translator, decoding.settings, pairs, after["BLEU"] or 0)
     before = previous.measure(source, pairs) if previous else {}
     return Tuned(replace(decoding, valid=after, valid_before=before), metric.name, pairs)
+
+
+def _report_cost_of_masking(
+    translator: TokenTranslator, settings: Settings, pairs: Sequence[Pair], masked: float
+) -> None:
+    lines, references = zip(*pairs, strict=True)
+    bleu = bleu_for(translator.direction.target, references)
+    unmasked = bleu.score(unmasked_outputs(translator, lines, settings), references).value
+    if unmasked - masked > _NOTABLE_LOSS:
+        logger.warning(
+            f"{translator.direction}: protecting numbers, names and markup costs "
+            f"{unmasked - masked:.1f} BLEU on {len(pairs):,} valid sentences, which score "
+            f"{unmasked:.1f} if the model is given them as they are"
+        )
 
 
 def _has_posterior(translator: TokenTranslator) -> bool:
@@ -111,12 +147,17 @@ class Tuner:
     """Reranks the candidates of a plain search under a grid, then tries dearer searches."""
 
     def __init__(
-        self, translator: TokenTranslator, decoding: Decoding, names: Sequence[str], metric: Metric
+        self,
+        pipeline: Callable[[Settings], SentenceTranslator],
+        decoding: Decoding,
+        names: Sequence[str],
+        metric: Metric,
     ) -> None:
         """`names` are the settings to tune. The others stay as `decoding` has them."""
-        self.translator, self.decoding, self.metric = translator, decoding, metric
+        self.pipeline, self.decoding, self.metric = pipeline, decoding, metric
         self.reranking = [name for name in names if name in GRIDS and name != "lenpen"]
         self.searching = [name for name in _SEARCH_STEPS if name in names]
+        self.untried = set(self.searching)  # What is left in it after `tune`, it had no time for.
         switched_off = dict.fromkeys(["em_iterations", *self.searching, *self.reranking], 0)
         self.plain: Settings = {**decoding.settings, **switched_off}
         for name in ("draft_beam", "em_tolerance", "rerank_share"):  # a plain search refuses them
@@ -132,8 +173,8 @@ class Tuner:
         """
         began = time.monotonic()
         set_aside = _PASSES_FOR_FUSION if self.searching and not self.reranking else 0
-        table = self._first_table(pairs, seconds, later_passes + set_aside)
-        pairs, taken = pairs[: len(table)], time.monotonic() - began
+        table, done = self._first_table(pairs, seconds, later_passes + set_aside)
+        pairs, taken = pairs[:done], time.monotonic() - began
         table_cost = cost(self._with_reranking(self.plain))
         budget = table_cost * (seconds / taken - 1 - later_passes)  # in plain passes
 
@@ -160,6 +201,7 @@ class Tuner:
                 budget -= cost(search)
                 if budget < (cost(self._with_reranking(search)) if self.reranking else 0):
                     return best
+                self.untried.discard(name)
                 trial = self._trial(search, self._table(pairs, search), [])
                 if cheapest_of_the_best([best, trial], self.metric) is best:
                     break
@@ -187,10 +229,13 @@ class Tuner:
         """At weights of 1, reranking leaves the plain terms."""
         return {**search, **dict.fromkeys(self.reranking, 1.0)}
 
-    def _first_table(self, pairs: Sequence[Pair], seconds: float, later: int) -> CandidateTable:
-        """Of the plain search, made in parts while there is time for `later` more such tables.
+    def _first_table(
+        self, pairs: Sequence[Pair], seconds: float, later: int
+    ) -> tuple[CandidateTable, int]:
+        """The plain search's table, and the number of pairs that it covers.
 
-        The pace is taken anew from each part, because the first is too small to fill its batches.
+        It is made in parts, while there is time for `later` more such tables. The pace is taken
+        anew from each part, because the first is too small to fill its batches.
         """
         deadline = time.monotonic() + seconds
         parts, done, size = [], 0, len(pairs) if math.isinf(seconds) else _LEAST_SENTENCES
@@ -201,25 +246,61 @@ class Tuner:
             pace = (time.monotonic() - began) / len(part)
             affordable = ((deadline - time.monotonic()) / pace - later * done) / (1 + later)
             size = int(min(affordable, len(pairs))) if affordable >= _LEAST_SENTENCES else 0
-        return CandidateTable.joined(parts)
+        return CandidateTable.joined(parts), done
 
     def _table(self, pairs: Sequence[Pair], settings: Settings) -> CandidateTable:
-        """The candidates under `settings`, with scores that no length penalty has touched."""
-        translator, settings = self.translator, {**settings, "lenpen": 0.0}
-        sentences = [translator.source.encode(line) for line, _ in pairs]
-        growth = sum(translator.target.size(line) for _, line in pairs) / sum(map(len, sentences))
+        """The sound candidates as users would get them, with scores before any length penalty."""
+        tokens = self.pipeline(self.plain).translator
+        sources, targets = (
+            sum(side.size(line) + 1 for line in lines)
+            for side, lines in zip(
+                (tokens.source, tokens.target), zip(*pairs, strict=True), strict=True
+            )
+        )
         # A runaway candidate is as bad when it is cut short, and far cheaper.
-        decoder = translator.decoder({**settings, "max_len_a": 2 * growth, "max_len_b": 10})
-        shape = (len(pairs), int(settings.get("beam") or 5))
-        search_scores, sizes = np.full(shape, -np.inf), np.ones(shape)
-        terms = np.zeros((*shape, len(TERMS)))
-        counts = np.zeros((*shape, len(self._counts("", ""))), dtype=np.int64)
-        for row, translation in enumerate(translator.translate(sentences, decoder)):
-            if translation.terms is not None:
-                terms[row, : len(translation.terms)] = translation.terms.cpu().numpy()
-            for rank, (tokens, token_scores, _) in enumerate(translation.candidates):
-                search_scores[row, rank], sizes[row, rank] = token_scores.sum(), len(tokens)
-                counts[row, rank] = self._counts(translator.target.decode(tokens), pairs[row][1])
-        lm, backward = (terms[:, :, TERMS.index(name)] for name in ("target_lm", "backward"))
-        source_sizes = np.array([[len(sentence)] for sentence in sentences])
-        return CandidateTable(search_scores, lm, backward, sizes, source_sizes, counts)
+        limit: Settings = {"max_len_a": 2 * targets / sources, "max_len_b": 10}
+        worker = self.pipeline({**settings, **limit, "lenpen": 0.0, "beam": _BEAM})
+        code = worker.masker.source.code
+        layouts = [split_message([line], code, worker.fits)[0] for line, _ in pairs]
+        sentences = [sentence for layout in layouts for sentence in layout[1::2]]
+        attempts = iter(worker.search(sentences, None))
+        rows: list[CandidateTable] = []
+        for layout, (_, reference) in zip(layouts, pairs, strict=True):
+            own = [next(attempts) for _ in layout[1::2]]
+            counts = self._sentence_counts(layout, [*map(worker.messages, own)], reference)
+            rows += map(_row, own, counts) if own else [_row(None, *counts)]
+        return CandidateTable.joined(rows)
+
+    def _sentence_counts(
+        self, layout: Sequence[Message], outputs: Sequence[Sequence[Message]], reference: str
+    ) -> Iterator[list[np.ndarray]]:
+        """The metric's counts for each candidate of each sentence, which add up over the line.
+
+        The first sentence has the line's counts, and each later one what its choice changes.
+        """
+
+        def counts(choice: Sequence[Message]) -> np.ndarray:
+            return self._counts(written(rejoin(layout, choice)), reference)
+
+        firsts = [each[0] for each in outputs]
+        if not outputs:
+            yield [counts([])]
+        for at, candidates in enumerate(outputs):
+            lines = ([*firsts[:at], each, *firsts[at + 1 :]] for each in candidates)
+            yield [counts(line) - (counts(firsts) if at else 0) for line in lines]
+
+
+def _row(attempt: Attempt | None, counts: Sequence[np.ndarray]) -> CandidateTable:
+    """A table of one sentence. A line without words has no attempt, and one candidate."""
+    scores, sizes = np.full((1, _BEAM), -np.inf if attempt else 0.0), np.ones((1, _BEAM))
+    terms = np.zeros((1, _BEAM, len(TERMS)))
+    if attempt:
+        for column, rank in enumerate(attempt.outputs):
+            tokens, token_scores, _ = attempt.found.candidates[rank]
+            scores[0, column], sizes[0, column] = token_scores.sum(), len(tokens)
+            if attempt.found.terms is not None:
+                terms[0, column] = attempt.found.terms[rank].cpu().numpy()
+    lm, backward = (terms[:, :, TERMS.index(name)] for name in ("target_lm", "backward"))
+    source_size = np.array([[len(attempt.job.source) if attempt else 1]])
+    padded = np.array([[*counts, *[counts[0]] * (_BEAM - len(counts))]])
+    return CandidateTable(scores, lm, backward, sizes, source_size, padded)

@@ -1,8 +1,6 @@
 """Translating the valid set: greedily, to compare candidates, or as `mgnmt evaluate` would."""
 
-import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,9 +13,8 @@ from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS
 from mgnmt_fairseq.recipe.run.arguments import GREEDY_DECODING
 from mgnmt_fairseq.store.model_folder import Decoding, Figures, Manifest
 from mgnmt_fairseq.text.corpora import Pair
-from mgnmt_fairseq.text.fidelity import fidelity
 from mgnmt_fairseq.text.files import read_lines
-from mgnmt_fairseq.text.scoring import scores
+from mgnmt_fairseq.text.scoring import fidelity, scores
 
 
 @dataclass(frozen=True)
@@ -39,6 +36,9 @@ class TrialModel:
         decodings = {**self.manifest.decoding, source: decoding}
         return replace(self, manifest=replace(self.manifest, decoding=decodings))
 
+    def translator(self) -> Translator:
+        return Translator(self.folder, self.device, self.manifest)
+
     def token_translator(self, source: str) -> TokenTranslator:
         return open_directions(self.folder, self.manifest, self.device, [source])[source]
 
@@ -47,7 +47,9 @@ class TrialModel:
         lines, references = [line for line, _ in pairs], [reference for _, reference in pairs]
         outputs = self._translate(source, lines, fast)
         quality = scores(outputs, references, self.manifest.target_of(source))
-        found = {name: score.value for name, score in quality.items()} | fidelity(lines, outputs)
+        found = {name: score.value for name, score in quality.items()} | fidelity(
+            lines, outputs, references
+        )
         return {**{k: v and round(v, 4) for k, v in found.items()}, "sentences": len(pairs)}
 
     def samples(self, source: str, pairs: Sequence[Pair]) -> list[Sample]:
@@ -62,13 +64,20 @@ class TrialModel:
         ]
 
     def _translate(self, source: str, lines: Sequence[str], fast: bool) -> list[str]:
-        translator = Translator(self.folder, self.device, self.manifest)
-        with _without_warnings_about_lines():
-            return translator.translate(lines, source, self.manifest.target_of(source), fast=fast)
+        target = self.manifest.target_of(source)
+        results = self.translator().translate_messages(lines, source, target, fast=fast)
+        return [result.text for result in results]
 
 
 def greedy_outputs(translator: TokenTranslator, lines: Sequence[str]) -> list[str]:
-    found = translator.translate(_encoded(translator, lines), translator.decoder(GREEDY_DECODING))
+    return unmasked_outputs(translator, lines, GREEDY_DECODING)
+
+
+def unmasked_outputs(
+    translator: TokenTranslator, lines: Sequence[str], settings: Mapping[str, object]
+) -> list[str]:
+    """Gives each line to the model as it is, as training does."""
+    found = translator.translate(_encoded(translator, lines), translator.decoder(settings))
     return [translator.target.decode(each.candidates[0].tokens) for each in found]
 
 
@@ -86,15 +95,3 @@ def oriented(pairs: Sequence[Pair], manifest: Manifest, source: str) -> list[Pai
 
 def _encoded(translator: TokenTranslator, lines: Sequence[str]) -> list[Tensor]:
     return [translator.source.encode(line)[-MAX_SUBWORDS:] for line in lines]
-
-
-@contextmanager
-def _without_warnings_about_lines() -> Iterator[None]:
-    """The user has not asked for these translations, and would get each warning many times."""
-    inference = logging.getLogger("mgnmt_fairseq.inference")
-    level = inference.level
-    inference.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        inference.setLevel(level)

@@ -4,9 +4,10 @@ from enum import Enum, auto
 
 import regex
 
-from mgnmt_fairseq.inference.lexicon import CASED_WORD, Lexicon
+from mgnmt_fairseq.text.words import CASED_WORD, SPARE_LETTERS, Lexicon
 
-_LONG_WORD = 4  # letters: titles may leave shorter words small, and acronyms are seldom longer
+_LONG_WORD = 4  # Titles may leave words of fewer letters small, and acronyms are seldom longer.
+_WITHOUT_CAPITAL = dict.fromkeys(map(ord, "ß" + SPARE_LETTERS))
 _PLAINLY_ORDINARY = regex.compile(rf"\b\p{{Ll}}{{{_LONG_WORD + 1},}}\b")
 _WORD_START = regex.compile(r"(?<![\w'\u2019])\p{Ll}[\p{L}\p{M}]*")
 _AFTER_APOSTROPHE = regex.compile(r"(?<=\w['\u2019])\p{Ll}{1,2}\b")
@@ -30,8 +31,10 @@ def style_of(sentence: str, lexicon: Lexicon) -> Style:
     if len(_UNCASED_LETTER.findall(sentence)) >= len(words):  # a few foreign words have no style
         return Style.ORDINARY
     if words and all(map(is_in_capitals, words)):
-        known = any(usual and not usual.isupper() for usual in map(lexicon, words))
-        is_acronym = len(words) == 1 and len(words[0]) <= _LONG_WORD and not known
+        usual = [form for form in map(lexicon, words) if form]
+        is_raised = not all(map(is_in_capitals, usual))
+        is_acronym = len(words) == 1 and len(words[0]) <= _LONG_WORD
+        is_acronym = (is_acronym or len(usual) == len(words)) and not is_raised
         return Style.ORDINARY if is_acronym or max(map(len, words)) < 2 else Style.CAPITALS
     small = [word for word in words if word.islower()]
     if len(words) < 2 or words[0].islower():
@@ -46,7 +49,7 @@ def style_of(sentence: str, lexicon: Lexicon) -> Style:
 
 
 def is_in_capitals(word: str) -> bool:
-    return word.replace("ß", "").isupper()
+    return word.translate(_WITHOUT_CAPITAL).isupper()
 
 
 def lowered(word: str, language: str) -> str:
@@ -64,7 +67,7 @@ def with_source_initial(output: str, source: str, language: str, lexicon: Lexico
     word = CASED_WORD.match(output)
     if word and word[0].islower() and _STARTS_SENTENCE.match(source):
         return in_capitals(output[0], language) + output[1:]
-    if word and source[:1].islower() and word[0].istitle() and word[0] != "I":
+    if word and source[:1].islower() and word[0].istitle():
         small = lowered(word[0], language)
         return small + output[word.end() :] if lexicon(small) == small else output
     return output

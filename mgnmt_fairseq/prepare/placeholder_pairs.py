@@ -1,7 +1,7 @@
-"""Variants of training pairs that teach a model to carry slots over, and to translate fragments.
+"""Variants of training pairs that teach a model to carry placeholders and to translate fragments.
 
-A slot replaces an aligned word or phrase on both sides.
-When translating, slots take the place of links, placeholders, names, numbers and glossary terms.
+A placeholder replaces an aligned word or phrase on both sides. When translating, placeholders take
+the place of whatever must be copied, and of the terms of a glossary.
 """
 
 import random
@@ -12,10 +12,12 @@ from typing import NamedTuple
 import regex
 
 from mgnmt_fairseq.text.corpora import Pair
+from mgnmt_fairseq.text.literals import LITERAL
 from mgnmt_fairseq.text.numerals import NUMBER
-from mgnmt_fairseq.text.spans import PROTECTED, SPACED_LETTER, UNSPACED
-from mgnmt_fairseq.text.subwords import SLOTS, Subwords
+from mgnmt_fairseq.text.scripts import UNSPACED
+from mgnmt_fairseq.text.subwords import PLACEHOLDERS, Subwords
 from mgnmt_fairseq.text.word_alignment import WordTable
+from mgnmt_fairseq.text.words import WORD
 
 LEAST_PAIRS = 1000  # from fewer, words cannot be aligned
 MOST_PAIRS = 20_000  # that are aligned
@@ -24,16 +26,18 @@ MOST_PAIRS = 20_000  # that are aligned
 _SHARE = 0.04
 _ENOUGH, _LARGEST_SHARE = 400, 0.2  # a small corpus gives so many, if that is within this share
 _FRAGMENT_CHANCE = 0.25  # that such a pair also gives an aligned phrase on its own
-_PHRASE_CHANCE = 0.5  # that a slot also takes the word before, such as an article
+_PHRASE_CHANCE = 0.5  # that a placeholder also takes the word before, such as an article
 _ALIGNED_WORDS = (1, 1, 1, 2, 2, 3, 5)  # in a variant, to draw from
 _LEAST_DICE, _LEAST_DICE_BEFORE = 0.3, 0.1
-_LEAST_PAIRS_OF_WORD = 10  # for it to give way to a slot: a rarer word needs all its examples
+_LEAST_PAIRS_OF_WORD = (
+    10  # for it to give way to a placeholder: a rarer word needs all its examples
+)
 _LONGEST = 80  # words in a sentence that is aligned
 _SHORTEST_WORD = 4  # letters: shorter words are mostly grammar
 
 _WORD = regex.compile(
-    rf"{PROTECTED.pattern}|(?P<number>{NUMBER.pattern})|(?P<unspaced>[{UNSPACED}]+)"
-    rf"|{SPACED_LETTER}+",
+    rf"{LITERAL.pattern}|(?P<number>{NUMBER.pattern})|(?P<unspaced>[{UNSPACED}]+)"
+    rf"|{WORD.pattern}",
     regex.V1,
 )
 
@@ -48,14 +52,18 @@ class _Word(NamedTuple):
 _Link = tuple[range, range]  # words of either side that translate each other
 
 
-class SlotPairs(NamedTuple):
-    variants: dict[tuple[str, ...], Pair]  # with slots, by the pair whose place each is to take
+class PlaceholderPairs(NamedTuple):
+    variants: dict[
+        tuple[str, ...], Pair
+    ]  # with placeholders, by the pair whose place each is to take
     fragments: list[Pair]
 
 
-def slot_pairs(sample: Sequence[Pair], total: int, subwords: Sequence[Subwords]) -> SlotPairs:
+def placeholder_pairs(
+    sample: Sequence[Pair], total: int, subwords: Sequence[Subwords]
+) -> PlaceholderPairs:
     """From some of `sample`, which is drawn from `total` pairs."""
-    chance, made = random.Random(0), SlotPairs({}, [])
+    chance, made = random.Random(0), PlaceholderPairs({}, [])
     split = [[list(_words(pair[side], subwords[side])) for side in (0, 1)] for pair in sample]
     aligner = _Aligner(split)
     order = [place for place, sides in enumerate(split) if max(map(len, sides)) <= _LONGEST]
@@ -70,10 +78,10 @@ def slot_pairs(sample: Sequence[Pair], total: int, subwords: Sequence[Subwords])
             aligner.extended(link, *sides) if chance.random() < _PHRASE_CHANCE else link
             for link in chance.sample(translations, count)
         ]
-        if links := _disjoint([*copies, *phrases])[: len(SLOTS)]:
-            slots = chance.sample(SLOTS, len(links))
+        if links := _disjoint([*copies, *phrases])[: len(PLACEHOLDERS)]:
+            placeholders = chance.sample(PLACEHOLDERS, len(links))
             first, second = (
-                _replaced(pair[side], sides[side], [link[side] for link in links], slots)
+                _replaced(pair[side], sides[side], [link[side] for link in links], placeholders)
                 for side in (0, 1)
             )
             made.variants[pair] = first, second
@@ -167,10 +175,12 @@ def _disjoint(links: Sequence[_Link]) -> list[_Link]:
 
 
 def _replaced(
-    line: str, words: Sequence[_Word], phrases: Sequence[range], slots: Sequence[str]
+    line: str, words: Sequence[_Word], phrases: Sequence[range], placeholders: Sequence[str]
 ) -> str:
-    for phrase, slot in sorted(zip(phrases, slots, strict=True), key=lambda each: -each[0].start):
-        line = line[: words[phrase[0]].start] + slot + line[words[phrase[-1]].end :]
+    for phrase, placeholder in sorted(
+        zip(phrases, placeholders, strict=True), key=lambda each: -each[0].start
+    ):
+        line = line[: words[phrase[0]].start] + placeholder + line[words[phrase[-1]].end :]
     return line
 
 

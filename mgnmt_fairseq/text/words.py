@@ -1,22 +1,32 @@
-"""A language's ordinary words in their usual case, to tell them from names and to undo capitals."""
+"""What a word is: the letters of a language, and its ordinary words in their usual case."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from typing import TypeAlias
 
 import regex
 
 from mgnmt_fairseq.text.languages import primary_code
-from mgnmt_fairseq.text.spans import without_protected
+from mgnmt_fairseq.text.literals import without_literals
+from mgnmt_fairseq.text.numerals import NUMBER
+from mgnmt_fairseq.text.scripts import SPACED_LETTER, UNSPACED
 
-# A word's usual form, given in any case. None if it is no ordinary word that the model knows.
-Lexicon = Callable[[str], str | None]
+# Gives the usual form of a word in any case, or None if it is no ordinary word of the corpus.
+Lexicon: TypeAlias = Callable[[str], str | None]
 
+# A number, a run of letters, or one character of a script without spaces.
+WORD = regex.compile(rf"{NUMBER.pattern}|{SPACED_LETTER}+|[{UNSPACED}]\p{{M}}*", regex.V1)
 CASED_WORD = regex.compile(r"\p{Cased_Letter}[\p{Cased_Letter}\p{M}]*")
 
+# Small letters that belong to no script and have no capitals: a mathematical Greek alphabet.
+SPARE_LETTERS = "".join(map(chr, range(0x1D7AA, 0x1D7C3)))
+_SPARE_LETTER = regex.compile(f"[{SPARE_LETTERS}]")
+# A token with a digit or a sign in it, such as max_size, whose pieces are not words.
+_NO_WORD = regex.compile(r"(?<!\S)(?=\S*?(?:[\p{S}_@#\\]|\w[.:]\w\w|\d\.\p{L})|-)[^\s\p{Lo}]+")
+
 _MOST_WORDS = 200_000
-_LEARNT_NAME = 30  # times in the parallel text, from which a model copies a name unaided
-_LETTERS_A_SUBWORD = 2.6  # at least, in a word whose parts were frequent in training
+_LEARNT_NAME = 30  # A model copies a name unaided if the parallel text has it so many times.
+_LETTERS_A_SUBWORD = 2.6  # The subwords of a word that was frequent in training are this long.
 _CAPITALISE_NOUNS = {"de", "lb", "gsw", "nds", "bar", "ksh", "frr", "stq", "pdc"}
 _ARTICLE = (
     r"(?i:d(?:er|ie|as|en|em|es)|(?:k?ein|[msd]ein|ihr|unser|eur|dies|jed|jen|all|viel|einig|"
@@ -34,23 +44,49 @@ _BEFORE_NOUN = regex.compile(
 )
 
 
-def lexicon_file(data_bin: Path, language: str) -> Path:
-    return data_bin / f"words.{language}.txt"
+class Alphabet:
+    """The signs and digits that a language writes as letters, as Wixarika does with +.
 
+    `encode` turns them into real letters wherever they are part of a word. Every pattern for
+    words, numbers and signs can then be the same for all languages.
+    """
 
-def read_words(data_bin: Path, language: str) -> list[str] | None:
-    """None for a model that was prepared without such a list."""
-    path = lexicon_file(data_bin, language)
-    return path.read_text(encoding="utf-8").split() if path.is_file() else None
+    def __init__(self, signs: str = "") -> None:
+        self.signs = signs = signs[: len(SPARE_LETTERS)]
+        self.letters = SPARE_LETTERS[: len(signs)]
+        self._encoding = str.maketrans(signs, self.letters)
+        self._decoding = str.maketrans(self.letters, signs)
+        sign = "[" + "".join(rf"\U{ord(char):08x}" for char in signs or " ") + "]"
+        # Punctuation that may be a letter is still punctuation at the end of a word.
+        self._word = regex.compile(
+            rf"(?<![\w/\\]|\w[.:=])(?={sign}*+\p{{L}})(?:[\p{{L}}\p{{M}}]|{sign})+"
+            rf"(?<!\p{{Terminal_Punctuation}})(?![\w\\]|(?!{sign})[.:=]\w)"
+        )
+
+    def encode(self, text: str) -> str:
+        if not self.signs:
+            return text
+        return self._word.sub(lambda word: word[0].translate(self._encoding), text)
+
+    def decode(self, text: str) -> str:
+        return text.translate(self._decoding) if self.signs else text
 
 
 def listed_lexicon(words: Iterable[str]) -> Lexicon:
+    """Takes encoded words. A list from before alphabets were learnt has only their pieces."""
     forms = {word.lower(): word for word in words}
-    return lambda word: forms.get(word.lower())
+
+    def usual_form(word: str) -> str | None:
+        small = word.lower()
+        if small in forms or small.isascii():
+            return forms.get(small)
+        return small if all(each in forms for each in _SPARE_LETTER.split(small) if each) else None
+
+    return usual_form
 
 
 def guessed_lexicon(encode: Callable[[str], list[int]]) -> Lexicon:
-    """For a model without a list of words: its subwords are long where a word was frequent."""
+    """Guesses for a model without a list of words: the subwords of a frequent word are long."""
 
     def usual_form(word: str) -> str | None:
         form = fewest_subwords(word, encode)
@@ -63,7 +99,7 @@ def guessed_lexicon(encode: Callable[[str], list[int]]) -> Lexicon:
 
 
 def fewest_subwords(word: str, encode: Callable[[str], list[int]]) -> str:
-    """In the case that takes fewest, or else the most frequent, which a dictionary has first."""
+    """The word in the case that takes the fewest subwords, or else the more frequent ones."""
     forms = (word.lower(), word.capitalize(), word.upper())
     return min(forms, key=lambda form: (len(tokens := encode(form)), tokens[0]))
 
@@ -83,7 +119,7 @@ def ordinary_words(
     """The words of the pairs' first sides and of `monolingual`, without the rarer names."""
     counts, copied, first = Counter[str](), Counter[str](), Counter[str]()
     for line, translation in pairs:
-        words = CASED_WORD.findall(without_protected(line))
+        words = CASED_WORD.findall(_NO_WORD.sub("", without_literals(line)))
         leading = int(bool(words) and line.find(words[0]) <= 1)
         first.update(words[:leading])
         counts.update(words[leading:])
@@ -100,7 +136,7 @@ def ordinary_words(
         forms.setdefault(word.lower(), word)
     for word in first:  # whose usual case is unknown if they only ever began a sentence
         forms.setdefault(word.lower(), word.lower() if word.istitle() and not nouns else word)
-    return sorted(forms.values())  # as counted, rare words would spell out their sentences
+    return sorted(forms.values())  # In the order counted, rare words would spell out sentences.
 
 
 def _surely_ordinary(lines: Iterable[str], nouns: bool, known: Counter[str]) -> Iterator[str]:

@@ -5,10 +5,10 @@ import random
 import pytest
 
 from mgnmt_fairseq.atomic import copy_file
-from mgnmt_fairseq.inference.lexicon import ordinary_words
+from mgnmt_fairseq.prepare.placeholder_pairs import LEAST_PAIRS, placeholder_pairs
 from mgnmt_fairseq.prepare.prepared import Prepared
-from mgnmt_fairseq.prepare.slot_pairs import LEAST_PAIRS, slot_pairs
-from mgnmt_fairseq.text.subwords import SCHEMES, SLOT, SLOT_SYMBOLS
+from mgnmt_fairseq.text.subwords import PLACEHOLDER, PLACEHOLDER_SYMBOLS, SCHEMES
+from mgnmt_fairseq.text.words import ordinary_words
 from tests.support.cli import lines_of, mgnmt
 
 LATIN = [first + second + "ta" for first in "bdfgk" for second in "aeiou"]
@@ -31,21 +31,30 @@ def corpus(words, space, count):
     ("words", "space"),
     [([f"{word}s" for word in LATIN], " "), ([chr(0x4E00 + n) for n in range(len(LATIN))], "")],
 )
-def test_a_slot_stands_for_the_same_words_on_both_sides(tmp_path, words, space):
+def test_a_placeholder_stands_for_the_same_words_on_both_sides(tmp_path, words, space):
     pairs, scheme = corpus(words, space, 400), SCHEMES["sentencepiece"]
     scheme.learn([*LATIN, *words], 330, tmp_path / "model")
-    variants, fragments = slot_pairs(pairs, len(pairs), [scheme(tmp_path / "model", [])] * 2)
-    with_slots = list(variants.values())
-    assert len(with_slots) == 80 and set(variants) <= set(pairs) and fragments
-    assert len({slot for first, _ in with_slots for slot in SLOT.findall(first)}) == 8
-    assert max(len(SLOT.findall(first)) for first, _ in with_slots) > 2
+    variants, fragments = placeholder_pairs(pairs, len(pairs), [scheme(tmp_path / "model", [])] * 2)
+    with_placeholders = list(variants.values())
+    assert len(with_placeholders) == 80 and set(variants) <= set(pairs) and fragments
+    assert (
+        len(
+            {
+                placeholder
+                for first, _ in with_placeholders
+                for placeholder in PLACEHOLDER.findall(first)
+            }
+        )
+        == 8
+    )
+    assert max(len(PLACEHOLDER.findall(first)) for first, _ in with_placeholders) > 2
     translations = dict(zip(LATIN, words, strict=True))
-    for first, second in with_slots + fragments:
+    for first, second in with_placeholders + fragments:
         expected = [translations.get(word, word) for word in reversed(first.lower().split())]
         assert second.lower() == space.join(expected)
 
 
-def test_only_train_gets_slots_and_keeps_its_size(tmp_path):
+def test_only_train_gets_placeholders_and_keeps_its_size(tmp_path):
     pairs = corpus([f"{word}s" for word in LATIN], " ", LEAST_PAIRS + 20)
     for split, rows in (("train", pairs[20:]), ("valid", pairs[:20])):
         for side, language in enumerate(("de", "en")):
@@ -64,7 +73,7 @@ def test_only_train_gets_slots_and_keeps_its_size(tmp_path):
     assert sum("<slot" in line for line in train) == 200
     assert "<slot" not in (out / "subwords/valid.de").read_text()
     assert lines_of(out / "text/train.de") == [first for first, _ in pairs[20:]]
-    assert f"{SLOT_SYMBOLS[-1]} 1" in lines_of(out / "data-bin/dict.en.txt")
+    assert f"{PLACEHOLDER_SYMBOLS[-1]} 1" in lines_of(out / "data-bin/dict.en.txt")
     assert set(lines_of(out / "data-bin/words.de.txt")) == set(LATIN)
 
 
