@@ -131,6 +131,7 @@ class _Command:
     def settings(self, direction: "Direction") -> dict[str, Any]:
         """The arguments of `Translator.translate_messages` for a direction."""
         from mgnmt_fairseq.inference.glossary import read_glossary
+        from mgnmt_fairseq.inference.memory import Memory
 
         if direction not in self._settings:
             self._settings[direction] = {
@@ -140,6 +141,7 @@ class _Command:
                 "beam": self.beam,
                 "glossary": self.glossary
                 and read_glossary(self.glossary, direction, self.encoding),
+                "memory": Memory.read(self.memory, direction, self.encoding),
             }
         return self._settings[direction]
 
@@ -188,7 +190,6 @@ class _Command:
         from mgnmt_fairseq.documents.document import Job
         from mgnmt_fairseq.documents.files import InputFile
         from mgnmt_fairseq.inference.documents import translate_document
-        from mgnmt_fairseq.inference.memory import Memory
         from mgnmt_fairseq.text.files import TextFile
 
         file = InputFile(TextFile(path, self.encoding), file_format)
@@ -198,7 +199,7 @@ class _Command:
         settings = self.settings(direction)
         job = Job(
             *direction,
-            recall=Memory.read(self.memory, direction, self.encoding).find,
+            recall=settings["memory"].find,
             reuses_entries=not self.no_reuse,
             replaces_drafts=self.replace_drafts,
             joins_lines=self.join_lines,

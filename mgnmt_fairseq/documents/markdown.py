@@ -50,7 +50,8 @@ _FRONT_MATTER = re.compile(
 )
 # The blocks of code of Jekyll and Hugo.
 _HIGHLIGHTED = re.compile(
-    r"(?s)(?<![^\r\n])[ \t]*\{(?:%-?|\{<) *highlight\b(?:(?!highlight\b).)*(?:end|/ ?)highlight\b[^\r\n]*"
+    r"(?s)(?<![^\r\n])[ \t]*\{(?:%-?|\{<) *highlight\b"
+    r"(?:(?!highlight\b).)*(?:end|/ ?)highlight\b[^\r\n]*"
 )
 _READ_FIELDS = {"title", "subtitle", "description", "summary"}
 # What GitHub and site generators add to Markdown, each named as the kind of token that it becomes.

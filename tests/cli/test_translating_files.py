@@ -1,6 +1,7 @@
 """mgnmt translate --input FILE --output FILE, with the stored model of the toy language."""
 
 import gzip
+import json
 import os
 import re
 from pathlib import Path
@@ -168,6 +169,10 @@ def test_a_memory_comes_before_the_model():
     Path("memory.tsv").write_text("de\ten\nbär vogel.\tOur own words.\n")
     output = translated("a.po", PO.format("UTF-8").encode(), "--memory memory.tsv").decode()
     assert "# mgnmt: memory" in output and 'msgstr "Our own words."' in output
+    command = ("translate", MODEL, "--to en --json --memory memory.tsv")
+    lines = mgnmt(*command, stdin="bär vogel.\nmaus fisch.\n").stdout.splitlines()
+    found = [(each["translation"], each["origin"]) for each in map(json.loads, lines)]
+    assert found == [("Our own words.", "memory"), ("fish mouse.", "model")]
 
 
 @pytest.mark.parametrize("mishap", ["failure", "edit"])
