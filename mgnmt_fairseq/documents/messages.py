@@ -134,11 +134,18 @@ def program_message(message: Message, syntax: Syntax, job: Job) -> Passage[Messa
         source = written(message)
         if (stored := job.recall(source)) and can_stand_for(stored, source, syntax):
             return fixed([stored], is_recalled=True)
-    # In Java and ICU, the apostrophe of French "l'{name}" would turn the placeholder into text.
-    elide = partial(_ELISION.sub, "'" if _ELISION.search(written(message)) else "\u2019")
-    return _with_choices(message, syntax, job.target).then(
-        lambda parts: [elide(part) if isinstance(part, str) else part for part in parts]
-    )
+    return _with_choices(message, syntax, job.target).then(partial(_mended, written(message)))
+
+
+def _mended(source: str, translation: Message) -> Message:
+    """Mends the punctuation that is syntax to the program, and only punctuation to the model."""
+    parts = list(translation)
+    if not _ELISION.search(source):  # in Java and ICU, "l'{name}" would quote the placeholder
+        parts = [_ELISION.sub("\u2019", part) if isinstance(part, str) else part for part in parts]
+    if source.endswith("::") and isinstance(parts[-1], str):  # reStructuredText's sign of code
+        parts[-1] = parts[-1].rstrip(" .:\u3002\uff1a")
+        parts.append(" ::" if source.endswith(" ::") else "::")
+    return merged(parts)
 
 
 def can_stand_for(translation: str, source: str, syntax: Syntax) -> bool:

@@ -150,6 +150,7 @@ def test_a_template_in_the_language_of_its_sources_is_relabelled():
         ("python-brace-format", "{} of {:.1f}", ["⟨1⟩ von ⟨0⟩"], "{} OF {:.1f}"),
         ("", "copy %@ to %@", ["nach ⟨1⟩ ⟨0⟩"], "COPY %@ TO %@"),
         ("java-format", "it''s {0}", ["c'est ⟨0⟩"], "c''est {0}"),
+        ("", "for example::", ["zum Beispiel."], "zum Beispiel::"),
         ("", "the {name}", ["l'{name}"], "l\u2019{name}"),
     ],
 )
