@@ -1,5 +1,6 @@
 """A document as the markup that stays and the entries that translations replace."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -28,6 +29,11 @@ class Job:
     reuses_entries: bool = True  # whether a bilingual file's finished entries are a memory too
     replaces_drafts: bool = False
     joins_lines: bool = False
+
+    @property
+    def target_tag(self) -> str:
+        """The target language as the web and XML write it, such as pt-BR."""
+        return self.target.replace("_", "-")
 
 
 @dataclass(frozen=True)
@@ -168,6 +174,16 @@ def readable(message: Message) -> str:
         part if isinstance(part, str) else OBJECT * (part.role is Role.PLACEHOLDER)
         for part in message
     )
+
+
+def marked_up(message: Message, escape: Callable[[str], str]) -> str:
+    """A message in a file's format: its text is escaped, and its inline parts are as written."""
+    return "".join(escape(part) if isinstance(part, str) else part.markup for part in message)
+
+
+def commonest(pairs: Iterable[tuple[T, U]]) -> dict[T, U]:
+    """The commonest translation of each source, or the first of those."""
+    return dict(pair for pair, _ in reversed(Counter(pairs).most_common()))
 
 
 def line_spans(text: str) -> Iterator[tuple[int, int]]:

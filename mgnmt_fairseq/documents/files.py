@@ -13,9 +13,16 @@ from xopen import xopen
 
 from mgnmt_fairseq.atomic import remember_output, replacing, require_replaceable
 from mgnmt_fairseq.documents.document import OBJECT, Document, Job, readable
-from mgnmt_fairseq.documents.formats import COMPRESSED, FORMATS, Format, format_of, named_format
+from mgnmt_fairseq.documents.formats import (
+    COMPRESSED,
+    FORMATS,
+    Format,
+    UnknownFormatError,
+    format_of,
+    named_format,
+)
 from mgnmt_fairseq.text.files import TextFile
-from mgnmt_fairseq.text.formats import xml_stream
+from mgnmt_fairseq.text.formats import localisation, xml_stream
 from mgnmt_fairseq.text.languages import find_directions, misfit
 
 logger = logging.getLogger(__name__)
@@ -88,6 +95,9 @@ class InputFile:
                 raise ValueError(f"{path} was changed meanwhile, and is left so: run this again")
         elif not overwrites:
             require_replaceable(path)
+            # Our own output may hold the only copy of what people translated in an earlier input.
+            if path.is_file() and (theirs := _finished_pairs(TextFile(path, self.file.encoding))):
+                self._require_all(theirs, path)
         if path.is_dir():
             raise IsADirectoryError(f"{path} is a folder: name the file to write")
         if path.is_file() or not path.exists():
@@ -115,6 +125,13 @@ class InputFile:
         if not is_input:  # a catalogue that was filled in is still its translators' work
             remember_output(path)
 
+    def _require_all(self, pairs: set[tuple[str, ...]], path: Path) -> None:
+        if lost := pairs - _finished_pairs(self.file):
+            raise FileExistsError(
+                f"{path} has {len(lost):,} finished translations that {self.file} lacks: "
+                "choose another name, or give --overwrite to replace it"
+            )
+
     def _is_at(self, path: Path) -> bool:
         return path.is_file() and path.samefile(self.file.path)
 
@@ -129,6 +146,17 @@ class InputFile:
             raise ValueError(f"{self.file}, {error}") from None
         except RecursionError:
             raise ValueError(f"{self.file} is nested too deeply") from None
+
+
+def _finished_pairs(file: TextFile) -> set[tuple[str, ...]]:
+    """The finished translations of a PO or XLIFF file with their sources. Others have none."""
+    readers = {FORMATS["po"]: localisation.po_units, FORMATS["xliff"]: localisation.xliff_units}
+    try:
+        read = readers.get(format_of(file, lambda _: True))
+    except UnknownFormatError:
+        return set()
+    pairs = (tuple(unit.texts.values()) for unit in (read(file) if read else ()) if not unit.flaw)
+    return {pair for pair in pairs if all(pair)}
 
 
 def _described(direction: Direction) -> str:

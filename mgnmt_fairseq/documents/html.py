@@ -21,6 +21,7 @@ from mgnmt_fairseq.documents.document import (
     fixed,
     gathered,
     is_translatable,
+    marked_up,
     readable,
     translation_of,
     with_nested,
@@ -106,7 +107,7 @@ def html_markup(message: Message, *, quote: str = "") -> str:
         text = html.escape(text, quote=False).replace("\xa0", "&nbsp;")
         return text.replace(quote, html.escape(quote)) if quote else text
 
-    return "".join(escaped(part) if isinstance(part, str) else part.markup for part in message)
+    return marked_up(message, escaped)
 
 
 class _Tokenizer(HTMLParser):
@@ -219,7 +220,7 @@ def _with_language(token: Token, job: Job) -> Token:
     if not job.target or not is_ours or "{" in language or _says_translate(token) is False:
         return token
     for name in names or ["lang"]:
-        token = _with_attribute(token, name, job.target.replace("_", "-"))
+        token = _with_attribute(token, name, job.target_tag)
     direction = _text_direction(job.target)
     if direction and token.attributes.get("dir", "ltr").lower() in {"ltr", "rtl"} - {direction}:
         token = _with_attribute(token, "dir", direction)

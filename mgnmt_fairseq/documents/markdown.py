@@ -28,6 +28,7 @@ from mgnmt_fairseq.documents.document import (
     concatenated,
     first_line_end,
     line_spans,
+    marked_up,
     spliced,
     translation_of,
 )
@@ -227,7 +228,7 @@ class _Page:
         destination = _destination(source[1:], 1 + len(image.content))
         alt = concatenated(Reader("").read(self._tokens(image.children or [])))
         markup = alt.then(
-            partial(_markdown, escape=lambda text: re.sub(r"[][\\]", r"\\\g<0>", text))
+            partial(marked_up, escape=lambda text: re.sub(r"[][\\]", r"\\\g<0>", text))
         )
         translated = markup.then(lambda text: f"![{text}{destination}") if alt.messages else None
         return Token("empty", source, "img", translated=translated)
@@ -265,15 +266,11 @@ def _spelled(
 
     wanted = structure(source)
     attempts = (
-        _markdown(message, lambda text: text.translate(escapes)),
-        _markdown(message, cautious),
-        _markdown([*map(_emphasis_as_html, message)], cautious),
+        marked_up(message, lambda text: text.translate(escapes)),
+        marked_up(message, cautious),
+        marked_up([*map(_emphasis_as_html, message)], cautious),
     )
     return next((each for each in attempts if structure(each) == wanted), None)
-
-
-def _markdown(message: Message, escape: Callable[[str], str]) -> str:
-    return "".join(escape(part) if isinstance(part, str) else part.markup for part in message)
 
 
 def _emphasis_as_html(part: str | Inline) -> str | Inline:

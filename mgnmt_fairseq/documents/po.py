@@ -5,7 +5,6 @@ Entries are edited where they stand, since a PO library would wrap and sort the 
 
 import codecs
 import gettext
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -22,6 +21,7 @@ from mgnmt_fairseq.documents.document import (
     Job,
     Passage,
     Review,
+    commonest,
     first_line_end,
     fixed,
     gathered,
@@ -150,8 +150,7 @@ class Catalogue:
 
     def _finished(self) -> dict[tuple[str, ...], tuple[str, ...]]:
         """The commonest finished translation of each source, whatever its context."""
-        pairs = Counter((r.sources, r.translations) for r in self.records if r.is_finished)
-        return dict(pair for pair, _ in reversed(pairs.most_common()))
+        return commonest((r.sources, r.translations) for r in self.records if r.is_finished)
 
     def _header_with(self, fields: Mapping[str, str]) -> tuple[int, int, str]:
         """The edit that sets fields of the header. A file without a header gets one."""

@@ -21,6 +21,7 @@ from mgnmt_fairseq.documents.document import (
     Job,
     is_translatable,
     line_spans,
+    marked_up,
     readable,
     spliced,
     translation_of,
@@ -67,9 +68,6 @@ class _Dialect:
             parts += [self.unescape(text[done : tag.start()]), inline]
             done = tag.end()
         return merged([*parts, self.unescape(text[done:])])
-
-    def markup(self, message: Message) -> str:
-        return "".join(self.escape(p) if isinstance(p, str) else p.markup for p in message)
 
 
 _SRT = _Dialect(regex.compile(rf"(?=</?\w){_HTML_TAG}|\{{[^{{}}]*\}}"))
@@ -158,7 +156,7 @@ def read_vtt(text: str, job: Job) -> Document:
     if not VTT_START.match(text):
         raise ValueError("line 1: WebVTT subtitles begin with WEBVTT")
     language = _VTT_LANGUAGE.match(text)
-    header = [(language.start(), language.end(), job.target.replace("_", "-"))] if language else []
+    header = [(language.start(), language.end(), job.target_tag)] if language else []
     cues = _timed_cues(text, ends_at_blank_line=True)
     return spliced(text, [*header, *_entries(text, cues, _VTT)])
 
@@ -288,6 +286,6 @@ def _written(
         ]
         body = rewrapped(share, [line.body for line in lines], seams)
         written += text[done : lines[0].span[0]]
-        written += dialect.markup([*lines[0].lead, *body, *lines[-1].tail])
+        written += marked_up([*lines[0].lead, *body, *lines[-1].tail], dialect.escape)
         done = lines[-1].span[1]
     return written

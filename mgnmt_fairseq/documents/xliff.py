@@ -1,7 +1,6 @@
 """XLIFF 1.2 and 2: missing targets are written, marked for review, and given a note."""
 
 import html
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,9 +16,11 @@ from mgnmt_fairseq.documents.document import (
     Ordered,
     Passage,
     Review,
+    commonest,
     first_line_end,
     fixed,
     gathered,
+    marked_up,
 )
 from mgnmt_fairseq.documents.messages import HTML_TAG, Syntax, program_message
 from mgnmt_fairseq.text.formats.localisation import MACHINE_TRANSLATED, XliffState, xliff_state
@@ -105,7 +106,7 @@ class Xliff:
                 if not missing:
                     continue
                 if is_relabelled or not language:
-                    file.set(label, job.target.replace("_", "-"))
+                    file.set(label, job.target_tag)
                 stored = {} if is_relabelled else finished
                 # A template's own targets are the better source, since its sources may be keys.
                 passage = gathered(
@@ -114,20 +115,19 @@ class Xliff:
                     )
                     for s, source, target in missing
                 )
-                write = partial(self._written, unit, missing, job.target)
+                write = partial(self._written, unit, missing, job.target_tag)
                 name = unit.attributes.get("id", "")
                 entries[unit] = Entry(passage, write, name, partial(_too_long, unit))
         return Document(_pieces(self.tree, entries))
 
     def _finished(self) -> dict[str, str]:
         """The commonest finished translation of each source, both with their inline elements."""
-        pairs = Counter(
+        return commonest(
             (source.content, target.content)
             for segment in self.segments
             for source, target in segment.pairs
             if segment.state >= XliffState.TRANSLATED and target.value.strip()
         )
-        return dict(pair for pair, _ in reversed(pairs.most_common()))
 
     def _passage(
         self, segment: _Segment, source: Node, finished: Mapping[str, str], job: Job
@@ -142,10 +142,7 @@ class Xliff:
         return program_message(parts, Syntax(), job).then(self._markup)
 
     def _markup(self, message: Message) -> str:
-        return "".join(
-            escape(part).replace("\n", self.line_end) if isinstance(part, str) else part.markup
-            for part in message
-        )
+        return marked_up(message, lambda text: escape(text).replace("\n", self.line_end))
 
     def _written(
         self,
@@ -161,7 +158,7 @@ class Xliff:
             if segment.target not in segment.node.children:
                 _insert(segment.target, segment.node, segment.source)
             if not misfit(language, segment.target.attributes.get("xml:lang", language)):
-                segment.target.set("xml:lang", language.replace("_", "-"))
+                segment.target.set("xml:lang", language)
             for name, value in MACHINE_TRANSLATED[self.version].items():
                 if value == "mt-suggestion" and review.origin == "memory":
                     value = "tm-suggestion"

@@ -131,6 +131,14 @@ def test_only_an_unchanged_output_of_ours_is_replaced(name, text):
     assert Path("out").read_text() == draft
 
 
+def test_an_output_is_kept_if_it_alone_holds_what_people_translated():
+    Path("a.pot").write_text(PO.format("UTF-8"))
+    Path("a.po").write_text(PO.format("UTF-8") + '\nmsgid "maus"\nmsgstr "mouse"\n')
+    for _ in range(2):
+        mgnmt("translate", MODEL, "--input a.po --output out")
+    assert "1 finished translations" in error_of("translate", MODEL, "--input a.pot --output out")
+
+
 def test_no_input_is_replaced():
     Path("a.srt").write_text(SRT.format("bär"))
     Path("terms.tsv").write_text("bär\tgrizzly\n")
