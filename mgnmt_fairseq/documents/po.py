@@ -56,6 +56,7 @@ _AFTER_TRANSLATORS_COMMENTS = regex.compile(rf"{_LINE_START}#[.:,|]|\Z")
 _NOTE = "# mgnmt: "
 _OLD_NOTE = regex.compile(rf"{_LINE_START}{_NOTE}[^\r\n]*\s*")
 _PLURAL_FORMS = regex.compile(r"nplurals\s*=\s*([1-9])\s*;\s*plural\s*=([^;\n]+)")
+_ACCENTS_IN_ENGLISH = 0.001  # the largest share of letters beyond ASCII in English messages
 # The msgid or msgctxt under which GNOME and KDE ask for the translators' own names.
 _CREDITS = regex.compile(r"translator[-_]credits|(?:NAME|EMAIL|ROLES) OF TRANSLATORS")
 
@@ -110,7 +111,13 @@ class Catalogue:
 
     @property
     def stated_directions(self) -> list[tuple[str, str]]:
-        return [(self.fields.get("X-Source-Language", "").strip(), self.language)]
+        source = self.fields.get("X-Source-Language", "").strip()
+        if not source and self.is_template and misfit("en", self.language):
+            # "en" names the sources more often than the target, unless they are not in English.
+            text = "".join(each.sources[0] for each in self.records)
+            if len(regex.findall(r"(?![A-Za-z])\p{L}", text)) <= _ACCENTS_IN_ENGLISH * len(text):
+                return []
+        return [(source, self.language)]
 
     @property
     def is_template(self) -> bool:

@@ -221,6 +221,7 @@ def test_nothing_is_lost_to_what_happens_meanwhile(mishap, monkeypatch):
         ("a.txt", "words", "--replace-drafts", "are for PO and XLIFF"),
         ("a.pdf", "%PDF-1.4", "", "is a PDF"),
         ("a.txt", "words", "", "say which way"),
+        ("a.po", PO.format("UTF-8").replace("bär", "bear"), "", "say which way"),
         ("a.txt", "words", "--to en --output no/b.txt", "cannot write no/b.txt"),
         ("a.txt", "words", "--to en --json", "--json is for lines on standard input"),
     ],
