@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from mgnmt_fairseq.inference.translator import Translator
-from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus, Tally
+from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus, Place, Tally
 from mgnmt_fairseq.text.files import write_lines
 
 logger = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ _PAIRS_AT_ONCE = 2000
 
 @dataclass(frozen=True)
 class ScoredPair:
-    line: int
+    place: Place
     pair: Pair
     forward: float  # log-probability of the second side given the first, in nats a subword
     backward: float
@@ -40,20 +40,22 @@ class ScoredPair:
         }
         rounded = {key: round(x, 4) if math.isfinite(x) else None for key, x in scores.items()}
         texts = dict(zip(languages, self.pair, strict=True))
-        return json.dumps({"line": self.line, **rounded, "translation": texts}, ensure_ascii=False)
+        line, part = self.place
+        place = {"file": part, "line": line} if part else {"line": line}
+        return json.dumps({**place, **rounded, "translation": texts}, ensure_ascii=False)
 
 
 def score_corpus(translator: Translator, corpus: ParallelCorpus) -> Iterator[ScoredPair]:
     """In the corpus's order. A pair too long for the model scores minus infinity."""
     tally = Tally()
-    numbered = corpus.numbered_pairs(tally)
-    while batch := list(islice(numbered, _PAIRS_AT_ONCE)):
+    placed = corpus.placed_pairs(tally)
+    while batch := list(islice(placed, _PAIRS_AT_ONCE)):
         pairs = [pair for _, pair in batch]
         forward = _scores(translator, pairs, *corpus.languages)
         backward = _scores(translator, [(y, x) for x, y in pairs], *corpus.languages[::-1])
-        for (line, pair), *scores in zip(batch, forward, backward, strict=True):
-            yield ScoredPair(line, pair, *scores)
-    logger.info(f"pairs in {corpus}: {tally}")
+        for (place, pair), *scores in zip(batch, forward, backward, strict=True):
+            yield ScoredPair(place, pair, *scores)
+    logger.info(f"pairs in {corpus.account(tally)}")
 
 
 def _scores(translator: Translator, pairs: Sequence[Pair], source: str, target: str) -> list[float]:

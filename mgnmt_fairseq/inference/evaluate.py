@@ -131,7 +131,7 @@ def _all_read(models: Mapping[Path, Translator], language: str) -> bool:
 def read_pairs(path: Path, languages: Sequence[str], encoding: str | None) -> list[Pair]:
     corpus, tally = ParallelCorpus.find(path, languages, encoding), Tally()
     pairs = list(corpus.pairs(tally))
-    logger.info(f"pairs in {corpus}: {tally}")
+    logger.info(f"pairs in {corpus.account(tally)}")
     return pairs
 
 

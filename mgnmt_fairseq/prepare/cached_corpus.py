@@ -2,14 +2,16 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from mgnmt_fairseq.prepare.checks.review import Reviewer
-from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus, Tally
+from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus, Place, Tally
 from mgnmt_fairseq.text.files import line_writer, read_lines
 
 _SAMPLE_SIZE = 2000
 _SAMPLED_CHARACTERS = 1000  # of each sentence
+_FEWEST_IN_YARDSTICK = 100  # pairs
 
 
 class Reservoir:
@@ -33,19 +35,34 @@ class Reservoir:
 
 
 class CachedCorpus:
-    """The numbered pairs of a corpus, kept in the file `path` to be gone through many times."""
+    """The pairs of a corpus and their places, kept in the file `path` to be read many times."""
 
-    def __init__(self, corpus: ParallelCorpus, path: Path) -> None:
+    def __init__(self, corpus: ParallelCorpus, path: Path, is_quiet: bool = False) -> None:
         self.corpus, self._path = corpus, path
-        self.tally, self.sample = Tally(), Reservoir()
-        self.faults: dict[int, str] = {}  # why a pair is left out, by its place
+        self.tally, self.sample = Tally(is_quiet=is_quiet), Reservoir()
+        self.faults: dict[int, str] = {}  # why a pair is left out, by its number from 0
+        self._parts = [name for name, _ in corpus.named_parts()]
+        numbers = {name: number for number, name in enumerate(self._parts)}
         with line_writer(path) as write:
-            for line, (first, second) in corpus.numbered_pairs(self.tally):
+            for (line, part), (first, second) in corpus.placed_pairs(self.tally):
                 self.sample.add(first, second)
-                write(f"{line}\t{first}\t{second}")  # clean text has no tabs
+                write(f"{line}\t{numbers[part]}\t{first}\t{second}")  # clean text has no tabs
         self.reviewer = Reviewer(corpus, [(first, second) for first, second in self.sample.rows])
 
-    def __iter__(self) -> Iterator[tuple[int, Pair]]:
+    @cached_property
+    def yardstick(self) -> Reviewer:
+        """The judge of other text's language: the largest part, which no stray file can blur."""
+        parts = self.tally.parts
+        largest = max(parts, key=lambda name: parts[name].kept, default="")
+        if not largest or parts[largest].kept < _FEWEST_IN_YARDSTICK:
+            return self.reviewer
+        sample = Reservoir()
+        for place, pair in self:
+            if place.part == largest:
+                sample.add(*pair)
+        return Reviewer(self.corpus, [(first, second) for first, second in sample.rows])
+
+    def __iter__(self) -> Iterator[tuple[Place, Pair]]:
         for row in read_lines(self._path):
-            line, first, second = row.split("\t")
-            yield int(line), (first, second)
+            line, part, first, second = row.split("\t")
+            yield Place(int(line), self._parts[int(part)]), (first, second)

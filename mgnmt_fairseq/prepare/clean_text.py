@@ -4,21 +4,25 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, groupby, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mgnmt_fairseq.prepare.cached_corpus import CachedCorpus, Reservoir
-from mgnmt_fairseq.prepare.checks.repeats import Repeats
-from mgnmt_fairseq.prepare.checks.review import garbling, is_markup
+from mgnmt_fairseq.prepare.checks.repeats import Repeats, twin_key
+from mgnmt_fairseq.prepare.checks.review import garbling
 from mgnmt_fairseq.prepare.inherited_text import HELD_OUT, Row
 from mgnmt_fairseq.prepare.sources import Sources
-from mgnmt_fairseq.text.corpora import MonolingualCorpus, Pair, Tally
+from mgnmt_fairseq.text.corpora import Corpus, MonolingualCorpus, Pair, Tally
 from mgnmt_fairseq.text.files import line_writer, write_lines
 
 logger = logging.getLogger(__name__)
 
-LEFT_OUT = "left-out.jsonl"
+LEFT_OUT, FILES = "left-out.jsonl", "files.jsonl"
 
+_MOST_SHOWN = 4  # corpora of one option: more are accounted for by their totals
+_JUDGED_LINES = 500  # from the start of each file in a folder
+_UNFIT_FILE = "in a file that is garbled or in another language"
 _REPEATED, _INHERITED = "repeated too often", "that the model has already"
 # Of the new pairs of an adapted model, a tenth is held out, where that is within these numbers.
 _NEW_PAIRS_FOR_ONE_HELD, _NEW_PAIRS_HELD = 10, (10, 200)
@@ -37,13 +41,20 @@ class _Preparation:
     def __init__(self, sources: Sources, folder: Path, scratch: Path) -> None:
         self.sources, self.folder = sources, folder
         self.splits = {
-            split: [CachedCorpus(each, scratch / f"{split}{n}") for n, each in enumerate(corpora)]
+            split: [
+                CachedCorpus(each, scratch / f"{split}{n}", len(corpora) > _MOST_SHOWN)
+                for n, each in enumerate(corpora)
+            ]
             for split, corpora in sources.parallel.items()
         }
         self.train = self.splits.get("train", [])
         self.inherited = sources.inheritance.text if sources.inheritance else None
         self.reference = self._reference(scratch)
-        self.monolingual_account: list[str] = []
+        # Each corpus with its tally, by what the account calls its rows.
+        self.read: dict[str, list[tuple[Corpus, Tally]]] = {
+            f"{split} pairs": [(cached.corpus, cached.tally) for cached in corpora]
+            for split, corpora in self.splits.items()
+        }
         self.notes: list[str] = []
 
     def _reference(self, scratch: Path) -> CachedCorpus:
@@ -51,7 +62,7 @@ class _Preparation:
         if self.inherited and self.inherited.has("train"):
             return CachedCorpus(self.inherited.corpus("train"), scratch / "inherited")
         if corpora := self.train or self.splits.get("valid"):
-            return max(corpora, key=lambda cached: cached.tally.kept)
+            return max(corpora, key=lambda cached: cached.tally.with_parts().kept)
         if self.inherited and self.inherited.has("valid"):
             return CachedCorpus(self.inherited.corpus("valid"), scratch / "inherited")
         raise self._lack_of_valid()
@@ -67,26 +78,48 @@ class _Preparation:
         for split, pairs in held.items():
             write_lines(self._paths(split), pairs)
 
-        # For each language, why a sentence cannot be trained on.
+        # For each language, why the sentences with some `twin_key` cannot be trained on.
         barred: list[dict[str, str]] = [{}, {}]
         inherited = [row for stem in HELD_OUT for row in self._inherited_rows(stem)]
         for side, sentences in enumerate(barred):
-            sentences.update((row[side], "also in the model's valid or test") for row in inherited)
-            sentences.update((pair[side], reasons[split]) for split in held for pair in held[split])
+            for row in inherited:
+                sentences[twin_key(row[side])] = "also in the model's valid or test"
+            for split, pairs in held.items():
+                sentences.update((twin_key(pair[side]), reasons[split]) for pair in pairs)
         overlap = f"also in {' or '.join(held) or 'valid'}"
         if self.train:
             self._write_training_pairs(barred, overlap)
         for language, texts in self.sources.monolingual.items():
             side = self.sources.languages.index(language)
-            lines = ([x] for each in texts for x in self._sentences(each, barred[side], overlap))
+            tallied = [(each, Tally(is_quiet=len(texts) > _MOST_SHOWN)) for each in texts]
+            self.read[f"{language} lines"] = [*tallied]
+            lines = ([x] for each in tallied for x in self._sentences(*each, barred[side], overlap))
             if not write_lines([self.folder / f"mono.{language}"], lines):
                 raise ValueError(f"every line of {texts[0]} is {overlap}")
-        parallel_account = [
-            f"{split} pairs in {cached.corpus}: {cached.tally}"
-            for split, corpora in self.splits.items()
-            for cached in corpora
-        ]
-        return [*parallel_account, *self.monolingual_account, *self.notes]
+        return [*self._account(), *self.notes]
+
+    def _account(self) -> Iterator[str]:
+        """A line for each corpus or for many, with the details of each file written to `FILES`."""
+        is_abridged = False
+        for rows, tallied in self.read.items():
+            is_abridged |= any(corpus.located.collection for corpus, _ in tallied)
+            if len(tallied) > _MOST_SHOWN:
+                is_abridged, parts = (
+                    True,
+                    {str(n): x.with_parts() for n, (_, x) in enumerate(tallied)},
+                )
+                yield f"{rows} in {len(tallied):,} corpora: {Tally(parts=parts)}"
+            else:
+                yield from (f"{rows} in {corpus.account(tally)}" for corpus, tally in tallied)
+        if is_abridged:
+            records = (
+                [json.dumps({"read as": rows, **record}, ensure_ascii=False)]
+                for rows, tallied in self.read.items()
+                for corpus, tally in tallied
+                for record in _file_records(corpus, tally)
+            )
+            write_lines([self.folder / FILES], records)
+            yield f"each file is accounted for in {self.folder.name}/{FILES}"
 
     def _held_splits(self, repeats: Repeats) -> tuple[dict[str, list[Pair]], dict[str, str]]:
         """The pairs of valid and test, and what to call a training pair that overlaps each."""
@@ -138,16 +171,43 @@ class _Preparation:
         if cached.corpus.is_prepared:
             return
         review = cached.reviewer.review(cached)
-        for side, name in enumerate(cached.corpus.side_names):
+        for side, name in enumerate(cached.corpus.side_names()):
             sample = cached.sample.side(side)
             review.problems += garbling(name, sample)
             if cached is not self.reference:
-                review.problems += self.reference.reviewer.language_problems(name, sample, side)
+                review.problems += self.reference.yardstick.language_problems(name, sample, side)
         self._refuse(review.problems)
         for remark in review.remarks:
             logger.warning(remark)
         if may_thin and not self.sources.keep_all_pairs:
             cached.faults = {place: fault.value for place, fault in review.faults.items()}
+            if cached.tally.parts:
+                self._leave_out_unfit_parts(cached)
+
+    def _leave_out_unfit_parts(self, cached: CachedCorpus) -> None:
+        """One file among many may have a fault that does not show in a sample of them all."""
+        unfit = 0
+        for part, rows in groupby(enumerate(cached), lambda row: row[1][0].part):
+            first = list(islice(rows, _JUDGED_LINES))
+            names = cached.corpus.side_names(part)
+            if any(
+                self._is_unfit(names[n], [pair[n] for _, (_, pair) in first], n) for n in (0, 1)
+            ):
+                cached.faults |= {number: _UNFIT_FILE for number, _ in chain(first, rows)}
+                unfit += 1
+        if 2 * unfit > len(cached.tally.parts):
+            self._refuse([f"most files of {cached.corpus} differ from the largest in language"])
+
+    def _is_unfit(self, name: str, sample: Sequence[str], side: int) -> bool:
+        """Whether to leave out one file of a folder. If so, a warning says why."""
+        if self.sources.insist or not (problems := self._problems(name, sample, side)):
+            return False
+        logger.warning(f"{problems[0]}. It is left out; give --insist to use it")
+        return True
+
+    def _problems(self, name: str, sample: Sequence[str], side: int) -> list[str]:
+        reviewer = self.reference.yardstick
+        return [*garbling(name, sample), *reviewer.language_problems(name, sample, side)]
 
     def _refuse(self, problems: Sequence[str]) -> None:
         if problems and not self.sources.insist:
@@ -192,18 +252,21 @@ class _Preparation:
     def _write_training_pairs(self, barred: Sequence[Mapping[str, str]], overlap: str) -> None:
         def kept(note: Callable[[str], None]) -> Iterator[Pair]:
             for cached in self.train:
-                for place, (line, pair) in enumerate(cached):
+                for number, ((line, part), pair) in enumerate(cached):
                     reason = (
-                        cached.faults.get(place) or barred[0].get(pair[0]) or barred[1].get(pair[1])
+                        cached.faults.get(number)
+                        or barred[0].get(twin_key(pair[0]))
+                        or barred[1].get(twin_key(pair[1]))
                     )
                     if not reason:
                         yield pair
                         continue
-                    cached.tally.skipped[reason] += 1
-                    if place in cached.faults and reason != _INHERITED:
+                    cached.tally.of_part(part).skipped[reason] += 1
+                    if number in cached.faults and reason != _INHERITED:
                         texts = dict(zip(self.sources.languages, pair, strict=True))
-                        record = {"corpus": str(cached.corpus), "line": line, "reason": reason}
-                        note(json.dumps({**record, "translation": texts}, ensure_ascii=False))
+                        where = {"corpus": part or str(cached.corpus), "line": line}
+                        record = {**where, "reason": reason, "translation": texts}
+                        note(json.dumps(record, ensure_ascii=False))
 
         path = self.folder / LEFT_OUT
         with line_writer(path) as note:
@@ -222,25 +285,30 @@ class _Preparation:
             path.unlink()
 
     def _sentences(
-        self, corpus: MonolingualCorpus, barred: Mapping[str, str], overlap: str
+        self, corpus: MonolingualCorpus, tally: Tally, barred: Mapping[str, str], overlap: str
     ) -> Iterator[str]:
         """The sentences to train on. Their language is checked once all have been seen."""
-        tally, sample = Tally(), Reservoir()
-        for sentence in corpus.sentences(tally):
-            if is_markup(sentence):
-                tally.skipped["markup alone"] += 1
+        side, sample = self.sources.languages.index(corpus.languages[0]), Reservoir()
+        for part, sentences in corpus.parts(tally):
+            skipped, first = tally.of_part(part).skipped, list(islice(sentences, _JUDGED_LINES))
+            if part and self._is_unfit(part, first, side):
+                skipped[_UNFIT_FILE] += sum(1 for _ in chain(first, sentences))
                 continue
-            sample.add(sentence)
-            if sentence in barred:
-                tally.skipped[overlap] += 1
-            else:
-                yield sentence
-        name, texts, side = (
-            str(corpus),
-            sample.side(0),
-            self.sources.languages.index(corpus.language),
-        )
-        self._refuse(
-            [*garbling(name, texts), *self.reference.reviewer.language_problems(name, texts, side)]
-        )
-        self.monolingual_account.append(f"{corpus.language} lines in {corpus}: {tally}")
+            for sentence in chain(first, sentences):
+                sample.add(sentence)
+                if twin_key(sentence) in barred:
+                    skipped[overlap] += 1
+                else:
+                    yield sentence
+        if not sample.rows:
+            raise ValueError(f"{corpus} is empty, or has no sentence to train on ({tally})")
+        self._refuse(self._problems(str(corpus), sample.side(0), side))
+
+
+def _file_records(corpus: Corpus, tally: Tally) -> Iterator[dict[str, object]]:
+    for name, _ in corpus.named_parts():
+        own = tally.of_part(name)
+        counts = {"read": own.read, "kept": own.kept, "skipped": own.skipped}
+        yield {"file": name or str(corpus), **counts, "notes": own.notes}
+    for name, reason in corpus.located.passed_over.items():
+        yield {"file": name, "passed over": reason}

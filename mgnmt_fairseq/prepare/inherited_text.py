@@ -11,6 +11,7 @@ from pathlib import Path
 
 from mgnmt_fairseq.text.corpora import ParallelCorpus
 from mgnmt_fairseq.text.files import TextFile, read_lines, write_lines
+from mgnmt_fairseq.text.formats.locating import Located
 
 EARLIER_VALID = "earlier-valid"
 HELD_OUT = ("valid", "test", EARLIER_VALID, "earlier-test")  # stems of what is never trained on
@@ -49,7 +50,7 @@ class TextFolder:
 
     def corpus(self, stem: str) -> ParallelCorpus:
         files = [TextFile(file) for file in self.files(stem)]
-        return ParallelCorpus(files, self.languages, is_prepared=True)
+        return ParallelCorpus(Located([files]), self.languages, is_prepared=True)
 
     def rows(self, stem: str) -> Iterator[Row]:
         files = self.files(stem)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from mgnmt_fairseq.prepare.inherited_text import Inheritance
-from mgnmt_fairseq.text.corpora import MonolingualCorpus, ParallelCorpus
+from mgnmt_fairseq.text.corpora import Corpus, MonolingualCorpus, ParallelCorpus
 from mgnmt_fairseq.text.files import TextFile
 from mgnmt_fairseq.text.languages import check_languages, find_language
 
@@ -54,8 +54,8 @@ class Sources:
                 raise ValueError(
                     f"--mono {label}={path}: --langs has only {' and '.join(languages)}"
                 )
-            corpus = MonolingualCorpus.find(path, languages[place], encoding)
-            monolingual.setdefault(corpus.language, []).append(corpus)
+            corpus = MonolingualCorpus.find(path, [languages[place]], encoding)
+            monolingual.setdefault(languages[place], []).append(corpus)
         joint = vocabulary == "joint"
         return cls(
             languages,
@@ -69,23 +69,20 @@ class Sources:
             keep_all_pairs=keep_all_pairs,
         )
 
-    def files(self) -> dict[str, list[TextFile]]:
-        """By the option that names them. A model's own pairs stand in for any not given."""
-        own = self.inheritance.text if self.inheritance else None
+    def corpora(self) -> dict[str, Sequence[Corpus]]:
+        """The corpora that the user has named, by their option."""
         return {
-            **{
-                f"--{s}": list(own.corpus(s).files)
-                for s in ("train", "valid")
-                if own and own.has(s)
-            },
-            **{
-                f"--{split}": [file for corpus in corpora for file in corpus.files]
-                for split, corpora in self.parallel.items()
-            },
-            **{
-                f"--mono {language}": [corpus.file for corpus in corpora]
-                for language, corpora in self.monolingual.items()
-            },
+            **{f"--{split}": corpora for split, corpora in self.parallel.items()},
+            **{f"--mono {language}": corpora for language, corpora in self.monolingual.items()},
+        }
+
+    def files(self) -> dict[str, list[TextFile]]:
+        """The files to read, by their option. A model's own pairs stand in for any not given."""
+        own = self.inheritance.text if self.inheritance else None
+        inherited = {f"--{s}": [own.corpus(s)] for s in ("train", "valid") if own and own.has(s)}
+        return {
+            option: [file for corpus in corpora for file in _on_disk(corpus)]
+            for option, corpora in {**inherited, **self.corpora()}.items()
         }
 
     def identity(self) -> dict[str, object]:
@@ -107,11 +104,16 @@ class Sources:
         }
 
     def _file_settings(self) -> dict[str, object]:
-        parallel = (corpus for corpora in self.parallel.values() for corpus in corpora)
-        monolingual = (corpus for corpora in self.monolingual.values() for corpus in corpora)
-        found = [(corpus.columns, corpus.files[0].encoding) for corpus in parallel]
-        found += [(corpus.columns, corpus.file.encoding) for corpus in monolingual]
+        corpora = (corpus for each in self.corpora().values() for corpus in each)
+        found = [(corpus.located.columns, corpus.files[0].encoding) for corpus in corpora]
         return {str(place): each for place, each in enumerate(found) if each != ({}, self.encoding)}
+
+
+def _on_disk(corpus: Corpus) -> list[TextFile]:
+    """The corpus's files, in which one part of a zip stands for all of that zip's parts."""
+    parts = sorted(corpus.located.parts, key=len)  # run records name a zip once for each side
+    distinct = {tuple({file.path: 0 for file in part}): part for part in parts}
+    return [file for part in distinct.values() for file in part]
 
 
 def _find_corpus(path: Path, languages: Sequence[str], encoding: str | None) -> ParallelCorpus:

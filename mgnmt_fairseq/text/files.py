@@ -4,10 +4,11 @@ import codecs
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, TextIO
+from zipfile import ZipFile
 
 MAX_LINE_LENGTH = 1_000_000  # characters
 
@@ -31,6 +32,10 @@ class TextFile:
     def __str__(self) -> str:
         return f"{self.path}/{self.member}" if self.member else str(self.path)
 
+    @property
+    def name(self) -> str:
+        return PurePath(self.member or self.path).name
+
     def chunks(self) -> Iterator[str]:
         return decode(self.byte_chunks(), str(self), self.encoding)
 
@@ -48,22 +53,37 @@ class TextFile:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        from zipfile import ZipFile
-
         from xopen import xopen
 
         if not self.path.is_file():
             reason = "is not a regular file" if self.path.exists() else "does not exist"
             raise FileNotFoundError(f"{self} {reason}")
         with ExitStack() as stack:
-            named = stack.enter_context(self.path.open("rb"))
-            # Given no name, xopen goes by the content: browsers unpack a download but keep ".gz".
-            file: IO[bytes] = stack.enter_context(open(named.fileno(), "rb", closefd=False))
+            if self.member:
+                with reporting_damage(self):
+                    file = stack.enter_context(self._archive().open(self.member))
+            else:
+                named = stack.enter_context(self.path.open("rb"))
+                # Given no name, xopen goes by the content: browsers unpack a file but keep ".gz".
+                file = stack.enter_context(open(named.fileno(), "rb", closefd=False))
             with reporting_damage(self):
                 file = stack.enter_context(xopen(file, "rb", threads=0))
-                if self.member:
-                    file = stack.enter_context(ZipFile(file).open(self.member))
             yield file
+
+    def members(self) -> list[str]:
+        """The names of the files in this zip archive."""
+        with self.open() as stream, reporting_damage(self):
+            return [member.filename for member in ZipFile(stream).infolist() if not member.is_dir()]
+
+    def _archive(self) -> ZipFile:
+        status = self.path.stat()
+        return _open_archive(self.path, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+@lru_cache(maxsize=1)
+def _open_archive(path: Path, _version: object) -> ZipFile:
+    """Reading a zip's directory anew for each of its members would take quadratic time."""
+    return ZipFile(path)
 
 
 @contextmanager

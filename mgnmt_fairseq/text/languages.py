@@ -94,6 +94,14 @@ def misfit(wanted: str, label: str) -> tuple[int, int] | None:
     return theirs.stray_words, 2 if ours.territory in (None, theirs.territory) else 3
 
 
+@lru_cache(maxsize=4096)
+def is_language_code(code: str) -> bool:
+    """Whether a word is a two-letter code, or a longer one of a language that CLDR has data on."""
+    from babel.localedata import exists
+
+    return _has_short_code(code) or exists(code)
+
+
 def primary_code(language: str) -> str:
     """`zh` for zh-CN, zh-formal, ZHO or cmn."""
     return parse_wanted(re.split("[-_]", language)[0]).language

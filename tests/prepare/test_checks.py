@@ -2,35 +2,16 @@
 
 import json
 import logging
-import random
 
 import pytest
 
+from mgnmt_fairseq.prepare.checks.review import garbling
 from mgnmt_fairseq.prepare.clean_text import write_clean_text
-from mgnmt_fairseq.prepare.sources import Sources
+from mgnmt_fairseq.prepare.sources import Sources, digest
+from mgnmt_fairseq.text.cleaning import clean
 from mgnmt_fairseq.text.files import read_lines
-
-ALPHABETS = {"de": "bdfgkaeu", "en": "hlmnpeio", "fr": "rstvwyai", "ru": "бвгджиуя"}
-VOCABULARY = 300
-
-
-def lexicon(language):
-    draw = random.Random(language)
-    return [
-        "".join(draw.choices(ALPHABETS[language], k=draw.randint(3, 7))) for _ in range(VOCABULARY)
-    ]
-
-
-def corpus(count=400, languages=("de", "en"), seed=0):
-    """Word-for-word translations between made-up languages, with Zipf's frequencies."""
-    draw, lexicons = random.Random(seed), [lexicon(language) for language in languages]
-    weights = [1 / rank for rank in range(1, VOCABULARY + 1)]
-    meanings = (
-        draw.choices(range(VOCABULARY), weights, k=draw.randint(5, 20)) for _ in range(count)
-    )
-    return [
-        tuple(" ".join(words[n] for n in each) + "." for words in lexicons) for each in meanings
-    ]
+from tests.support.corpus_files import plain_tsv, write_tree, zipped
+from tests.support.made_up_text import corpus, lexicon
 
 
 def shifted(pairs, start, stop=None):
@@ -221,3 +202,54 @@ def test_only_the_options_that_are_given_enter_a_folders_identity(tmp_path):
     }
     assert Sources.find("de,en", [tmp_path / "x#de=2,en=1"]).identity() != plain
     assert Sources.find("de,en", [tmp_path / "x"], keep_all_pairs=True).identity() != plain
+
+
+def test_no_held_out_sentence_has_a_twin_in_training(prepare):
+    twins = [(x[:-1].upper(), f"{y[:-1]} !") for x, y in PAIRS]
+    train, valid = prepare(PAIRS + twins, mono=[x.title() for x, _ in PAIRS])
+    assert (len(valid), len(train)) == (40, 800 - 2 * len({x.lower().strip(".") for x, _ in valid}))
+    held = {x.lower().strip(".") for x, _ in valid}
+    seen = [*(x for x, _ in train), *read_lines(prepare.folder / "mono.de")]
+    assert held.isdisjoint(x.lower().strip(".") for x in seen)
+
+
+SENTENCES = [
+    *("Die Tür öffnet sich.", "Дверь открывается.", "الباب مفتوح الآن", "Άνοιξε την πόρτα."),
+    *("दरवाज़ा खुला है।", "门是开着的。", "הדלת פתוחה עכשיו", "በሩ ክፍት ነው።", "Drzwi są już zamknięte."),
+]
+
+
+@pytest.mark.parametrize("sentence", SENTENCES)
+@pytest.mark.parametrize("encoding", ["cp1252", "latin-1"])
+def test_garbled_text_is_noticed_in_any_script(sentence, encoding):
+    garbled = clean(sentence.encode().decode(encoding, "replace"))
+    assert list(garbling("x", [garbled] * 5))
+    assert not list(garbling("x", [sentence] * 5))
+
+
+def test_a_folder_gets_totals_and_leaves_out_a_file_of_another_language(tmp_path, caplog):
+    files = {f"{n}.tsv": plain_tsv(PAIRS[n::4]) for n in range(4)}
+    files |= {"stray.tsv": plain_tsv(FRENCH[:60]), "logo.png": ""}
+    news = {name: plain_tsv((x,) for x, _ in each) for name, each in (("a", OTHERS), ("b", FRENCH))}
+    folder, mono = write_tree(tmp_path / "pairs", files), write_tree(tmp_path / "news", news)
+    with caplog.at_level(logging.INFO, "mgnmt_fairseq.text"):
+        account = write_clean_text(
+            Sources.find("de,en", [folder], mono=[("de", mono)]), tmp_path / "text"
+        )
+    assert account[:2] == [
+        f"train pairs in {folder} (5 files): read 460, kept 380; skipped 20 held out as valid, "
+        "or repeating it; skipped 60 in a file that is garbled or in another language; "
+        "passed over 1 file of other kinds",
+        f"de lines in {mono} (2 files): read 200, kept 100; "
+        "skipped 100 in a file that is garbled or in another language",
+    ]
+    assert {record.levelname for record in caplog.records} == {"WARNING"}
+    records = [json.loads(line) for line in read_lines(tmp_path / "text/files.jsonl")]
+    assert [record.get("read") for record in records] == [*[100] * 4, 60, None, 100, 100]
+    assert "reading column 1 as de" in records[0]["notes"][0]
+
+
+def test_a_zip_counts_in_the_identity_as_it_did_when_it_held_one_corpus(tmp_path):
+    (tmp_path / "x").write_bytes(zipped({"x.de": "a", "x.en": "b", "y.tsv": "c\td"}))
+    identity = Sources.find("de,en", [tmp_path / "x"]).identity()
+    assert identity["--train"] == [digest(tmp_path / "x")] * 2

@@ -22,7 +22,8 @@ def read(path, encoding=None, tally=None, langs="de,en"):
 
 
 def read_mono(path, language="de"):
-    return list(MonolingualCorpus.find(path, language, None).sentences(Tally()))
+    parts = MonolingualCorpus.find(path, [language], None).parts(Tally())
+    return [sentence for _, sentences in parts for sentence in sentences]
 
 
 def table(rows, **dialect):
@@ -153,3 +154,10 @@ def parquet(records):
     content = io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), content)
     return content.getvalue()
+
+
+def write_tree(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, "utf-8")
+    return folder

@@ -298,7 +298,7 @@ def test_parquet_as_hugging_face_serves_it(file):
     assert read(file(parquet(fixed))) == read(file(parquet(variable))) == PAIRS
 
 
-def test_a_zip_gives_its_one_corpus(file):
+def test_a_zip_gives_its_corpora(file):
     opus = {
         "README": "",
         "B.de-en.de": lines(GERMAN),
@@ -308,8 +308,7 @@ def test_a_zip_gives_its_one_corpus(file):
     assert read(file(zipped(opus))) == PAIRS
     assert read_mono(file(zipped(opus)), "en") == ENGLISH
     assert read(file(zipped({"a/m.tmx": tmx(escaped(PAIRS)), "__MACOSX/._m.tmx": ""}))) == PAIRS
-    with pytest.raises(ValueError, match="several corpora"):
-        read(file(zipped({**opus, "dev.de": "a", "dev.en": "b"})))
+    assert read(file(zipped({**opus, "more.de": "a", "more.en": "b"}))) == [*PAIRS, ("a", "b")]
 
 
 SIDES = {

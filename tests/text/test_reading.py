@@ -271,6 +271,39 @@ def test_nor_by_an_lxml_that_cannot_tell_external_entities_from_internal(tmp_pat
             read(tmp_path / "x")
 
 
+@pytest.mark.parametrize("cell", ["__NULL__", "_ _ NULL _ _", "\\N", "#N/A", "nan", "[none]", "-"])
+def test_a_cell_that_stands_for_nothing_is_empty(tmp_path, cell):
+    words = [("Null", "Zero"), ("Keine", "None"), ("NULL", "NULL"), ("k. A.", "N/A")]
+    (tmp_path / "x").write_text(plain_tsv([*words, (cell, "A woman reads a book outside.")]))
+    assert read(tmp_path / "x") == words
+
+
+def test_verses_that_either_side_has_merged_are_joined(tmp_path):
+    (tmp_path / "x.de").write_text("A. B.\n<range>\nC.\nD.\nE. F.\n<range>\n")
+    (tmp_path / "x.en").write_text("a.\nb. c.\n<range>\nd.\ne.\n\n")
+    assert read(tmp_path / "x") == [("A. B. C.", "a. b. c."), ("D.", "d.")]
+
+
+def test_the_header_of_a_talk_is_left_out_but_not_formatted_text(tmp_path):
+    lines = ["<url>http://a.example/1</url>", '<reviewer href="a">A</reviewer>', "<b>Ja</b>"]
+    (tmp_path / "x").write_text(plain_tsv([("de", "en"), *zip(lines, lines, strict=True)]))
+    assert read(tmp_path / "x") == [("<b>Ja</b>", "<b>Ja</b>")]
+
+
+@pytest.mark.parametrize("key", ["page.a_dog", "ERROR_NO_DOG", "dogLabel", "Menu/Dog"])
+@pytest.mark.parametrize("write", ["po", "xliff 2", "tmx"])
+def test_sources_that_are_keys_are_refused(tmp_path, key, write):
+    (tmp_path / "x").write_text(FORMATS[write]([(f"Hund {n}", f"{key}{n}") for n in range(10, 16)]))
+    with pytest.raises(ValueError, match="the sources are keys"):
+        read(tmp_path / "x")
+
+
+def test_a_key_among_sentences_is_left_out_but_not_a_name(tmp_path):
+    kept = [*PAIRS, ("mit node.js", "node.js"), ("Datei _speichern", "Sa_ve")]
+    (tmp_path / "x").write_text(po([*kept, ("Ein Hund", "page.title")]))
+    assert read(tmp_path / "x") == kept
+
+
 def test_a_column_of_ids_is_not_indonesian(tmp_path):
     (tmp_path / "x").write_text("id,English,Indonesian\n1,dog,anjing\n")
     corpus = ParallelCorpus.find(tmp_path / "x", ["id", "en"], None)

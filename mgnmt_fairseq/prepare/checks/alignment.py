@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass
 
 from mgnmt_fairseq.prepare.checks.language import Words
-from mgnmt_fairseq.text.corpora import Pair
+from mgnmt_fairseq.text.corpora import Pair, Place
 
 _LENGTH_SLACK = 10  # characters added to each length, since that of one word says little
 _CLEAR_DIFFERENCE = 0.2  # between the logarithms of two lengths
@@ -23,8 +23,8 @@ _STEM = 4  # letters: so much of a name or a loanword survives translation
 @dataclass(frozen=True)
 class Stretch:
     pairs: range  # counted from 0
-    first_line: int
-    last_line: int
+    start: Place
+    end: Place
 
 
 @dataclass(frozen=True)
@@ -34,24 +34,24 @@ class _Features:
 
 
 class AlignmentMonitor:
-    """Is shown the pairs of a corpus in order, each with its place and its line."""
+    """Is shown the pairs of a corpus in order, each with its number and its place."""
 
     def __init__(self) -> None:
         self._found: list[Stretch] = []
         self._previous: _Features | None = None
         self._evidence = self._peak = 0.0
-        self._start = self._end = (0, 0)  # of the current stretch, as (pair, line)
+        self._start = self._end = (0, Place(0))  # of the current stretch
 
-    def add(self, place: int, line: int, pair: Pair, words: tuple[Words, Words]) -> None:
+    def add(self, number: int, place: Place, pair: Pair, words: tuple[Words, Words]) -> None:
         lengths = math.log(len(pair[0]) + _LENGTH_SLACK), math.log(len(pair[1]) + _LENGTH_SLACK)
         features = _Features(lengths, (_anchors(words[0]), _anchors(words[1])))
         if not self._evidence:
-            self._start = place, line
+            self._start = number, place
         if self._previous:
             self._evidence += _evidence_of_misalignment(self._previous, features)
         self._previous = features
         if self._evidence > self._peak:
-            self._peak, self._end = self._evidence, (place + 1, line)
+            self._peak, self._end = self._evidence, (number + 1, place)
         elif self._evidence <= max(self._peak - _THRESHOLD, 0):
             self._close()
 

@@ -8,19 +8,12 @@ from collections.abc import Mapping, Sequence, Set
 import regex
 
 from mgnmt_fairseq.text.corpora import Pair
-from mgnmt_fairseq.text.languages import parse_wanted
+from mgnmt_fairseq.text.scripts import SPACED_LETTER, UNSPACED, usual_script
 
 Words = Set[str]
 
 # In a script without spaces, each character counts as a word.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = regex.compile(rf"[[\p{{L}}\p{{M}}]--[{_UNSPACED}]]+|\d+|[{_UNSPACED}]", regex.V1)
-_SCRIPT_CLASSES = {
-    "Hans": r"\p{Han}",
-    "Hant": r"\p{Han}",
-    "Jpan": r"[\p{Han}\p{Hiragana}\p{Katakana}]",
-    "Kore": r"\p{Hangul}",
-}
+_WORD = regex.compile(rf"{SPACED_LETTER}+|\d+|[{UNSPACED}]", regex.V1)
 
 _ORIENTING_ROUNDS = 4
 _MARKER_RATIO = 15  # a marker is this many times more common on its own side
@@ -121,11 +114,8 @@ def _shares(counts: Counter[str]) -> dict[str, float]:
 
 def has_swapped_scripts(sample: Sequence[Pair], languages: Sequence[str]) -> bool:
     """Whether each side is written in the other language's script, and not in its own."""
-    scripts = [parse_wanted(language).likely_script or "Latn" for language in languages]
-    try:
-        letters = [regex.compile(_SCRIPT_CLASSES.get(s, rf"\p{{Script={s}}}")) for s in scripts]
-    except regex.error:  # a script that Unicode does not have
-        return False
+    scripts = [usual_script(language) or r"\p{Latin}" for language in languages]
+    letters = [regex.compile(f"[{script}]") for script in scripts]
     has = [[sum(bool(s.search(p[side])) for p in sample) for s in letters] for side in (0, 1)]
     are_crossed = 2 * min(has[0][1], has[1][0]) > len(sample)
     # Latin letters turn up in any language, so it is enough that one side lacks its own script.

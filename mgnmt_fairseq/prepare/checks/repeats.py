@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Iterable
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 
 from mgnmt_fairseq.text.corpora import Pair
@@ -16,6 +17,16 @@ _TOLERATED_EXCESS, _TOLERATED_FOR_ONE_PAIR = 0.4, 0.1
 _MOST_HELD_OUT = 1000
 _HELD_OUT_SHARE = 0.05
 
+_PUNCTUATION = regex.compile(r"\p{P}+")
+
+
+def twin_key(sentence: str) -> str:
+    """The same for sentences that differ only in case, punctuation or spaces.
+
+    A model that was trained on one of them has as good as seen the others.
+    """
+    return _PUNCTUATION.sub("", sentence.casefold()).replace(" ", "") or sentence
+
 
 class Repeats:
     """Knows pairs by their place in a sequence, and holds their hashes but not their text."""
@@ -23,7 +34,7 @@ class Repeats:
     def __init__(self, pairs: Iterable[Pair]) -> None:
         hashes = array("q")
         for first, second in pairs:
-            hashes.extend((hash(first), hash(second), hash((first, second))))
+            hashes.extend((hash(twin_key(first)), hash(twin_key(second)), hash((first, second))))
         sides = np.array(hashes, dtype=np.int64).reshape(-1, 3).T
         self._copies, self._earlier_copies = _occurrences(sides[2])
         self._is_first = self._earlier_copies == 0

@@ -1,12 +1,13 @@
 """What is wrong with a corpus as a whole, and which of its pairs should not be trained on."""
 
-import re
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
+
+from ftfy.badness import is_bad
 
 from mgnmt_fairseq.prepare.checks.alignment import AlignmentMonitor, Stretch
 from mgnmt_fairseq.prepare.checks.language import (
@@ -17,16 +18,15 @@ from mgnmt_fairseq.prepare.checks.language import (
     is_sentence,
     words,
 )
-from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus
+from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus, Place
 from mgnmt_fairseq.text.languages import primary_code
+from mgnmt_fairseq.text.restoring import is_tag
 
 FEWEST_PAIRS = 50  # a smaller corpus cannot be judged by itself
 
 _WILD_RATIO = 2.5  # of the sides' lengths, relative to the corpus's usual ratio
 _LENGTH_SLACK = 10  # characters added to both, since a short phrase may well triple
 _FEWEST_MARKED = 0.004  # share of the words; with fewer, both sides are one language
-_TAG_ALONE = re.compile(r"</\w+>|<\w+ [\w:]+=[^<>]*>")
-_MOJIBAKE = re.compile("[ÃÐÑ][\xa1-\xbf]|â€")  # UTF-8 that was once read as cp1252
 
 
 class Fault(Enum):
@@ -45,11 +45,6 @@ _WORTH_A_REMARK = 0.1
 _TOLERATED_AT_END = 0.02  # one lost line spoils all after it, and is easy to put back
 
 
-def is_markup(text: str) -> bool:
-    """Whether a line is a tag between documents, as in Europarl or a dump of Wikipedia."""
-    return bool(_TAG_ALONE.fullmatch(text))
-
-
 @dataclass
 class Review:
     problems: list[str] = field(default_factory=list)  # reasons to refuse the corpus
@@ -64,25 +59,25 @@ class Reviewer:
     corpus: ParallelCorpus
     sample: Sequence[Pair]
 
-    def review(self, pairs: Iterable[tuple[int, Pair]]) -> Review:
-        """`pairs` are all of the corpus, each with its line."""
+    def review(self, pairs: Iterable[tuple[Place, Pair]]) -> Review:
+        """`pairs` are all of the corpus, each with its place."""
         review = Review(problems=[*self._problems_in_sample()])
         if len(self.sample) < FEWEST_PAIRS:
             return review
-        monitor, first_lines, count = AlignmentMonitor(), dict[Fault, int](), 0
-        for place, (line, pair) in enumerate(pairs):
-            count, sides = place + 1, (words(pair[0]), words(pair[1]))
+        monitor, first_places, count = AlignmentMonitor(), dict[Fault, Place](), 0
+        for number, (place, pair) in enumerate(pairs):
+            count, sides = number + 1, (words(pair[0]), words(pair[1]))
             if fault := self._fault_of(pair, sides):
-                review.faults[place] = fault
-                first_lines.setdefault(fault, line)
+                review.faults[number] = fault
+                first_places.setdefault(fault, place)
             if fault is not Fault.LANGUAGE:
-                monitor.add(place, line, pair, sides)
+                monitor.add(number, place, pair, sides)
         self._judge_alignment(review, monitor.stretches(), count)
         numbers = Counter(review.faults.values())
-        for fault, line in first_lines.items():
+        for fault, place in first_places.items():
             text = (
                 f"{self.corpus}: {numbers[fault]:,} of {count:,} pairs are {fault.value}, "
-                f"the first on line {line}"
+                f"the first on {place}"
             )
             if numbers[fault] > _TOLERATED.get(fault, 1) * count:
                 review.problems.append(text)
@@ -122,7 +117,7 @@ class Reviewer:
             yield f"{self.corpus} has the same language as {first} and as {second}"
 
     def _fault_of(self, pair: Pair, sides: tuple[Words, Words]) -> Fault | None:
-        if is_markup(pair[0]) and is_markup(pair[1]):
+        if is_tag(pair[0]) and is_tag(pair[1]):
             return Fault.MARKUP
         if sides[0] == sides[1]:  # close languages share whole sentences, but those lack markers
             is_marked = self._markers.side_of(sides[0], fewest=1) is not None
@@ -143,16 +138,14 @@ class Reviewer:
             return
         first, last = stretches[0], stretches[-1]
         is_to_end = last.pairs.stop > count - FEWEST_PAIRS
-        end = "on" if is_to_end else f"to line {last.last_line}"
-        text = (
-            f"{self.corpus}: the sides do not correspond from about line {first.first_line} {end}"
-        )
+        end = "on" if is_to_end else f"to {last.end}"
+        text = f"{self.corpus}: the sides do not correspond from about {first.start} {end}"
         if len(stretches) > 1:
             longest = max(stretches, key=lambda stretch: len(stretch.pairs))
-            text += f", in {len(stretches)} stretches, the longest from line {longest.first_line}"
-        if sum(len(stretch.pairs) for stretch in stretches) > _TOLERATED[
-            Fault.MISALIGNED
-        ] * count or (is_to_end and len(last.pairs) > _TOLERATED_AT_END * count):
+            text += f", in {len(stretches)} stretches, the longest from {longest.start}"
+        share = sum(len(stretch.pairs) for stretch in stretches) / count
+        has_lost_a_line = is_to_end and len(last.pairs) > _TOLERATED_AT_END * count
+        if share > _TOLERATED[Fault.MISALIGNED] or has_lost_a_line:
             review.problems.append(text)
         else:
             review.remarks.append(text)
@@ -174,7 +167,12 @@ class Reviewer:
 
 
 def garbling(name: str, sample: Sequence[str]) -> Iterator[str]:
-    """Why a text seems to have been saved in the wrong encoding at some earlier time."""
-    garbled = [found[0] for text in sample if (found := _MOJIBAKE.search(text))]
-    if len(garbled) >= 3 and 10 * len(garbled) > len(sample):
-        yield f"{name} is garbled, with {garbled[0]!r} and the like: it was once read as cp1252"
+    """Why a text seems to have been read in the wrong encoding at some earlier time.
+
+    Only lines with more than ASCII can show it, and English has few of those.
+    """
+    exposed = [text for text in sample if not text.isascii()]
+    garbled = list(filter(is_bad, exposed))
+    share = len(garbled) / max(len(sample), 1)
+    if len(garbled) >= 3 and (share > 0.1 or (share > 0.02 and 2 * len(garbled) > len(exposed))):
+        yield f"{name} is garbled, as in {garbled[0][:40]!r}: it was once read in a wrong encoding"

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from mgnmt_fairseq.text.formats.units import (
-    Selection,
-)
+from mgnmt_fairseq.text.formats.units import OtherLanguagesError, Selection
 from mgnmt_fairseq.text.languages import misfit, parse_label
 
 # Numbers, dates, identifiers and addresses.
@@ -26,10 +24,6 @@ _LONE_HEADINGS = (_TEXT, f"{SOURCE}?{_TEXT}|article|paragraph|document|caption")
 _PLACEHOLDER_HEADING = r"(?:col|column|field|unnamed|spalte)\d+"
 
 NumberedCells = tuple[int, Sequence[str]]
-
-
-class NoColumnsError(ValueError):
-    """A table has no columns for the wanted languages."""
 
 
 class Content(IntEnum):
@@ -205,7 +199,7 @@ def _refuse_other_languages(
     distinct = {label for label in labels if label and not label.stray_words}
     if len(distinct) > 1 and not all(named):
         missing = selection.languages[[*map(bool, named)].index(False)]
-        raise NoColumnsError(
+        raise OtherLanguagesError(
             f"{where}: no column is {missing} text, only {_headings(columns)}; "
             f"check --langs, or name the columns as {selection.how_to_name}"
         )
@@ -232,7 +226,7 @@ def _by_content(
         numbered = {str(column.place + 1): column for column in columns}
         names = [selection.columns[language] for language in selection.languages]
         if missing := [name for name in names if name not in numbered]:
-            raise NoColumnsError(
+            raise OtherLanguagesError(
                 f"{where}: there is no column {missing[0]}, only {_headings(columns)}"
             )
         return [numbered[name] for name in names]
@@ -241,7 +235,7 @@ def _by_content(
         found = [column for column in columns if column.cells and column.may_hold_text]
     if len(found) < wanted or (len(found) > wanted and (strict or wanted == 1)):
         count = "two columns hold" if wanted == 2 else "column holds"
-        raise NoColumnsError(
+        raise OtherLanguagesError(
             f"{where}: cannot tell which {count} the text, of {_headings(columns)}; "
             f"give headings or numbers as {selection.how_to_name}"
         )

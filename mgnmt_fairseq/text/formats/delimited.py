@@ -5,12 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from mgnmt_fairseq.text.files import MAX_LINE_LENGTH, TextFile
 from mgnmt_fairseq.text.formats.columns import NOT_TEXT, NumberedCells, is_heading
 from mgnmt_fairseq.text.formats.tables import SAMPLE_ROWS, read_table
-from mgnmt_fairseq.text.formats.units import Row, Selection
+from mgnmt_fairseq.text.formats.units import OtherLanguagesError, Row, Selection
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -28,7 +29,7 @@ def read_delimited(file: TextFile, selection: Selection) -> Iterator[Row]:
         yield from (Row(number, [line]) for number, line in enumerate(file.lines(), 1))
         return
     if lines and not delimiter and len(selection.languages) == 2:
-        raise ValueError(
+        raise OtherLanguagesError(
             f"{file}, line 1: this is not TSV, CSV or another format with two languages. "
             "For a file in each language, give the part that their names share"
         )
@@ -43,7 +44,7 @@ def _is_table(
     file: TextFile, lines: Sequence[str], delimiter: str | None, selection: Selection
 ) -> bool:
     """Sentences have commas too, so those need the word of a header or of the file's name."""
-    if selection.columns or ".csv" in file.path.suffixes:
+    if selection.columns or ".csv" in PurePath(file.name).suffixes:
         return True
     if delimiter == "\t":
         return 2 * sum("\t" in line.strip() for line in lines) > len(lines)

@@ -1,11 +1,9 @@
 """Telling a file's format from its content, and refusing by name those that are not read."""
 
 import re
-from collections.abc import Sequence
 from enum import Enum, auto
-from zipfile import ZipFile
 
-from mgnmt_fairseq.text.files import TextFile, reporting_damage
+from mgnmt_fairseq.text.files import TextFile
 
 
 class Format(Enum):
@@ -76,13 +74,8 @@ def detect_format(file: TextFile) -> Format:
     return Format.PO if _PO_START.match(head) else Format.TEXT
 
 
-def zip_members(file: TextFile) -> Sequence[str]:
-    with file.open() as stream, reporting_damage(file):
-        return [member.filename for member in ZipFile(stream).infolist() if not member.is_dir()]
-
-
 def _zipped_format(file: TextFile) -> Format:
-    members = zip_members(file)
+    members = file.members()
     for member, name in _UNREAD_ZIPPED.items():
         if member in members:
             raise ValueError(f"{file} is {name}")

@@ -1,8 +1,9 @@
 """The files of translation tools: TMX, XLIFF 1.2 and 2, and gettext PO."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
+from pathlib import Path
 
 import polib
 import regex
@@ -16,7 +17,8 @@ from mgnmt_fairseq.text.formats.xml_stream import (
     elements,
     with_declared_encoding,
 )
-from mgnmt_fairseq.text.languages import misfit
+from mgnmt_fairseq.text.languages import is_language_code, misfit
+from mgnmt_fairseq.text.scripts import UNSPACED
 
 
 class XliffState(IntEnum):
@@ -66,11 +68,11 @@ _WITHIN_WORD = {"&", "_", "&shy;", "\xad"}  # the marks of shortcut keys, and so
 _OMEGAT_PAIRED = re.compile(r"</?[a-z]{1,2}\d+>")
 _OMEGAT_PLACEHOLDER = re.compile(r"<[a-z]{1,2}\d+/>")
 _GAP = "\ufdd0"  # a noncharacter that stands for a placeholder until its neighbours are known
-_GAP_BETWEEN_WORDS = regex.compile(
-    rf"(?<=[\w.,;:!?)]){_GAP}+(?=\w)(?![\p{{Han}}\p{{Hiragana}}\p{{Katakana}}\p{{Thai}}])"
-)
+_GAP_BETWEEN_WORDS = regex.compile(rf"(?<=[\w.,;:!?)]){_GAP}+(?=\w)(?![{UNSPACED}])")
 
 PO_CHARSET = re.compile(r'(?s).*?"Content-Type:[^"]*charset=(?!CHARSET)([\w.-]+)')
+_PO_PLACE = re.compile(r"(?<![^/])([a-z]{2,3})(?:[-_][A-Z]\w+)?(?:@\w+)?(?=/LC_MESSAGES/|\.po$)")
+_PO_BATCH_CHARACTERS = 5000
 _PO_ENTRY_START = re.compile(r"#|msgctxt\b|msgid\b")
 
 
@@ -120,8 +122,9 @@ def xliff_units(file: TextFile) -> Iterator[Unit]:
             for key, sides in (_marked_sentences(unit) or {"": (source, target)}).items():
                 state = xliff_state(segment.attrib, of_target | sentence_states.get(key, {}))
                 flaw = _UNFINISHED if is_excluded or state < XliffState.TRANSLATED else None
-                texts = dict(zip(labels, map(_plain_text, sides), strict=True))
-                yield Unit(segment.sourceline, texts, flaw)
+                original, translation = map(_plain_text, sides)
+                texts = {labels[0]: original, labels[1]: translation}
+                yield Unit(segment.sourceline, texts, flaw, original)
 
 
 def _inherited(element: Element, *attributes: str) -> str:
@@ -166,24 +169,70 @@ def _text_parts(element: Element) -> Iterator[str]:
 
 
 def po_units(file: TextFile) -> Iterator[Unit]:
-    """The msgid is English, as gettext has it, unless the header says otherwise."""
-    source, target = "en", UNSTATED
-    for offset, block in _po_blocks(with_declared_encoding(file, PO_CHARSET)):
-        try:
-            catalogue = polib.pofile(block, encoding="utf-8")
-        except (OSError, ValueError, IndexError):
-            raise ValueError(f"{file}, line {offset}: this entry is not valid PO") from None
+    source, target = _po_languages({}, file)
+    for offsets, catalogue in _po_catalogues(with_declared_encoding(file, PO_CHARSET)):
         if header := catalogue.metadata:
-            target = header.get("Language", UNSTATED)
-            source = header.get("X-Source-Language") or (UNSTATED if misfit("en", target) else "en")
-        for entry in catalogue:
+            source, target = _po_languages(header, file)
+        for offset, entry in zip(offsets, catalogue, strict=True):
             flaw = _UNFINISHED if entry.fuzzy else None
             forms = [entry.msgstr_plural[key] for key in sorted(entry.msgstr_plural)]
             originals = [entry.msgid, entry.msgid_plural][-len(forms) :] if forms else [entry.msgid]
             if len(forms) > 3:  # of so many plural forms, no fixed one matches English's
                 originals, forms = [entry.msgid], forms[len(forms) == 6 :]
             for original, translation in zip(originals, forms or [entry.msgstr], strict=False):
-                yield Unit(offset, {source: original, target: translation}, flaw)
+                yield Unit(offset, {source: original, target: translation}, flaw, original)
+
+
+def po_languages(file: TextFile) -> tuple[str, str]:
+    """The languages of a catalogue's msgid and msgstr, for which only its header is read."""
+    first = next(_po_catalogues(with_declared_encoding(file, PO_CHARSET)), None)
+    return _po_languages(first[1].metadata if first else {}, file)
+
+
+def _po_languages(header: Mapping[str, str], file: TextFile) -> tuple[str, str]:
+    """The msgid is English, as gettext has it, unless the header says otherwise.
+
+    A header that was copied from a template has no language, or the source's. The file's place
+    in gettext's folders then tells, or else its name.
+    """
+    target, place = header.get("Language", UNSTATED), _PO_PLACE.search(Path(str(file)).as_posix())
+    if place and is_language_code(place[1]) and (not target or misfit("en", target)):
+        target = place[0]
+    return header.get("X-Source-Language") or (UNSTATED if misfit("en", target) else "en"), target
+
+
+def _po_catalogues(file: TextFile) -> Iterator[tuple[Sequence[int], polib.POFile]]:
+    """The header alone and then several entries at a time, each with its line.
+
+    Starting polib's parser takes three times as long as parsing an entry.
+    """
+    batch: dict[int, str] = {}
+    size = _PO_BATCH_CHARACTERS
+    for offset, block in _po_blocks(file):
+        batch[offset], size = block, size + len(block)
+        if size > _PO_BATCH_CHARACTERS:
+            yield from _parsed_po(batch, file)
+            batch, size = {}, 0
+    yield from _parsed_po(batch, file) if batch else ()
+
+
+def _parsed_po(
+    blocks: Mapping[int, str], file: TextFile
+) -> Iterator[tuple[Sequence[int], polib.POFile]]:
+    """If the blocks are not one entry each, they are parsed one by one, to find the odd one."""
+    try:
+        catalogue = polib.pofile("\n".join(blocks.values()), encoding="utf-8")
+    except (OSError, ValueError, IndexError):
+        if len(blocks) == 1:
+            raise ValueError(f"{file}, line {min(blocks)}: this entry is not valid PO") from None
+        catalogue = []
+    if len(blocks) == 1:
+        yield [*blocks] * len(catalogue), catalogue
+    elif len(blocks) == len(catalogue):
+        yield [*blocks], catalogue
+    else:
+        for offset, block in blocks.items():
+            yield from _parsed_po({offset: block}, file)
 
 
 def _po_blocks(file: TextFile) -> Iterator[tuple[int, str]]:

@@ -14,6 +14,7 @@ from mgnmt_fairseq.text.formats.columns import (
 )
 from mgnmt_fairseq.text.formats.units import (
     UNSTATED,
+    OtherLanguagesError,
     Row,
     Selection,
     Unit,
@@ -70,10 +71,16 @@ def read_table(
             Unit(line, _labelled_texts(cells, chosen, stated), flaw) for line, cells, flaw in found
         )
         return select_languages(units, selection, f"{name}, {chosen[0]} and {chosen[1]}")
+    if not (selection.may_guess or selection.columns or _are_named(chosen, selection)):
+        raise OtherLanguagesError(f"{name} does not say what its languages are")
     examples = ([column.cell(cells) for column in chosen] for _, cells in sample[start:])
     example = next((texts for texts in examples if all(texts)), [""] * len(chosen))
     announce(name, [*map(str, chosen)], selection, example)
     return (Row(line, [c.cell(cells) for c in chosen], flaw) for line, cells, flaw in found)
+
+
+def _are_named(chosen: Sequence[Column], selection: Selection) -> bool:
+    return all(map(heading_misfit, selection.languages, (column.heading for column in chosen)))
 
 
 def _language_columns(

@@ -1,7 +1,7 @@
 """What every reader yields, and choosing the wanted languages in units that label their text."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from textwrap import shorten
@@ -16,12 +16,17 @@ UNSTATED = ""  # the label of text whose language the file does not give
 _MOST_LABELS_SHOWN = 20
 
 
+class OtherLanguagesError(ValueError):
+    """A file has no text in a wanted language, or does not show which of its text that is."""
+
+
 class Unit(NamedTuple):
     """A sentence and its translations, by language label."""
 
     line: int
     texts: Mapping[str, str]
     flaw: str | None = None  # why it is to be skipped
+    source: str = ""  # of PO and XLIFF, where it may be a key that stands for the text
 
 
 class Row(NamedTuple):
@@ -38,6 +43,8 @@ class Selection:
 
     languages: Sequence[str]
     columns: Mapping[str, str] = field(default_factory=dict)  # by language, if the user named them
+    may_guess: bool = True  # that text whose language is not stated is in a wanted one
+    note: Callable[[str], None] = logger.info  # is told how the file is read
 
     @property
     def how_to_name(self) -> str:
@@ -48,6 +55,7 @@ def select_languages(units: Iterable[Unit], selection: Selection, name: str) -> 
     """`name` is that of the file, for messages."""
     taken: list[list[str]] = [[] for _ in selection.languages]
     present: set[str] = set()
+    where = f"in --langs or as {selection.how_to_name}"
 
     @lru_cache(maxsize=256)
     def choose(labels: tuple[str, ...]) -> list[str | None]:
@@ -56,15 +64,15 @@ def select_languages(units: Iterable[Unit], selection: Selection, name: str) -> 
         try:
             chosen = _choose_labels(labels, selection)
         except ValueError as error:
-            raise ValueError(f"{name}: {error}, in --langs or as {selection.how_to_name}") from None
+            raise ValueError(f"{name}: {error}, {where}") from None
         for language, label, earlier in zip(selection.languages, chosen, taken, strict=True):
             if label is not None and label not in earlier:
                 earlier.append(label)
-                _refuse_mixed_scripts(language, earlier, selection, name)
+                refuse_mixed_scripts(language, earlier, name, where)
         return chosen
 
     announced, is_empty = False, True
-    for line, texts, flaw in units:
+    for line, texts, flaw, _ in units:
         is_empty, labels = False, choose(tuple(texts))
         row = ["" if label is None else texts[label] for label in labels]
         if not announced and not flaw and all(text.strip() for text in row):
@@ -76,9 +84,12 @@ def select_languages(units: Iterable[Unit], selection: Selection, name: str) -> 
     for language, used in zip(selection.languages, taken, strict=True):
         if not used and not is_empty:
             wanted = selection.columns.get(language, language)
-            raise ValueError(f"{name} has no {wanted} text; it has {', '.join(sorted(present))}")
+            others = ", ".join(sorted(present))
+            raise OtherLanguagesError(f"{name} has no {wanted} text; it has {others}")
         if len(used) > 1:
-            logger.info(f"{name}: took {' and '.join(filter(None, used))} together as {language}")
+            selection.note(
+                f"{name}: took {' and '.join(filter(None, used))} together as {language}"
+            )
 
 
 def announce(name: str, taken: Sequence[str], selection: Selection, sample: Sequence[str]) -> None:
@@ -87,7 +98,7 @@ def announce(name: str, taken: Sequence[str], selection: Selection, sample: Sequ
         f"{source} as {language} ({_excerpt(text)!r})"
         for source, language, text in zip(taken, selection.languages, sample, strict=True)
     ]
-    logger.info(f"{name}: reading {' and '.join(parts)}")
+    selection.note(f"{name}: reading {' and '.join(parts)}")
 
 
 def _excerpt(text: str) -> str:
@@ -103,19 +114,23 @@ def _choose_labels(labels: Sequence[str], selection: Selection) -> list[str | No
     chosen = [None if place is None else labels[place] for place in places]
     if len(chosen) == 2 and chosen[0] == chosen[1]:
         return [None, None]
-    if UNSTATED in labels and len(labels) == len(chosen) == 2 and None in chosen:
+    if (
+        selection.may_guess
+        and UNSTATED in labels
+        and len(labels) == len(chosen) == 2
+        and None in chosen
+    ):
         chosen[chosen.index(None)] = UNSTATED
     return chosen
 
 
-def _refuse_mixed_scripts(
-    language: str, labels: Sequence[str], selection: Selection, name: str
-) -> None:
+def refuse_mixed_scripts(language: str, labels: Sequence[str], name: str, where: str) -> None:
+    """Refuse to take `labels` together as one language. The user can say which `where`."""
     if len(labels) < 2:
         return
     parsed = (parse_label(label, primary_code(language)) for label in labels)
     if len({label.likely_script for label in parsed if label}) > 1:
         raise ValueError(
             f"{name}: {language} could be {' or '.join(labels)}, whose scripts differ: "
-            f"say which, in --langs or as {selection.how_to_name}"
+            f"say which, {where}"
         )

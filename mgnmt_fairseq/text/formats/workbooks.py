@@ -9,9 +9,9 @@ from typing import IO, TYPE_CHECKING
 from zipfile import ZipFile
 
 from mgnmt_fairseq.text.files import MAX_LINE_LENGTH, TextFile, reporting_damage
-from mgnmt_fairseq.text.formats.columns import NoColumnsError, NumberedCells
+from mgnmt_fairseq.text.formats.columns import NumberedCells
 from mgnmt_fairseq.text.formats.tables import read_table
-from mgnmt_fairseq.text.formats.units import Row, Selection
+from mgnmt_fairseq.text.formats.units import OtherLanguagesError, Row, Selection
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -49,7 +49,7 @@ def read_workbook(file: TextFile, selection: Selection) -> Iterator[Row]:
             sheet = book.get_sheet_by_name(name)
         try:
             yield from read_table(_cells(sheet, where), selection, where, len(names) > 1)
-        except NoColumnsError as error:
+        except OtherLanguagesError as error:
             failures.append(error)
     if failures and len(failures) == len(names):
         raise failures[0]

@@ -1,0 +1,173 @@
+"""Listing the files of a folder, a pattern or a zip, and telling their languages by their names.
+
+A name is a path with forward slashes, from the folder on. It may give the language anywhere, as
+gl/intro.md, values-gl/strings.xml, messages_gl.properties and train.gl do.
+"""
+
+import glob
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+
+from mgnmt_fairseq.text.files import TextFile
+from mgnmt_fairseq.text.languages import find_language, is_language_code, misfit
+
+_COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)$", re.IGNORECASE)
+_PLAIN_ENDING = re.compile(r"\.(txt|sgml?|xml|jsonl?|parquet)$")
+# A word, and whatever may be its script, its territory or gettext's modifier.
+_LABEL = re.compile(
+    r"(?<![^\W_])(?=(?:b\+)?([^\W\d_]{2,})(?![^\W_])"
+    r"((?:[-_+][A-Za-z]{4}(?![^\W_]))?(?:[-_+](?:r?[A-Za-z]{2}|\d{3})(?![^\W_]))?(?:@\w+)?))"
+)
+# Many words are also codes, so one counts only as a whole part of a name, or at the end of a part.
+_CODE = re.compile(
+    r"(?<![^/.])[a-z]{2,3}(?=(?:[-_](?:[A-Za-z]{2}|[A-Z][a-z]{3}))?(?:[/.@]|$))"
+    r"|(?<=[-_])[a-z]{2}(?=(?:[-_]r?[A-Z]{2})?(?:[/.]|$))"
+)
+_ANDROID_REGION = re.compile(r"-r(?=[A-Z]{2}$)|\+")
+_ANY = "\0"  # stands where a name has its language
+
+
+def list_files(path: Path, encoding: str | None) -> dict[str, TextFile]:
+    """The files of a folder, a pattern or a zip by their names, with those inside any zip there."""
+    if path.is_file() and path.suffix.lower() == ".zip":
+        return list_members(TextFile(path, encoding))
+    if path.is_dir():
+        root, paths = path, list(_walk(path))
+    else:
+        pattern = path.expanduser()
+        root = next(each for each in pattern.parents if not glob.has_magic(str(each)))
+        matches = map(Path, glob.glob(str(pattern), recursive=True))
+        paths = [file for each in matches for file in (_walk(each) if each.is_dir() else [each])]
+    files: dict[str, TextFile] = {}
+    # A link is left out if its target is there too, and otherwise stands for it.
+    distinct = {each.resolve(): each for each in sorted(paths, key=Path.is_symlink, reverse=True)}
+    for each in sorted(filter(Path.is_file, distinct.values())):
+        name, file = Path(os.path.relpath(each, root)).as_posix(), TextFile(each, encoding)
+        if each.suffix.lower() == ".zip":
+            files |= {f"{name}/{inner}": member for inner, member in list_members(file).items()}
+        else:
+            files[name] = file
+    return files
+
+
+def list_members(archive: TextFile) -> dict[str, TextFile]:
+    """The files in a zip archive, by name, without the hidden ones."""
+    return {
+        name: replace(archive, member=name)
+        for name in sorted(archive.members())
+        if not any(part.startswith(".") and part != "." for part in name.split("/"))
+    }
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (Path(parent, name) for name in names if not name.startswith("."))
+
+
+def extension(name: str) -> str:
+    """The name's ending in small letters, without its dot and before any of a compressor."""
+    return PurePosixPath(_COMPRESSED.sub("", name)).suffix[1:].lower()
+
+
+def bare(name: str) -> str:
+    """The name without the endings that say nothing about what a file is the other side of."""
+    return _PLAIN_ENDING.sub("", _COMPRESSED.sub("", name))
+
+
+def labels_in(name: str, language: str) -> Iterator[tuple[int, int, str]]:
+    """Each place where a name gives the language: its start, its end and the label there."""
+    for found in _LABEL.finditer(name):
+        if label := _fitting_label(found[1], found[2], language):
+            yield found.start(), found.end(2 if label != found[1] else 1), label
+
+
+@lru_cache(maxsize=65536)
+def _fitting_label(word: str, rest: str, language: str) -> str | None:
+    """What follows a code may be its territory, as in pt-BR, or anything else, as in pt-v2."""
+    if word.lower() != re.split("[-_]", language.lower())[0] and misfit(language, word) is None:
+        return None
+    for label in (_ANDROID_REGION.sub("-", word + rest), word):
+        fit = misfit(language, label)
+        if not (fit and fit[0]):
+            return label if fit else None
+    return None
+
+
+def names_language(name: str, language: str) -> bool:
+    return any(labels_in(name, language))
+
+
+def ends_in(name: str, language: str) -> bool:
+    """Whether the language is the name's ending, as in train.gl and train.gl.txt.gz."""
+    ending = PurePosixPath(bare(name)).suffix[1:]
+    return any(end - start == len(ending) for start, end, _ in labels_in(ending, language))
+
+
+def names_other_language(name: str, languages: Sequence[str]) -> bool:
+    """Whether a name has the code of a third language, as fr/a.tsv, a_fr.txt and de-fr.tsv do."""
+    name = _COMPRESSED.sub("", name)
+    ours = {
+        place
+        for language in languages
+        for start, end, _ in labels_in(name, language)
+        # The fr of de-fr is a territory only for someone who has asked for one.
+        for place in (range(start, end) if re.search("[-_]", language) else [start])
+    }
+    return any(
+        code.start() not in ours and is_language_code(code[0]) for code in _CODE.finditer(name)
+    )
+
+
+def templates(name: str, language: str) -> Iterator[tuple[str, str]]:
+    """Each way to take the language out of a name, with the label that is taken out.
+
+    Two files translate each other if they have a template in common. There may be several,
+    because the "it" of it/what-is-it.md is a language only once.
+    """
+    name = re.sub(r"-(?:src|ref)(?=\.)", "", bare(name))  # as WMT names the two sides
+    places = list(labels_in(name, language))
+    alike = [[each for each in places if each[2] == label] for label in {p[2]: 0 for p in places}]
+    for chosen in [*(each for each in alike if len(each) > 1), *([p] for p in reversed(places))]:
+        template = name
+        for start, end, _ in reversed(chosen):
+            template = template[:start] + _ANY + template[end:]
+        yield template, chosen[0][2]
+
+
+def best_named(names: Iterable[str], language: str) -> dict[str, str]:
+    """For each template, the name that fits the language best: pt, if there is also pt_BR."""
+    rivals: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in names:
+        for template, label in templates(name, language):
+            rivals[template].setdefault(label, name)
+    places = {key: find_language(language, list(each)) for key, each in rivals.items()}
+    return {key: [*rivals[key].values()][at] for key, at in places.items() if at is not None}
+
+
+def pair_names(
+    sides: Sequence[Sequence[str]], languages: Sequence[str], unlabelled: Sequence[Sequence[str]]
+) -> list[tuple[str, str]]:
+    """The names of the two `sides` that differ only in their language.
+
+    `unlabelled` has, for each side, the names that may stand for it without saying so, as
+    messages.properties does beside messages_gl.properties.
+    """
+    ours, theirs = map(best_named, sides, languages)
+    candidates = [(ours[key], theirs[key]) for key in ours if key in theirs]
+    for side, named in enumerate((ours, theirs)):
+        defaults = {bare(name): name for name in unlabelled[1 - side]}
+        for template, name in named.items():
+            if default := defaults.get(re.sub(f"[-_.]{_ANY}|{_ANY}/", "", template)):
+                candidates.append((default, name) if side else (name, default))
+    pairs, taken = [], set[str]()
+    for pair in candidates:
+        if pair[0] != pair[1] and taken.isdisjoint(pair):
+            pairs.append(pair)
+            taken.update(pair)
+    return sorted(pairs)
