@@ -4,6 +4,7 @@ import click
 
 from mgnmt_fairseq import __version__
 from mgnmt_fairseq.cli.adapt import adapt
+from mgnmt_fairseq.cli.align import align
 from mgnmt_fairseq.cli.console import Commands
 from mgnmt_fairseq.cli.evaluate import evaluate
 from mgnmt_fairseq.cli.export import export
@@ -18,7 +19,19 @@ from mgnmt_fairseq.cli.tune import tune
 
 @click.group(
     cls=Commands,
-    commands=[prepare, train, adapt, tune, translate, serve, evaluate, score, import_, export],
+    commands=[
+        align,
+        prepare,
+        train,
+        adapt,
+        tune,
+        translate,
+        serve,
+        evaluate,
+        score,
+        import_,
+        export,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__)

@@ -1,0 +1,72 @@
+"""`mgnmt align`."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mgnmt_fairseq import load
+from mgnmt_fairseq.cli import options
+
+if TYPE_CHECKING:
+    from mgnmt_fairseq.prepare.aligning.documents import Drafter
+
+
+@click.command()
+@click.argument("source", type=options.PATH)
+@click.argument("target", type=options.PATH)
+@click.option("--langs", required=True, metavar="A,B", help="Those of SOURCE and TARGET, as de,en.")
+@click.option("--sentences", is_flag=True, help="Each line is one sentence, so split none.")
+@click.option("--model", type=options.FOLDER, help="A model whose translations help to align.")
+@options.encoding
+@options.cpu
+def align(
+    source: Path,
+    target: Path,
+    langs: str,
+    sentences: bool,
+    model: Path | None,
+    encoding: str | None,
+    device: str | None,
+) -> None:
+    """Find the sentence pairs in a document and its translation, or in two folders of them.
+
+    Prints a TSV that --train reads. Its score is the probability that a pair is aligned rightly.
+    """
+    if device and not model:
+        raise click.UsageError("--cpu needs --model")
+
+    from mgnmt_fairseq.prepare.aligning.documents import aligned_pairs, find_documents
+    from mgnmt_fairseq.text.languages import check_languages
+
+    languages = [language.strip() for language in langs.split(",")]
+    check_languages(languages)
+    documents = find_documents([source, target], languages, encoding)
+    draft = _drafter(model, languages, device) if model else None
+    pairs = aligned_pairs(documents, languages, sentences, draft)
+    rows = [[*languages, "score"], *([*pair, f"{score:.3f}"] for pair, score in pairs)]
+    sys.stdout.buffer.writelines(("\t".join(row) + "\n").encode() for row in rows)
+
+
+def _drafter(model: Path, languages: Sequence[str], device: str | None) -> "Drafter":
+    from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
+    from mgnmt_fairseq.text.languages import find_language
+
+    set_up_for_decoding()
+    translator = load(model, device=device)
+    places = [find_language(language, translator.languages) for language in languages]
+    names = [translator.languages[place] for place in places if place is not None]
+    if len(set(names)) != 2:
+        known = " and ".join(translator.languages)
+        raise ValueError(f"{model} is a model of {known}, not of {' and '.join(languages)}")
+
+    def draft(texts: Sequence[str], side: int) -> list[str]:
+        direction = names[side], names[1 - side]
+        if direction not in translator.directions:
+            return []
+        results = translator.translate_messages(texts, *direction, fast=True, beam=1)
+        return [result.text for result in results]
+
+    return draft

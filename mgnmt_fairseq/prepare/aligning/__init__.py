@@ -1,0 +1,1 @@
+"""`mgnmt align`: sentence pairs from a document and its translation."""
