@@ -290,7 +290,8 @@ class _Preparation:
         """The sentences to train on. Their language is checked once all have been seen."""
         side, sample = self.sources.languages.index(corpus.languages[0]), Reservoir()
         for part, sentences in corpus.parts(tally):
-            skipped, first = tally.of_part(part).skipped, list(islice(sentences, _JUDGED_LINES))
+            skipped = tally.of_part(part).skipped
+            first = list(islice(sentences, _JUDGED_LINES)) if part else []
             if part and self._is_unfit(part, first, side):
                 skipped[_UNFIT_FILE] += sum(1 for _ in chain(first, sentences))
                 continue
