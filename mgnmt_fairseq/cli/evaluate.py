@@ -30,12 +30,14 @@ from mgnmt_fairseq.cli import options
 @click.option("--to", "target", metavar="LANG", help="Only the direction to this language.")
 @options.fast
 @options.glossary
+@options.memory
 @click.option(
     "--save",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="FOLDER",
     help="Write the translations here.",
 )
+@click.option("--overwrite", is_flag=True, help="Replace saved files even if they were edited.")
 @click.option("--json", "as_json", is_flag=True, help="An object for each score.")
 @options.encoding
 @options.cpu
@@ -44,6 +46,8 @@ def evaluate(systems: Sequence[Path], as_json: bool, **settings: Any) -> None:
 
     Each may also be a file of another system's translations, a line for each test sentence.
     """
+    if settings["overwrite"] and not settings["save"]:
+        raise click.UsageError("--overwrite needs --save")
     from mgnmt_fairseq.inference.evaluate import Evaluation
     from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
 
@@ -61,6 +65,8 @@ def evaluate(systems: Sequence[Path], as_json: bool, **settings: Any) -> None:
                 "  ".join([*columns, *[chance.ljust(10)] * (len(systems) > 1), result.signature])
             )
         click.echo(f"{label}  {_percentages(results[0].fidelity)}")
+        if (recalled := results[0].lines_from_memory) is not None:
+            click.echo(f"{label}  {recalled:,} of {results[0].lines:,} lines came from the memory")
 
 
 def _percentages(shares: Mapping[str, float | None]) -> str:

@@ -90,8 +90,8 @@ def _write_text_files(folder: Path, manifest: Manifest, direction: Direction, ou
         copy_word_files(data_bin, name, out / DATA_BIN)
         copy_file(data_bin / f"dict.{name}.txt", out / DATA_BIN / f"dict.{name}.txt")
 
-    plain = manifest.decoding[direction.source].fast_settings
-    record = ExportRecord.of(direction, manifest.subwords, manifest.longest, plain)
+    decoding = manifest.decoding[direction.source]
+    record = ExportRecord.of(direction, manifest.subwords, manifest.longest, decoding)
     record.write(out)
     note = _NOTE.format(
         source=direction.source,

@@ -19,27 +19,28 @@ Weights: TypeAlias = dict[str, float]  # keyed by the features' names
 # were fitted on the valid sets of four small models together; see docs/reviewing.md.
 DEFAULT_WEIGHTS: Sequence[Weights] = (
     {
-        "constant": -1.77,
-        "forward": 0.35,
-        "forward_probability": 2.26,
-        "subword_length": 0.25,
-        "copied_share": 1.5,
-        "log_length": 0.07,
-        "log_length_ratio": 0.31,
-        "backward": 0.19,
+        "constant": -2.25,
+        "forward_probability": 2.81,
+        "backward": 0.21,
+        "subword_length": 0.32,
+        "copied_share": 1.7,
+        "is_unchanged": -0.51,
+        "log_length": -0.01,
+        "log_length_ratio": 0.16,
     },
     {
-        "constant": -1.72,
-        "forward": 0.74,
-        "forward_probability": 2.36,
-        "subword_length": 0.25,
-        "copied_share": 1.56,
-        "log_length": 0.02,
-        "log_length_ratio": 0.43,
+        "constant": -3.08,
+        "forward_probability": 3.86,
+        "subword_length": 0.33,
+        "copied_share": 1.75,
+        "is_unchanged": -0.46,
+        "log_length": -0.06,
+        "log_length_ratio": 0.31,
     },
 )
 _DEFAULTS_WORTH = 30  # sentences; a valid set much smaller than this hardly moves the weights
-_NEWTON_STEPS = 25
+_LEAST_VARIANCE = 0.1  # or one sentence alone would set the weight of a feature that is rare
+_STEPS = 25
 
 
 @dataclass(frozen=True)
@@ -58,22 +59,27 @@ class ScoredSentence:
         source_length, length = max(len(self.source), 1), max(len(self.translation), 1)
         features = {
             "constant": 1.0,
-            "forward": fmean(self.forward),
+            "forward": fmean(self.forward),  # the usual score, kept only to compare with
             # Unlike the mean logarithm, this is not ruled by one very unlikely token.
             "forward_probability": fmean(map(math.exp, self.forward)),
             # Long subwords are frequent words, which the model has had the chance to learn.
             "subword_length": len(self.translation_written) / len(self.forward),
             "copied_share": max(1 - len(self.source_read) / source_length, 0),
+            "is_unchanged": float(self.translation == self.source),
             "log_length": math.log(source_length),
             "log_length_ratio": math.log(length / source_length),
         }
         return features if self.backward is None else {**features, "backward": fmean(self.backward)}
 
 
-def estimate(features: Features, fitted: Sequence[Weights]) -> float:
-    """Uses the first of a model's `fitted` weights, or of the defaults, that has its features."""
+def estimate(features: Features, fitted: Sequence[Weights]) -> tuple[float, bool]:
+    """The confidence, and whether it comes from a model's `fitted` weights or from the defaults.
+
+    It takes the first weights for which all the features are at hand.
+    """
     weights = next(each for each in (*fitted, *DEFAULT_WEIGHTS) if each.keys() <= features.keys())
-    return float(_logistic(np.array(sum(weights[name] * features[name] for name in weights))))
+    total = sum(weight * features[name] for name, weight in weights.items())
+    return float(_logistic(np.array(total))), weights in fitted
 
 
 def fit(features: Sequence[Features], qualities: Sequence[float]) -> list[Weights]:
@@ -81,7 +87,7 @@ def fit(features: Sequence[Features], qualities: Sequence[float]) -> list[Weight
 
     Weights without the backward score are among them, since an exported model has one direction.
     """
-    possible = (each for each in DEFAULT_WEIGHTS if each.keys() <= features[0].keys())
+    possible = (each for each in DEFAULT_WEIGHTS if features and each.keys() <= features[0].keys())
     return [_regression(features, np.array(qualities), default) for default in possible]
 
 
@@ -90,8 +96,10 @@ def _regression(features: Sequence[Features], qualities: np.ndarray, prior: Weig
     x = np.array([[each[name] for name in prior] for each in features])
     start = weights = np.array(list(prior.values()))
     curvature = 0.25 * x.T @ x  # an upper bound, with which no step can overshoot
-    penalty = np.diag(0.25 * _DEFAULTS_WORTH * x.var(axis=0) + 1e-3)
-    for _ in range(_NEWTON_STEPS):
+    variances = np.maximum(x.var(axis=0), _LEAST_VARIANCE)
+    is_free = [name == "constant" for name in prior]  # the level is the model's own
+    penalty = np.diag(np.where(is_free, 1e-3, 0.25 * _DEFAULTS_WORTH * variances))
+    for _ in range(_STEPS):
         gradient = x.T @ (_logistic(x @ weights) - qualities) + penalty @ (weights - start)
         weights = weights - np.linalg.solve(curvature + penalty, gradient)
     return dict(zip(prior, weights.round(4).tolist(), strict=True))

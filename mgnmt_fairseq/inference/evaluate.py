@@ -5,20 +5,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mgnmt_fairseq.atomic import replacing
+from mgnmt_fairseq.atomic import remember_output, replacing, require_replaceable
 from mgnmt_fairseq.inference.glossary import read_glossary
-from mgnmt_fairseq.inference.translator import Translator
+from mgnmt_fairseq.inference.memory import Memory, read_memories
+from mgnmt_fairseq.inference.results import Result
+from mgnmt_fairseq.inference.translator import Translator, log_faults
 from mgnmt_fairseq.text.cleaning import clean
 from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus, Tally
 from mgnmt_fairseq.text.files import TextFile
-from mgnmt_fairseq.text.languages import find_language
+from mgnmt_fairseq.text.languages import find_directions, find_language
 from mgnmt_fairseq.text.scoring import fidelity, p_values, scores
 
 logger = logging.getLogger(__name__)
 
+_Direction = tuple[str, str]
+
 
 @dataclass(frozen=True)
-class Result:
+class Measurement:
     model: str
     direction: str
     metric: str
@@ -26,6 +30,8 @@ class Result:
     signature: str
     p_value: float | None  # of the difference from the first system
     fidelity: Mapping[str, float | None]
+    lines: int
+    lines_from_memory: int | None  # None for a file, or if no memory was given
 
 
 @dataclass(frozen=True)
@@ -38,61 +44,63 @@ class Evaluation:
     target: str | None = None
     fast: bool = False
     glossary: Path | None = None
+    memory: Sequence[Path] = ()
     save: Path | None = None  # a folder for the models' translations
+    overwrite: bool = False
     encoding: str | None = None
     device: str | None = None
 
-    def results(self) -> Iterator[list[Result]]:
-        """For each direction and system, a result for each metric."""
+    def results(self) -> Iterator[list[Measurement]]:
+        """Yields the measurements of one direction and system at a time, one for each metric."""
         models = {path: Translator(path, self.device) for path in self.systems if path.is_dir()}
         languages = self._languages(models)
-        sides = self._sides(languages)
-        if len(sides) > 1:
-            sides = [side for side in sides if _all_read(models, languages[side])] or sides
+        both_ways = [languages, languages[::-1]]
+        directions = find_directions(both_ways, self.source, self.target)
+        directions = [each for each in directions if _all_translate(models, each)] or directions
         pairs = read_pairs(self.test, languages, self.encoding)
-        files = {
-            path: self._read(path, pairs, sides) for path in self.systems if path not in models
-        }
+        memories = read_memories(self.memory, both_ways, self.encoding)
+        files = {p: self._read(p, pairs, directions) for p in self.systems if p not in models}
+        saved = self._files_to_save(list(models), directions)
         for folder, model in models.items():
             _warn_of_overlap(folder, model.languages, languages, pairs)
-        for side in sides:
+        for direction in directions:
+            side = both_ways.index(direction)
             lines, references = ([pair[place] for pair in pairs] for place in (side, 1 - side))
-            direction = languages[side], languages[1 - side]
-            outputs = files | self._translations(models, lines, direction)
+            outputs, recalled = dict(files), {}
+            for folder, found in self._translations(models, lines, direction, memories[direction]):
+                outputs[folder] = [result.text for result in found]
+                recalled[folder] = sum(result.origin == "memory" for result in found)
+                if saved:
+                    _save(outputs[folder], saved[folder, direction])
             for place, system in enumerate(self.systems):
                 first, output = outputs[self.systems[0]], outputs[system]
                 chances = p_values(first, output, references, direction[1]) if place else {}
-                shares = fidelity(lines, output, references)
+                names, shares = (
+                    (str(system), "-".join(direction)),
+                    fidelity(lines, output, references),
+                )
+                counts = len(lines), recalled.get(system) if self.memory else None
                 yield [
-                    Result(
-                        str(system), "-".join(direction), name, *score, chances.get(name), shares
-                    )
-                    for name, score in scores(output, references, direction[1]).items()
+                    Measurement(*names, metric, *score, chances.get(metric), shares, *counts)
+                    for metric, score in scores(output, references, direction[1]).items()
                 ]
 
-    def _languages(self, models: Mapping[Path, Translator]) -> Sequence[str]:
+    def _languages(self, models: Mapping[Path, Translator]) -> _Direction:
         if models:
-            return next(iter(models.values())).languages
-        if self.fast or self.glossary or self.save:
-            raise ValueError("--fast, --glossary and --save need a model to translate with")
+            first, second = next(iter(models.values())).languages
+            return first, second
+        if self.fast or self.glossary or self.memory or self.save:
+            raise ValueError(
+                "--fast, --glossary, --memory and --save need a model to translate with"
+            )
         if not (self.source and self.target):
             raise ValueError("to score files alone, give their direction with --from and --to")
         return self.source, self.target
 
-    def _sides(self, languages: Sequence[str]) -> list[int]:
-        """The places in `languages` of those to translate from."""
-        sides = [
-            side
-            for side in (0, 1)
-            if (self.source is None or find_language(self.source, languages) == side)
-            and (self.target is None or find_language(self.target, languages) == 1 - side)
-        ]
-        if not sides:
-            raise ValueError(f"--from and --to must each be one of {' and '.join(languages)}")
-        return sides
-
-    def _read(self, path: Path, pairs: Sequence[Pair], sides: Sequence[int]) -> list[str]:
-        if len(sides) > 1:
+    def _read(
+        self, path: Path, pairs: Sequence[Pair], directions: Sequence[_Direction]
+    ) -> list[str]:
+        if len(directions) > 1:
             raise ValueError(f"{path} is in one language: say which with --to")
         lines = [*map(clean, TextFile(path, self.encoding).lines())]
         while len(lines) > len(pairs) and not lines[-1]:
@@ -104,28 +112,51 @@ class Evaluation:
             )
         return lines
 
-    def _translations(
-        self, models: Mapping[Path, Translator], lines: Sequence[str], direction: tuple[str, str]
-    ) -> dict[Path, list[str]]:
-        terms = read_glossary(self.glossary, direction, self.encoding) if self.glossary else None
-        names = [folder.resolve().name for folder in models]
+    def _files_to_save(
+        self, folders: Sequence[Path], directions: Sequence[_Direction]
+    ) -> dict[tuple[Path, _Direction], Path]:
+        """Names the file for each model and direction, and refuses any that holds a user's work."""
+        if not self.save:
+            return {}
+        names = [folder.resolve().name for folder in folders]
         if len(set(names)) < len(names):
             names = [f"{name}-{number}" for number, name in enumerate(names, start=1)]
-        if self.save:
-            self.save.mkdir(parents=True, exist_ok=True)
-        outputs = {}
-        for name, (folder, model) in zip(names, models.items(), strict=True):
-            outputs[folder] = model.translate(lines, *direction, fast=self.fast, glossary=terms)
-            if self.save:
-                with replacing(self.save / f"{name}.{'-'.join(direction)}.txt") as file:
-                    file.write("".join(f"{line}\n" for line in outputs[folder]).encode())
-        return outputs
+        paths = {
+            (folder, direction): self.save / f"{name}.{'-'.join(direction)}.txt"
+            for folder, name in zip(folders, names, strict=True)
+            for direction in directions
+        }
+        if not self.overwrite:
+            for path in paths.values():
+                require_replaceable(path)
+        self.save.mkdir(parents=True, exist_ok=True)
+        return paths
+
+    def _translations(
+        self,
+        models: Mapping[Path, Translator],
+        lines: Sequence[str],
+        direction: _Direction,
+        memory: Memory,
+    ) -> Iterator[tuple[Path, Sequence[Result]]]:
+        terms = read_glossary(self.glossary, direction, self.encoding) if self.glossary else None
+        for folder, model in models.items():
+            results = model.translate_messages(
+                lines, *direction, fast=self.fast, glossary=terms, memory=memory
+            )
+            yield folder, log_faults(results)
 
 
-def _all_read(models: Mapping[Path, Translator], language: str) -> bool:
-    """Whether each model translates from `language`. Some have only one direction."""
+def _save(lines: Sequence[str], path: Path) -> None:
+    with replacing(path) as file:
+        file.write("".join(f"{line}\n" for line in lines).encode())
+    remember_output(path)
+
+
+def _all_translate(models: Mapping[Path, Translator], direction: _Direction) -> bool:
+    """Whether each model has `direction`. An exported or imported one may have only the other."""
     sources = ([source for source, _ in model.directions] for model in models.values())
-    return all(find_language(language, each) is not None for each in sources)
+    return all(find_language(direction[0], each) is not None for each in sources)
 
 
 def read_pairs(path: Path, languages: Sequence[str], encoding: str | None) -> list[Pair]:
@@ -138,7 +169,7 @@ def read_pairs(path: Path, languages: Sequence[str], encoding: str | None) -> li
 def _warn_of_overlap(
     folder: Path, its_languages: Sequence[str], languages: Sequence[str], pairs: Sequence[Pair]
 ) -> None:
-    """Of the test sentences that the model was trained on, if the folder still has its text."""
+    """Warns if the model was trained on test sentences, as far as its folder still shows."""
     seen: list[set[str]] = [set(), set()]
     for language in its_languages:
         if (side := find_language(language, languages)) is not None:

@@ -2,17 +2,20 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from mgnmt_fairseq.documents.document import readable
 from mgnmt_fairseq.flags import or_default
+from mgnmt_fairseq.inference.confidence import ScoredSentence, estimate
 from mgnmt_fairseq.inference.glossary import Glossary, Terms, read_glossary
 from mgnmt_fairseq.inference.masking.language import Language
 from mgnmt_fairseq.inference.masking.masker import Masker
 from mgnmt_fairseq.inference.masking.placeholders import PlaceholderTokens
 from mgnmt_fairseq.inference.memory import MemoryLike, as_memory
 from mgnmt_fairseq.inference.results import Candidate, Result, SplitMessages
-from mgnmt_fairseq.inference.sentence_translator import SentenceTranslator
+from mgnmt_fairseq.inference.sentence_translator import Attempt, SentenceTranslator
 from mgnmt_fairseq.inference.token_translator import open_directions, open_exported
 from mgnmt_fairseq.store.exported_folder import ExportRecord, is_exported
 from mgnmt_fairseq.store.model_folder import Manifest, Settings
@@ -38,12 +41,14 @@ class Translator:
             opened = open_exported(folder, record, device)
             self._languages, self._longest = (record.source, record.target), record.longest
             settings = {record.source: (record.settings, record.settings)}
+            self._confidence = {record.source: record.confidence}
         else:
             manifest = manifest or Manifest.read(folder)
             opened = open_directions(folder, manifest, device)
             first, second = manifest.languages
             self._languages, self._longest = (first, second), manifest.longest
             settings = {s: (d.settings, d.fast_settings) for s, d in manifest.decoding.items()}
+            self._confidence = {s: d.confidence for s, d in manifest.decoding.items()}
         self._tokens, self._settings = opened, settings  # Both are keyed by source language.
         self._placeholders: dict[str, PlaceholderTokens] = {}
 
@@ -109,8 +114,12 @@ class Translator:
         beam: int | None = None,
         glossary: Terms | None = None,
         memory: MemoryLike | None = None,
+        confidence: bool = False,
     ) -> list[Result]:
-        """A result for each line or message, with up to `n` candidates. It logs nothing."""
+        """A result for each line or message, with up to `n` candidates. It logs nothing.
+
+        The results have a `confidence` only on request, since it takes a pass in each direction.
+        """
         direction, count = self._direction(source, target), or_default(n, 1)
         search = {"beam": or_default(beam, max(count, _BEAM)), "nbest": count}
         tuned, plain = self._settings[direction[0]]
@@ -121,7 +130,10 @@ class Translator:
         language = worker.masker.source.code
         split = SplitMessages(listed, language, worker.fits, as_memory(memory, direction), n)
         attempts = worker.search(split.sentences, count)
-        return split.results([worker.result(attempt, bool(n)) for attempt in attempts])
+        results = [worker.result(attempt, bool(n)) for attempt in attempts]
+        if confidence:
+            results = self._with_confidence(worker, split.sentences, attempts, results)
+        return split.results(results)
 
     def score(
         self, lines: Iterable[str], translations: Iterable[str], source: str, target: str
@@ -154,6 +166,37 @@ class Translator:
         terms = Glossary(((encode(term), new) for term, new in (glossary or {}).items()), source)
         masker = Masker(*placeholders.languages, terms)
         return SentenceTranslator(placeholders, masker, tokens.decoder(settings), self._longest)
+
+    def _with_confidence(
+        self,
+        worker: SentenceTranslator,
+        sentences: Sequence[Message],
+        attempts: Sequence[Attempt],
+        results: Sequence[Result],
+    ) -> list[Result]:
+        """Scores each output after any mending, because that is what the user gets."""
+        forward = worker.translator
+        backward = self._tokens.get(forward.direction.target)
+        fitted = self._confidence[forward.direction.source]
+        xs = [each.job.source for each in attempts]
+        ys = [
+            worker.tokens.encode(next(iter(a.outputs.values())), 1, a.job.symbols) for a in attempts
+        ]
+        there, back = forward.log_probs(xs, ys), backward and backward.log_probs(ys, xs)
+
+        def rated(index: int, result: Result) -> Result:
+            features = ScoredSentence(
+                readable(sentences[index]),
+                readable(result.message),
+                forward.source.decode(xs[index]),
+                forward.target.decode(ys[index]),
+                there[index].tolist(),
+                back[index].tolist() if back else None,
+            ).features
+            value, is_calibrated = estimate(features, fitted)
+            return replace(result, confidence=value, is_calibrated=is_calibrated, features=features)
+
+        return [rated(index, result) for index, result in enumerate(results)]
 
     def _direction(self, source: str, target: str) -> tuple[str, str]:
         if not (source and target):

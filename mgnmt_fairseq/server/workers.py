@@ -61,6 +61,7 @@ class Models:
             order.target,
             n=order.alternatives + 1 if order.alternatives else None,
             fast=self._fast,
+            confidence=order.confidence,
         )
 
 

@@ -9,7 +9,14 @@ import msgspec
 from mgnmt_fairseq.decoding.config import DecodingConfig
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.store.folders import load_record, refuse_links, write_record
-from mgnmt_fairseq.store.model_folder import EXPORT_RECORD, Name, Settings, require_known_scheme
+from mgnmt_fairseq.store.model_folder import (
+    EXPORT_RECORD,
+    Confidence,
+    Decoding,
+    Name,
+    Settings,
+    require_known_scheme,
+)
 
 MAX_POSITIONS = 2048  # of a source or a translation: CTranslate2 keeps them in a table
 WEIGHTS = "model.bin"  # CTranslate2's name
@@ -25,6 +32,7 @@ class ExportRecord:
     subwords: str
     longest: Annotated[int, msgspec.Meta(ge=1)]  # subwords in a sentence; longer ones are cut
     settings: Settings = field(default_factory=dict)
+    confidence: Confidence = field(default_factory=list)
 
     def __post_init__(self) -> None:
         require_known_scheme(self.subwords)
@@ -34,11 +42,11 @@ class ExportRecord:
 
     @classmethod
     def of(
-        cls, direction: Direction, subwords: str, longest: int, plain: Settings
+        cls, direction: Direction, subwords: str, longest: int, decoding: Decoding
     ) -> "ExportRecord":
-        """`plain` are a model's fast settings, which name the parts that they turn off."""
-        in_use = {k: v for k, v in plain.items() if v or k in _SEARCH_SETTINGS}
-        return cls(*direction, subwords, longest, in_use)
+        """Takes the model's fast settings, without those that only turn a part off."""
+        in_use = {k: v for k, v in decoding.fast_settings.items() if v or k in _SEARCH_SETTINGS}
+        return cls(*direction, subwords, longest, in_use, decoding.confidence)
 
     @classmethod
     def read(cls, folder: Path) -> "ExportRecord":

@@ -13,7 +13,7 @@ import msgspec
 from mgnmt_fairseq.decoding.config import DecodingConfig
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.store.folders import load_record, refuse_links, write_record
-from mgnmt_fairseq.text.languages import find_language
+from mgnmt_fairseq.text.languages import find_directions
 from mgnmt_fairseq.text.subwords import SCHEMES
 
 RECORD, RUN, DATA_BIN = "model.json", "run.json", "data-bin"
@@ -24,6 +24,8 @@ Name = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z][A-Za-z0-9_-]*\Z")]
 CheckpointName = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w.-]*\.pt\Z")]
 Settings = dict[str, bool | int | float | str | None]  # by the fields of `DecodingConfig`
 Figures = dict[str, int | float | None]  # BLEU, chrF, the shares of `fidelity`, and "sentences"
+# Sets of weights for inference/confidence.py, keyed by feature. An unfitted model has none.
+Confidence = list[dict[str, Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]]]
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Decoding:
     valid: Figures = field(default_factory=dict)
     # What the model scored on the same sentences before it was last adapted or tuned.
     valid_before: Figures = field(default_factory=dict)
+    confidence: Confidence = field(default_factory=list)
 
     def __post_init__(self) -> None:
         known = {each.name for each in fields(DecodingConfig)}
@@ -95,27 +98,14 @@ class Manifest:
         write_record(folder / RECORD, self)
 
     def find_direction(self, source: str, target: str) -> Direction:
-        return find_direction(source, target, [(s, self.target_of(s)) for s in self.decoding])
+        known = [(each, self.target_of(each)) for each in self.decoding]
+        return Direction(*find_directions(known, source, target)[0])
 
     def direction(self, source: str) -> str:
         return f"{source}-{self.target_of(source)}"
 
     def target_of(self, source: str) -> str:
         return self.languages[1 - self.languages.index(source)]
-
-
-def find_direction(source: str, target: str, known: Sequence[tuple[str, str]]) -> Direction:
-    """The one of a model's `known` directions that the user means: `German` is also `de`."""
-    languages = known[0]
-    places = [find_language(language, languages) for language in (source, target)]
-    names = tuple(languages[place] for place in places if place is not None)
-    if names not in known:
-        translates = "between {} and {}" if len(known) == 2 else "only from {} to {}"
-        raise ValueError(
-            f"the model cannot translate from {source} to {target}: "
-            f"it translates {translates.format(*languages)}"
-        )
-    return Direction(*names)
 
 
 def require_known_scheme(name: str) -> None:

@@ -3,12 +3,18 @@
 import math
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from mgnmt_fairseq import load
 from mgnmt_fairseq.inference.confidence import DEFAULT_WEIGHTS, ScoredSentence, estimate, fit
+from mgnmt_fairseq.inference.token_translator import TokenTranslator
+from tests.support.cli import lines_of
 
+MODEL = Path(__file__).parents[1] / "formats/2"
+PAIRS = [line.split("\t")[:2] for line in lines_of(MODEL / "output.tsv")]
 SURE = ScoredSentence("Ein Hund", "A dog", "Ein Hund", "A dog", [-0.1] * 3, [-0.1] * 3)
 
 
@@ -30,11 +36,11 @@ def test_the_fit_finds_what_predicts_the_quality():
     features = random_features(3000)
     qualities = [1 / (1 + math.exp(-2 - 1.5 * each["backward"])) for each in features]
     fitted = fit(features, qualities)
-    estimates = [estimate(each, fitted) for each in features]
-    assert estimates == pytest.approx(qualities, abs=0.04)
+    estimates = [estimate(each, fitted)[0] for each in features]
+    assert np.abs(np.subtract(estimates, qualities)).mean() < 0.1 * np.std(qualities)
 
     # Exported, the model has no backward score, and is still right on average.
-    one_way = [estimate(each, fitted) for each in random_features(3000, has_backward=False)]
+    one_way = [estimate(each, fitted)[0] for each in random_features(3000, has_backward=False)]
     assert np.mean(one_way) == pytest.approx(np.mean(qualities), abs=0.01)
     assert np.std(one_way) < 0.2 * np.std(estimates)
 
@@ -43,8 +49,8 @@ def test_the_fit_finds_what_predicts_the_quality():
 def test_a_tiny_valid_set_moves_the_level_and_keeps_the_order(quality):
     fitted = fit([SURE.features] * 2, [quality] * 2)
     unsure = replace(SURE, forward=[-3.0] * 3)
-    assert estimate(SURE.features, fitted) == pytest.approx(quality, abs=0.05)
-    assert 0 <= estimate(unsure.features, fitted) < estimate(SURE.features, fitted) <= 1
+    (low, _), (high, _) = (estimate(each.features, fitted) for each in (unsure, SURE))
+    assert high == pytest.approx(quality, abs=0.05) and 0 <= low < high <= 1
 
 
 def test_a_model_without_a_backward_translator_gets_no_weight_for_one():
@@ -54,3 +60,19 @@ def test_a_model_without_a_backward_translator_gets_no_weight_for_one():
 
 def test_weights_for_unknown_features_give_way_to_the_defaults():
     assert estimate(SURE.features, [{"of a later release": 1.0}]) == estimate(SURE.features, [])
+
+
+def rated(folder, lines):
+    return load(folder).translate_messages(lines, "de", "en", confidence=True)
+
+
+def test_an_older_model_ranks_its_translations_and_says_that_it_is_uncalibrated():
+    sound, garbled, blank = rated(MODEL, [PAIRS[0][0], "ndhu zeatk rbä glevo.", " "])
+    assert 0 < garbled.confidence < sound.confidence < 1 and not sound.is_calibrated
+    assert sound.text == PAIRS[0][1] and blank.confidence is None
+
+
+def test_nothing_is_scored_for_those_who_do_not_ask(monkeypatch):
+    monkeypatch.delattr(TokenTranslator, "log_probs")
+    (result,) = load(MODEL).translate_messages([PAIRS[0][0]], "de", "en")
+    assert (result.text, result.confidence) == (PAIRS[0][1], None)

@@ -1,11 +1,17 @@
 """A memory gives back what people wrote, for the same text and for no other."""
 
+import json
+from pathlib import Path
+
 import pytest
 
+from mgnmt_fairseq import load
 from mgnmt_fairseq.inference.memory import Memory, as_memory, read_memories
 from mgnmt_fairseq.inference.results import Result, SplitMessages
 from mgnmt_fairseq.text.messages import Inline, Role, written
+from tests.support.cli import error_of, mgnmt
 
+MODEL = Path(__file__).parents[1] / "formats/2"
 PAIRS = {
     "Open file": "Ouvrir le fichier",
     "Café?": "Café\u202f?",
@@ -80,3 +86,24 @@ def test_a_corpus_serves_the_directions_whose_languages_it_has(tmp_path):
         found(unnamed, directions)
     with pytest.raises(ValueError, match=r"other\.tsv"):
         found(other, directions)
+
+
+def test_python_takes_a_mapping_as_a_memory():
+    found = load(MODEL).translate(["Moin! bär vogel."], "de", "en", memory={"Moin!": "Hi!"})
+    assert found == ["Hi! bird bear."]
+
+
+def test_evaluate_counts_the_memorys_lines_and_keeps_an_edited_output(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    memory, test, saved = tmp_path / "memory.tsv", tmp_path / "test.tsv", tmp_path / "2.en-de.txt"
+    memory.write_text("en\tde\nHi!\tMoin!\n")
+    test.write_text("de\ten\nMoin!\tHi!\nbär vogel.\tbird bear.\n")
+    command = ("evaluate", MODEL, "--test", test, "--memory", memory, "--save", tmp_path)
+    assert mgnmt(*command).stdout.count("1 of 2 lines came from the memory") == 2
+    assert saved.read_text().startswith("Moin!\n")
+    first = json.loads(mgnmt(*command, "--json").stdout.splitlines()[0])
+    assert (first["lines"], first["lines_from_memory"]) == (2, 1)
+
+    saved.write_text("corrected\n")
+    assert "--overwrite" in error_of(*command) and saved.read_text() == "corrected\n"
+    assert mgnmt(*command, "--overwrite") and saved.read_text().startswith("Moin!\n")

@@ -36,7 +36,7 @@ def test_it_translates_logs_no_text_and_finishes_its_work_when_stopped(tmp_path)
             assert len({pairs[0][1], found["translatedText"], *found["alternatives"]}) == 3
             found = ask(url, "/translate", DE_EN | {"q": ["Moin.", "bär."], "review": True}).content
             assert found["translatedText"][0] == "Good day!"
-            assert found["origin"] == ["memory", "model"]
+            assert found["origin"] == ["memory", "model"] and 0 < found["confidence"][1] < 1
 
             # Whatever a library would log: a URL, a malformed request, a warning, a client gone.
             ask(url, f"/translate?source=de&target=en&q={'hund+' * 60}", method="POST")

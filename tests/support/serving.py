@@ -35,7 +35,7 @@ class Shouter:
         self.directions = directions
         self.batches = []
 
-    def translate_messages(self, messages, source, target, *, n, fast, confidence=True):
+    def translate_messages(self, messages, source, target, *, n, fast, confidence):
         assert (source, target) in self.directions
         self.batches.append([*map(written, messages)])
         change = str.lower if target == "de" else str.upper

@@ -1,11 +1,13 @@
 """Translating the valid set: greedily, to compare candidates, or as `mgnmt evaluate` would."""
 
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch import Tensor
 
+from mgnmt_fairseq.inference.confidence import fit
 from mgnmt_fairseq.inference.token_translator import TokenTranslator, open_directions
 from mgnmt_fairseq.inference.translator import Translator
 from mgnmt_fairseq.prepare.prepared import TEXT
@@ -14,7 +16,9 @@ from mgnmt_fairseq.recipe.run.arguments import GREEDY_DECODING
 from mgnmt_fairseq.store.model_folder import Decoding, Figures, Manifest
 from mgnmt_fairseq.text.corpora import Pair
 from mgnmt_fairseq.text.files import read_lines
-from mgnmt_fairseq.text.scoring import fidelity, scores
+from mgnmt_fairseq.text.scoring import chrf, fidelity, scores
+
+_CONFIDENCE_SENTENCES = 200  # More of valid did not improve the fit.
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,25 @@ class TrialModel:
             lines, outputs, references
         )
         return {**{k: v and round(v, 4) for k, v in found.items()}, "sentences": len(pairs)}
+
+    def with_confidence(self, valid: Sequence[Pair]) -> "TrialModel":
+        """Fits each direction's confidence. `valid` is in the order of the model's languages."""
+        model, translator, metric = self, self.translator(), chrf().scorer
+        sample = random.Random(0).sample(valid, min(len(valid), _CONFIDENCE_SENTENCES))
+        for source, target in translator.directions:
+            lines, references = zip(*oriented(sample, self.manifest, source), strict=True)
+            found = translator.translate_messages(lines, source, target, confidence=True)
+            rated = [each for each in zip(found, references, strict=True) if each[0].features]
+            weights = fit(
+                [result.features for result, _ in rated],
+                [
+                    metric.sentence_score(result.text, [right]).score / 100
+                    for result, right in rated
+                ],
+            )
+            decoding = replace(self.manifest.decoding[source], confidence=weights)
+            model = model.with_decoding(source, decoding)
+        return model
 
     def samples(self, source: str, pairs: Sequence[Pair]) -> list[Sample]:
         translator, lines = self.token_translator(source), [line for line, _ in pairs]
