@@ -19,7 +19,7 @@ from mgnmt_fairseq.inference.masking.restoring import restored
 from mgnmt_fairseq.inference.masking.tags import align_words
 from mgnmt_fairseq.inference.results import Candidate, Result
 from mgnmt_fairseq.text.checks import Fault
-from mgnmt_fairseq.text.literals import with_shortcut
+from mgnmt_fairseq.text.literals import with_shortcut, without_literals
 from mgnmt_fairseq.text.loops import longest_repeat
 from mgnmt_fairseq.text.messages import Message, written
 from mgnmt_fairseq.text.subwords import PLACEHOLDERS
@@ -33,7 +33,7 @@ _FEWEST_SUBWORDS = 1000  # In a smaller vocabulary, such runs are parts of words
 # A search gives up at this many times the source and so many more subwords, unless it was a sound
 # one that got so far before. A batch would otherwise spend most steps on a few runaways.
 _USUAL_LIMIT = (2.0, 10)
-_MOST_SPACES = 2000  # No sentence with more fits a model, so it is cut without being masked.
+_MOST_CHARACTERS = 10_000  # No sentence with more fits a model, so it is cut without being masked.
 _MARGIN = 0.1  # A candidate whose score is further behind has a wrong word more often than not.
 _LONG_WORD = regex.compile(r"\p{Cased_Letter}{4,}")
 
@@ -66,7 +66,8 @@ class SentenceTranslator:
         self.translator, self.mask = tokens.translator, cache(masker.mask)
 
     def fits(self, sentence: Message) -> bool:
-        if sum(part.count(" ") for part in sentence if isinstance(part, str)) > _MOST_SPACES:
+        text = "".join(part if isinstance(part, str) else " " for part in sentence)
+        if len(text) > _MOST_CHARACTERS and len(without_literals(text)) > _MOST_CHARACTERS:
             return False
         masked = self.mask(sentence)
         text = self.masker.source.alphabet.decode(masked.text)

@@ -123,5 +123,5 @@ def write_word_files(
             unique = {w.lower(): w for w in (*old, *map(alphabets[side].decode, words))}
             write_lines(word_files(data_bin, language)[:1], ([word] for word in unique.values()))
     for step, language, side_pairs in zip((1, -1), languages, sides, strict=True):
-        conventions = learn_conventions(side_pairs, alphabets[::step], lexicons[::step])
+        conventions = learn_conventions(language, side_pairs, alphabets[::step], lexicons[::step])
         write_record(word_files(data_bin, language)[1], conventions)

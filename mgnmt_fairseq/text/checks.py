@@ -26,6 +26,10 @@ BRACKET = regex.compile(f"[{regex.escape(OPENING_BRACKETS + CLOSING_BRACKETS)}]"
 # A sign that is a `unit` may be written for a word, as % is for "per cent".
 SIGN = regex.compile(r"(?P<unit>[%\uff05\u2030\u00a7\p{Sc}])|[&@#=+|~^\\*<>{}`_]+")
 
+SINGLY_QUOTED = regex.compile(
+    r"(?<![^\s(])['`\u2018\u201a\u2039](?=\S)([^'`\u2018]{2,500}?|\W)(?<=\S)['\u2018\u2019\u203a](?!\w)"
+)
+
 _SIGN_WITH_LETTERS = regex.compile(SIGN.pattern + "[A-Za-z]*")  # so that &amp is not &
 # A model that has left a placeholder out, and may not end without it, goes on after its full stop.
 _AFTER_END = regex.compile(
@@ -44,8 +48,8 @@ class Fault(Enum):
     NUMBERS = "the model made up a number, which was removed"
     INVENTED = "the model made up a link, tag or placeholder, which was removed"
     SIGNS = "the model made up a sign, which was removed"
-    BRACKETS = "the model made up a bracket, which was removed"
-    QUOTES = "the model made up a quotation mark, which was removed"
+    UNPAIRED = "the model left a bracket or a quotation mark unpaired, which was removed"
+    PAIRS = "the model left out a pair of brackets or quotation marks"
     MISSING = "the model left out a name, number or placeholder, which may be misplaced"
     LATE = "a name, number or placeholder may be misplaced"
     TOO_LONG = "a sentence is too long for the model, so it was translated in parts"
@@ -68,6 +72,7 @@ class Checker:
     def faults(self, output: str) -> list[Fault]:
         source, placeholders = self.source, Counter(PLACEHOLDER.findall(output))
         wanted = Counter(PLACEHOLDERS[: len(self.hidden)])
+        pairs = list(zip(_halves(output), _halves(source), strict=True))
         found = {
             Fault.LOOP: loops(output, source),
             Fault.EMPTY: not any(map(str.isalnum, output)) and not placeholders,
@@ -76,8 +81,8 @@ class Checker:
             and sorted(numbers_in(output)) != sorted(numbers_in(source)),
             Fault.INVENTED: placeholders - wanted or literals_in(output),
             Fault.SIGNS: not self._keeps_signs(output),
-            Fault.BRACKETS: not _keeps_pairs(*map(_brackets, (output, source))),
-            Fault.QUOTES: not _keeps_pairs(*map(_quotes, (output, source))),
+            Fault.UNPAIRED: any(a - b != c - d for (a, b), (c, d) in pairs),
+            Fault.PAIRS: any(ours[1] < theirs[1] for ours, theirs in pairs),
             Fault.MISSING: wanted - placeholders,
             Fault.LATE: placeholders
             and _AFTER_END.search(output)
@@ -111,13 +116,8 @@ class Checker:
             output = LITERAL.sub(lambda found: " ".join(PLACEHOLDER.findall(found[0])), output)
         if Fault.LOOP in faults:
             output = text_without_loops(output, self.source)
-        made_up = {
-            Fault.NUMBERS: NUMBER,
-            Fault.SIGNS: _SIGN_WITH_LETTERS,
-            Fault.BRACKETS: BRACKET,
-            Fault.QUOTES: QUOTE,
-        }
-        for fault, pattern in made_up.items():
+        made_up = [(Fault.NUMBERS, NUMBER), (Fault.SIGNS, _SIGN_WITH_LETTERS)]
+        for fault, pattern in (*made_up, (Fault.UNPAIRED, BRACKET), (Fault.UNPAIRED, QUOTE)):
             if fault in faults and not pattern.search(self.source):
                 output = pattern.sub("", output)
         return output
@@ -140,29 +140,19 @@ def quotations(text: str) -> Iterator[tuple[int, int]]:
         can_nest = len(opened) == 1 and len(marks) - number > 2 and text[at] != text[opened[0]]
         if not opened or (can_nest and starts_word):
             opened.append(at)
-        elif (start := opened.pop()) >= 0 and not opened:
-            yield start, at
-
-
-def narrow(sign: str) -> str:
-    """The ordinary form of a full-width sign."""
-    return unicodedata.normalize("NFKC", sign)
+        elif len(opened) > 1:
+            opened.pop()
+        else:
+            yield opened.pop(), at
 
 
 def _signs(text: str) -> Counter[tuple[str, bool]]:
     signs = _SIGN_WITH_LETTERS.finditer(text)
-    return Counter((narrow(sign[0]), bool(sign["unit"])) for sign in signs)
+    return Counter((unicodedata.normalize("NFKC", sign[0]), bool(sign["unit"])) for sign in signs)
 
 
-def _brackets(text: str) -> tuple[int, int]:
-    return sum(map(text.count, OPENING_BRACKETS)), sum(map(text.count, CLOSING_BRACKETS))
-
-
-def _quotes(text: str) -> tuple[int, int]:
-    count = len(QUOTE.findall(text))
-    return count - count // 2, count // 2
-
-
-def _keeps_pairs(output: tuple[int, int], source: tuple[int, int]) -> bool:
-    """Takes how many marks open and how many close. A translation may add whole pairs."""
-    return output[0] - output[1] == source[0] - source[1] and output[1] >= source[1]
+def _halves(text: str) -> list[tuple[int, int]]:
+    """How many brackets open and close, and how many quotations."""
+    quotes = len(QUOTE.findall(text))
+    brackets = sum(map(text.count, OPENING_BRACKETS)), sum(map(text.count, CLOSING_BRACKETS))
+    return [brackets, (quotes - quotes // 2, quotes // 2)]

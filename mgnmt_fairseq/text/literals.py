@@ -31,7 +31,7 @@ _IN_URL = (
 _ADDRESS = (
     r"(?<![A-Za-z0-9])(?:[a-zA-Z][a-zA-Z0-9+]{1,15}://|(?i:www\.|mailto:)|data:(?=\w+/))"
     rf"(?:{_IN_URL}|(?<=[/=#][{UNSPACED}]{{0,99}})[{UNSPACED}]|\({_IN_URL}*\)|\{{\w*\}})+"
-    r"(?<![\p{Terminal_Punctuation}'*])"
+    r"(?<![\p{Terminal_Punctuation}'*])|(?<![!-~])[!-;=?-~]{200,}"  # or any very long token
 )
 _CODE = (
     r"``[^\n]{1,2000}?``+|^ *```[\w+-]*$|`[^`\n]+(?<! )`"
@@ -52,11 +52,11 @@ LITERAL = regex.compile(
     rf"|(?P<variable>{_VARIABLE})|(?P<entity>{_ENTITY})|(?P<emoji>{_EMOJI})",
     regex.V1,
 )
-_NOT_PROSE = re.compile(r"[^\w ,.:;!?'\u2019\"()-]|[.:]\w|[_\u2139]")
+_NOT_PROSE = re.compile(r"[^\w ,.:;!?'\u2019\"()-]|[.:]\w|[_\u2139]|::|[!-~]{200}")
 
 # The mark of "&Open", "E&xit", "_Open" or "E_xit", but not that of "R&D", "max_size" or "_id".
 _SHORTCUT = regex.compile(
-    r"(?<![^\s(])(?P<before>(?=&\p{L}|_\p{Lu}\p{Ll})|\p{Lu}\p{Ll}*(?=_\p{Ll})|\p{L}+(?=&\p{Ll}))"
+    r"(?<![^\s(])(?P<before>(?=&\p{L}|_\p{Lu}\p{Ll}|_\p{Lo})|\p{Lu}\p{Ll}*(?=_\p{Ll})|\p{L}+(?=&\p{Ll}))"
     r"(?P<mark>[&_])(?P<after>\p{L}[\p{L}\p{M}]*+)(?![\d_])"
 )
 _LONGEST_LABEL = 80  # characters

@@ -28,10 +28,12 @@ _UNICODE_SCRIPTS = {
 def usual_script(language: str) -> str | None:
     """The inside of a character class for the script that CLDR gives a language, if it has one."""
     import langcodes
+    from langcodes.data_dicts import LIKELY_SUBTAGS
 
     try:
         tag = langcodes.Language.get(language)
-        code = tag.maximize().script if tag.is_valid() else None
+        # For a language that it does not know, CLDR would guess Latin.
+        code = tag.maximize().script if tag.language in LIKELY_SUBTAGS else tag.script
         script = "".join(rf"\p{{{each}}}" for each in _UNICODE_SCRIPTS.get(code or "", [code]))
         regex.compile(script)
     except (ValueError, regex.error):

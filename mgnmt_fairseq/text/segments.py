@@ -57,7 +57,7 @@ _CUTS = [
     regex.compile(pattern)
     for pattern in (
         r"(?!\.)\p{Terminal_Punctuation}(?: |(?<=[^\p{ASCII}])(?=\w))",
-        r"(?<![\d.]) |(?<=\d) (?!\d)|\u200b",
+        r"(?<![\d.]) |(?<=\d) (?=\w{5})(?!\d)|\u200b",
         r"\d[\d.,]*|\X",
         r"(?s).",
     )

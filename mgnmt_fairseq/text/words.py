@@ -9,7 +9,7 @@ import regex
 from mgnmt_fairseq.text.languages import primary_code
 from mgnmt_fairseq.text.literals import without_literals
 from mgnmt_fairseq.text.numerals import NUMBER
-from mgnmt_fairseq.text.scripts import SPACED_LETTER, UNSPACED
+from mgnmt_fairseq.text.scripts import SPACED_LETTER, UNSPACED, WIDE_PUNCTUATION
 
 # Gives the usual form of a word in any case, or None if it is no ordinary word of the corpus.
 Lexicon: TypeAlias = Callable[[str], str | None]
@@ -17,6 +17,38 @@ Lexicon: TypeAlias = Callable[[str], str | None]
 # A number, a run of letters, or one character of a script without spaces.
 WORD = regex.compile(rf"{NUMBER.pattern}|{SPACED_LETTER}+|[{UNSPACED}]\p{{M}}*", regex.V1)
 CASED_WORD = regex.compile(r"\p{Cased_Letter}[\p{Cased_Letter}\p{M}]*")
+
+# A token runs from space to space. Characters for private use, which stand for what is already
+# hidden, are part of it. A script without case writes its particles against foreign words and
+# numbers, so its letters end a token too, unless they follow a sign as in a hashtag or a path.
+_APART = rf"\s\u2014\u2026\u200b-\u200f{UNSPACED}{WIDE_PUNCTUATION}"
+_UNCASED = r"(?![\u00aa\u00ba])\p{Lo}[\p{Lo}\p{Lm}\p{M}\u200c\u200d]*"
+_PARTICLE = rf"(?![{UNSPACED}])\p{{Lo}}[\p{{M}}\u0640]*"
+_TOKEN = regex.compile(
+    rf"(?<![^\s(])(?:[#@]\w*\p{{Lo}}\w*|[\p{{S}}%&*:_/\\]+{_PARTICLE}\S*)|{_UNCASED}(*SKIP)(*FAIL)"
+    rf"|(?:(?<=[!-~][/\\_=]){_UNCASED}|(?!\.{{3}})[^{_APART}\p{{Lo}}]|[\u00aa\u00ba\u200c\u200d])+"
+)
+# The ordinary punctuation at the edges of a token.
+_QUOTES = r"\"'\p{Pi}\p{Pf}\u201a\u201e"
+_OPENING, _CLOSING = rf"[{_QUOTES}(\[\u00a1\u00bf]", rf"[{_QUOTES})\]\p{{Terminal_Punctuation}}]"
+_CLOSERS = {"(": ")", "[": "]", '"': '"', "'": "'"}
+_LEADING = regex.compile(
+    rf"(?:(?<=\p{{Lo}}\p{{M}}*){_CLOSING}+|(?<={_PARTICLE})[-\u05be])?(?:({_OPENING})(?!\1))*"
+)
+_TRAILING = regex.compile(rf"(?r)(?:(?<=[\w\p{{Co}}])-)?{_CLOSING}*")
+# An emoticon, an option such as -? and a quoted sign only look like punctuation.
+_SIGNS = regex.compile(
+    rf"(?:[:;]-?[()DP]|[\p{{S}}#%@&*-][?!]|(?<=[{_QUOTES}])[!-~](?<!\w)(?=[{_QUOTES}]))"
+    rf"(?={_CLOSING}*$)"
+)
+TOKEN_START = (
+    rf"(?<=(?:^|[{_APART}]|\p{{Lo}}[\p{{M}}\u0640]*[-\u05be:,]?){_OPENING}*)(?!(?<={_PARTICLE})-)"
+)
+TOKEN_END = rf"(?={_CLOSING}*(?:$|[{_APART}]|\p{{Lo}})|-\p{{L}}{{3,}}\b)"
+# A token that is a word in any language: it may have hyphens or elisions, or be an abbreviation.
+_PIECE = rf"(?:\p{{Lu}}?\p{{L}}(?:\.\p{{L}}(?!\p{{L}}))+\.?|{SPACED_LETTER}++|\p{{Co}})"
+_JOINER = r"[-'\u2010\u2011\u2013\u2018\u2019\u00b4\u00b7]|--"
+WORD_TOKEN = regex.compile(rf"{_PIECE}(?:(?:{_JOINER}){_PIECE})*|\d+|.", regex.V1)
 
 # Small letters that belong to no script and have no capitals: a mathematical Greek alphabet.
 SPARE_LETTERS = "".join(map(chr, range(0x1D7AA, 0x1D7C3)))
@@ -42,6 +74,49 @@ _BEFORE_NOUN = regex.compile(
     rf"(?<=\b(?:{_ARTICLE}|(?:mit|in|aus|von|auf|an|vor|für) {_ADJECTIVE}|(?=\w+em\b){_ADJECTIVE})"
     rf"(?:,? {_ADJECTIVE}){{0,3}} [\"„»]?)"
 )
+
+
+def token_cores(text: str) -> Iterator[tuple[int, int, tuple[int, int]]]:
+    """The start and the end of each token without its punctuation, and the span to copy.
+
+    If the token is no word, the marks that pair with its own belong to it, as in :a: or f(x).
+    A token that is surely no word has an empty core.
+    """
+    for token in _TOKEN.finditer(text):
+        low, high = token.span()
+        if token[0].isalpha():
+            yield low, high, (low, high)
+            continue
+        start = leading.end() if (leading := _LEADING.match(text, low, high)) else low
+        end = trailing.start() if (trailing := _TRAILING.match(text, start, high)) else high
+        if signs := _SIGNS.match(text, start, high):
+            yield start, start, signs.span()
+        elif start < end:
+            yield start, end, _balanced(text, start, end, low, high)
+
+
+def _balanced(text: str, start: int, end: int, low: int, high: int) -> tuple[int, int]:
+    def surplus(mark: str, partner: str) -> int:
+        count = text.count(mark, start, end)
+        return count % 2 if mark == partner else count - text.count(partner, start, end)
+
+    while end < high:
+        opening = next((each for each, closing in _CLOSERS.items() if closing == text[end]), "")
+        if (opening and surplus(opening, text[end]) > 0) or text[start] == text[end] != ".":
+            end += 1
+        elif opening == "[" and start > low and text[start - 1] == "[":
+            start, end = start - 1, end + 1
+        else:
+            break
+    while start > low and surplus(_CLOSERS.get(text[start - 1], "\0"), text[start - 1]) > 0:
+        start -= 1
+    return start, end
+
+
+def shape_of(core: str) -> str:
+    """A token's signs, with 0 for its digits, a for one or two letters, and w for more."""
+    letters = regex.sub(r"[\p{L}\p{M}\p{Co}]+", lambda run: "aw"[len(run[0]) > 2], core)
+    return regex.sub(r"\d+", "0", letters)
 
 
 class Alphabet:

@@ -117,7 +117,9 @@ def test_separators_change_only_in_a_quantity(mask, name, sentence, marked):
 
 
 def test_a_short_word_that_the_corpus_translates_is_no_unit(language, french):
-    masker = Masker(language("en", not_units=("s",)), french, Glossary([], "en"))
+    masker = Masker(
+        language("en", not_units=("s",), word_shapes=("0a",)), french, Glossary([], "en")
+    )
     assert shown(masker.mask(("see the 20s and 5 g",))) == "see the 20s and ⟨5 g⟩"
 
 
@@ -201,7 +203,7 @@ def test_an_output_gets_its_spaces_case_and_tags(mask, french, sentence, output,
         ("voir {0} chien. {1}", Fault.LATE, "voir {0} chien {1}."),
         ("voir {0} et et et {1}.", Fault.LOOP, "voir {0} et {1}."),
         ("voir {0} &amps {1}.", Fault.SIGNS, "voir {0} {1}."),
-        ('voir "{0} (et {1}.', Fault.QUOTES, "voir {0} et {1}."),
+        ('voir "{0} (et {1}.', Fault.UNPAIRED, "voir {0} et {1}."),
         (
             "groupe de personnes assises dans une grande ville avec {0} et {1}.",
             Fault.RUNAWAY,
@@ -221,13 +223,13 @@ def test_a_faulty_output_is_recognised_and_mended(mask, output, fault, repaired)
     ("output", "faults"),
     [
         ("voir «le chien» (2 $).", []),
-        ("voir le chien (2 $).", [Fault.QUOTES]),
-        ('voir "le chien" 2 $.', [Fault.BRACKETS]),
+        ("voir le chien (2 $).", [Fault.PAIRS]),
+        ('voir "le chien" 2 $.', [Fault.PAIRS]),
         ('voir "le chien" (2 €).', [Fault.SIGNS]),
     ],
 )
 def test_quotations_brackets_and_currencies_must_be_kept(mask, output, faults):
-    assert mask("en", 'see "the dog" ($ 2).').checker.faults(output) == faults
+    assert mask("en", 'see "the dog" (2, $).').checker.faults(output) == faults
 
 
 def test_a_second_search_is_shown_no_punctuation_that_it_could_lose(mask, french):

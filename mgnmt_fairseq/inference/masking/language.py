@@ -11,6 +11,7 @@ import regex
 
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.store.subword_files import Tokenizer, read_conventions, read_words
+from mgnmt_fairseq.text.checks import QUOTE
 from mgnmt_fairseq.text.languages import primary_code
 from mgnmt_fairseq.text.scripts import SPACED_LETTER, usual_script
 from mgnmt_fairseq.text.subwords import is_byte
@@ -19,7 +20,6 @@ from mgnmt_fairseq.text.words import CASED_WORD, Alphabet, Lexicon, guessed_lexi
 _APOSTROPHES = "'\u2019\u02bc"
 # Plain forms, for the typographic ones that a model has not seen.
 _PLAIN = {
-    **dict.fromkeys("\u201c\u201d\u201e\u00ab\u00bb", '"'),
     **dict.fromkeys("\u2018\u2019\u201a\u2039\u203a", "'"),
     **dict.fromkeys("\u2010\u2011", "-"),
     **dict.fromkeys("\u200b\u200c\u200d\u200e\u200f\u061c\u180e\u0640", ""),
@@ -31,6 +31,7 @@ _QUOTATIONS = (
 )
 _VARIANT = regex.compile(
     rf"(?P<apostrophe>(?<=\p{{L}})(?:[{_APOSTROPHES}]|[\u2018\u00b4](?=\p{{L}})))|[{''.join(_PLAIN)}]"
+    rf"|(?P<quote>{QUOTE.pattern})"
     # Most text in these scripts leaves out its stress marks or vowel points.
     r"|(?P<letter>[\p{Cyrillic}\p{Arabic}\p{Hebrew}])\p{Mn}+"
 )
@@ -100,8 +101,11 @@ class Language:
 
     def plain_forms(self, text: str) -> Iterator[tuple[int, int, str]]:
         """Edits that give a text the apostrophes, quotation marks and accents of the corpus."""
+        has_unseen_quote = '"' in self.seen and not self.seen.issuperset(QUOTE.findall(text))
         for found in _VARIANT.finditer(text):
-            plain = self._plain.get(found[0], found[0])
+            plain = (
+                '"' if found["quote"] and has_unseen_quote else self._plain.get(found[0], found[0])
+            )
             if found["apostrophe"]:
                 plain = self._apostrophe
             elif found["letter"] in self.seen:
@@ -125,7 +129,8 @@ class Language:
 
     def foreign_letters(self, text: str) -> list[regex.Match[str]]:
         """The letters that are not of the language's usual script."""
-        script = usual_script(self.name) if _NOT_LATIN.search(text) else None
+        may_have_any = self.conventions.usual_script and _NOT_LATIN.search(text)
+        script = usual_script(self.name) if may_have_any else None
         foreign = rf"[\p{{L}}--[{script}\p{{Common}}]]"
         return list(regex.finditer(foreign, text, regex.V1)) if script else []
 
@@ -175,7 +180,8 @@ class Language:
 
     def _foreign_letters(self, text: str) -> Iterator[int]:
         """They count only beside letters of the usual script, as some languages have two."""
-        if (foreign := self.foreign_letters(text)) and len(foreign) < sum(map(str.isalpha, text)):
+        foreign = self.foreign_letters(text)
+        if foreign and regex.search(f"[{usual_script(self.name)}]", text):
             yield from (letter.start() for letter in foreign)
 
     def _is_known_when_escaped(self, char: str) -> bool:

@@ -1,5 +1,6 @@
 """From a sentence as it was written to the ordinary text that a model can translate."""
 
+import unicodedata
 from collections.abc import Iterator
 from functools import partial
 
@@ -11,31 +12,23 @@ from mgnmt_fairseq.inference.masking.copying import hide_literals, hide_quantiti
 from mgnmt_fairseq.inference.masking.draft import HIDDEN, Draft, Edit, Kind, Masked
 from mgnmt_fairseq.inference.masking.language import Language
 from mgnmt_fairseq.text.casing import Style
-from mgnmt_fairseq.text.checks import (
-    BRACKET,
-    CLOSING_BRACKETS,
-    QUOTE,
-    SIGN,
-    Fault,
-    narrow,
-    quotations,
-)
+from mgnmt_fairseq.text.checks import BRACKET, CLOSING_BRACKETS, QUOTE, SIGN, SINGLY_QUOTED, Fault
 from mgnmt_fairseq.text.cleaning import single_spaced
 from mgnmt_fairseq.text.literals import may_have_literals, without_shortcut
 from mgnmt_fairseq.text.messages import Message, Role, written
 from mgnmt_fairseq.text.numerals import MYRIADS, NUMBER, ascii_digits, conjunction, written_out
 
 _HAS_SIGN = regex.compile(r"[^\p{L}\p{M} '\u2019-]")
+_OTHER_DIGITS = regex.compile(r"[^\D0-9]+")
 _EASY_NUMBER = 4  # A model mostly copies a number of so few subwords, and it is checked.
 _NUMBER_IN_A_ROW = regex.compile(rf"\d[-/ ]?{HIDDEN}|{HIDDEN}[-/ ]?\d|\d, \d+, \d")
 # Placeholders that only punctuation parts, as in a list, or in a reference such as 2000/50 (CNS).
 _PUNCTUATED_RUN = regex.compile(
-    rf"{HIDDEN}(?:(?:[-/:.'+=|_]*| [-\u2013] ){HIDDEN})+|{HIDDEN}(?:, {HIDDEN}){{2,}}"
+    rf"{HIDDEN}(?:(?:[-/:.'+=|_]*| [-/\u2013] ){HIDDEN})+|{HIDDEN}(?:, {HIDDEN}){{2,}}"
 )
 _NEIGHBOURS = regex.compile(rf"({HIDDEN})(?= ({HIDDEN})| \(({HIDDEN})\))")
-_SINGLE_QUOTES = regex.compile(
-    r"(?<![^\s(])['`\u2018\u201a\u2039](?=\S)([^'`\u2018]{2,}?|\W)(?<=\S)['\u2018\u2019\u203a](?!\w)"
-)
+_QUOTE_WITH_SPACES = regex.compile(rf" ?(?P<mark>{QUOTE.pattern})(?: (?!{QUOTE.pattern}))?")
+_OPENS = regex.compile(r"[\u201e\u300c\u300e]|\u00ab \w|(?<![^ (:\uff1a]).(?:[^\s.,]|(?<=^.))")
 _LOOSE_BRACKET = regex.compile(r"[(\uff08](?!.*[)\uff09])|[)\uff09](?<![(\uff08].*)")
 
 
@@ -54,11 +47,14 @@ class Masker:
         if may_have_literals(draft.text):
             hide_literals(draft, source)
         self._hide_terms(draft, having=_HAS_SIGN)  # such as R&D, before it is copied
-        if "'" not in source.alphabet.signs and not QUOTE.search(draft.text):
-            draft.sub(_SINGLE_QUOTES, lambda quotation: f'"{quotation[1]}"')
+        if source.conventions.single_quotes and not QUOTE.search(draft.text):
+            draft.sub(SINGLY_QUOTED, lambda quotation: f'"{quotation[1]}"')
         draft.take_out_tags()
         draft.sub(MYRIADS, lambda number: written_out(number[0]))
-        hide_quantities(draft, source, self.target, self.same_script)
+        if not self.same_script:
+            draft.sub(_OTHER_DIGITS, lambda digits: ascii_digits(digits[0]))
+        if draft.hidden or any(map(str.isnumeric, draft.text)):
+            hide_quantities(draft, source, self.target)
         hide_tokens(draft, source)
         self._hide_punctuation(draft, strict)
         self._hide_terms(draft)
@@ -66,7 +62,6 @@ class Masker:
         draft.copy(source.unknown_runs(draft.text), Kind.NAME)
         draft.copy(find_names(draft.text, source, self.same_script), Kind.NAME)
         if NUMBER.search(draft.text) and (strict or not self._has_only_easy_numbers(draft)):
-            draft.sub(NUMBER, lambda number: (str if self.same_script else ascii_digits)(number[0]))
             draft.copy((number.span() for number in NUMBER.finditer(draft.text)), Kind.NUMBER)
         if strict:  # A model takes a placeholder for a noun, so & becomes the word for it.
             draft.sub(regex.compile(" & "), lambda sign: conjunction(source.name) or sign[0])
@@ -82,7 +77,8 @@ class Masker:
         """Whether an & or _ in `word` marks a shortcut key. In a statement, it is some syntax."""
         if {"&", "_"} & {*self.source.alphabet.signs} or regex.search(r"\w\.$", sentence):
             return False
-        return self.source.knows(word) or (word.istitle() and f"&{word}" in sentence)
+        starts_word = f"&{word}" in sentence or f"_{word}" in sentence
+        return self.source.knows(word) or (starts_word and not word.islower())
 
     def _hide_terms(self, draft: Draft, having: regex.Pattern[str] | None = None) -> None:
         draft.edit(
@@ -98,7 +94,9 @@ class Masker:
 
         def hidden(bracket: regex.Match[str]) -> str:
             role = Role.CLOSES if bracket[0] in CLOSING_BRACKETS else Role.OPENS
-            return draft.hide_tag(narrow(bracket[0]), role, "(")
+            # Without its brackets, file(s) must not become files.
+            space = " " * (role is Role.OPENS and draft.text[: bracket.start()][-1:].isalnum())
+            return space + draft.hide_tag(unicodedata.normalize("NFKC", bracket[0]), role, "(")
 
         if BRACKET.search(draft.text):
             draft.sub(BRACKET if strict else _LOOSE_BRACKET, hidden)
@@ -107,27 +105,20 @@ class Masker:
         draft.take_out_tags()
 
     def _hidden_quotes(self, draft: Draft, strict: bool) -> Iterator[Edit]:
-        """Each hidden mark is already the target language's."""
-        text = draft.text
-        marks = [mark.start() for mark in QUOTE.finditer(text)]
-        opens = dict.fromkeys(marks[::2], True) | dict.fromkeys(marks[1::2], False)
-        if len(marks) % 2:  # A loose mark that closes comes first, and one that opens last.
-            first = marks[0]
-            closes = first and (
-                text[first - 1] not in " (" or not text[first + 1 :][:1].strip("., ")
-            )
-            closes = closes and text[first : first + 2] not in ("\u00ab ", "\u300c")
-            loose = first if closes or not first else marks[-1]
-            rest = [at for at in marks if at != loose]
-            opens = {at: index % 2 == 0 for index, at in enumerate(rest)} | {loose: not closes}
-            marks = marks if strict else [loose]
-        elif not strict and (0, len(text) - 1) not in quotations(text):
-            marks = []
-        for at in marks:
-            role = Role.OPENS if opens[at] else Role.CLOSES
-            start = at - (not opens[at] and text[at - 1] == " " and at - 2 not in marks)
-            end = at + 1 + (opens[at] and text[at + 1 : at + 2] == " ")
-            yield start, end, draft.hide_tag(self.target.quotes[not opens[at]], role, '"')
+        """Each mark that is hidden is already the target language's."""
+        marks = list(_QUOTE_WITH_SPACES.finditer(draft.text))
+        # With an odd number, either the first closes an earlier quotation or the last opens one.
+        is_odd = len(marks) % 2 == 1
+        closes_first = is_odd and not _OPENS.match(draft.text, marks[0].start("mark"))
+        loose = 0 if closes_first or QUOTE.match(draft.text) else len(marks) - 1
+        is_whole = len(marks) == 2 and (marks[0].start(), marks[1].end()) == (0, len(draft.text))
+        for index, mark in enumerate(marks):
+            if strict or is_whole or (is_odd and index == loose):
+                closes = (index + closes_first) % 2
+                start, end = mark.span("mark")
+                span = (mark.start(), end) if closes else (start, mark.end())
+                role = Role.CLOSES if closes else Role.OPENS
+                yield *span, draft.hide_tag(self.target.quotes[closes], role, '"')
 
     def _has_only_easy_numbers(self, draft: Draft) -> bool:
         return not _NUMBER_IN_A_ROW.search(draft.text) and all(

@@ -155,8 +155,11 @@ class _Placer:
         owed = self.align()
         gains = owed[inside].sum(0) - _OWN_SHARE * owed.sum(0)
         # A pair starts or ends in punctuation only if it held the same in the source.
+        inner = self.text[start:end].strip()
         is_word = np.array([not _PUNCTUATION.match(word) for word in self.words])
-        was_within = np.array([word in self.text[start:end] for word in self.words])
+        was_within = np.array(
+            [inner.startswith(word) or inner.endswith(word) for word in self.words]
+        )
         totals = [0.0, *accumulate(np.where(is_word, gains, 0.01 * was_within).tolist())]
         edges = [at for at in sorted(free) if is_word[at] or was_within[at]]
         runs = [
