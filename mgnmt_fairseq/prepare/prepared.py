@@ -110,7 +110,7 @@ def write_prepared(sources: Sources, out: Path) -> Prepared:
         else:
             symbols = learn_subwords(sources, out / TEXT, out / DATA_BIN)
         learn_words(sources, out / TEXT, out / DATA_BIN)
-        sizes, of_splitting = _split(sources.subwords, symbols, out, domain.pairs if domain else 0)
+        sizes, of_splitting = _split(sources, symbols, out, domain.pairs if domain else 0)
         account += [_account_of_subwords(sources, symbols, out), *of_splitting]
 
         logger.info("Binarising")
@@ -169,14 +169,15 @@ def withdraw_subwords(old_data_bin: Path, folder: Path, data: Prepared) -> None:
 
 
 def _split(
-    scheme: str, symbols: Mapping[str, Sequence[str]], out: Path, new_pairs: int
+    sources: Sources, symbols: Mapping[str, Sequence[str]], out: Path, new_pairs: int
 ) -> tuple[dict[str, Size], list[str]]:
     """Write the dictionaries and the text in subwords. Return its sizes, and an account of it."""
     text, subwords = TextFolder(out / TEXT, list(symbols)), {}
     for language, known in symbols.items():
         write_lines([out / SUBWORD_TEXT / f"dict.{language}.txt"], ([f"{s} 1"] for s in known))
-        subwords[language] = open_subwords(out / DATA_BIN, scheme, language, known)
-    splitter = Splitter(subwords, symbols, out / TEXT, out / SUBWORD_TEXT, new_pairs)
+        subwords[language] = open_subwords(out / DATA_BIN, sources.subwords, language, known)
+    are_new = sources.inheritance is None
+    splitter = Splitter(subwords, symbols, out / TEXT, out / SUBWORD_TEXT, new_pairs, are_new)
     sizes = {"train": Size()}  # an imported model may have no pairs
     sizes |= {split: splitter.split(split, text.languages) for split in _SPLITS if text.has(split)}
     sizes |= {f"mono.{name}": splitter.split("mono", [name]) for name in text.monolingual_languages}

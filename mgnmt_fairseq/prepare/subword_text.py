@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
@@ -35,6 +36,7 @@ MAX_SUBWORDS = 500  # in a sentence that is trained or validated on
 
 _SAMPLE_LINES = (10_000, 200_000)  # of each file, to learn subwords from: at least and at most
 _USUAL_ALPHABET = 400  # symbols; those of a larger script come on top of the fitted size
+_CACHED_WORDS = 100_000
 _SEPARATE_SHARE = 0.7  # of a joint vocabulary, for each of two
 
 
@@ -139,9 +141,14 @@ class Splitter:
         text: Path,
         out: Path,
         new_pairs: int = 0,
+        are_learnt_here: bool = False,
     ) -> None:
         """`new_pairs` are the first lines of train, whose size is wanted too."""
         self.subwords = subwords
+        self.splitters = {
+            name: _word_by_word(each) if are_learnt_here else each.split
+            for name, each in subwords.items()
+        }
         self.known = {name: {s for s in symbols[name] if not is_byte(s)} for name in symbols}
         self.text, self.out = text, out
         self.account: list[str] = []
@@ -175,7 +182,9 @@ class Splitter:
                     self.size_of_new_pairs.add(length)
                 for name, pieces in zip(languages, sides, strict=True):
                     counts["subwords"] += len(pieces)
-                    counts["unknown"] += sum(piece not in self.known[name] for piece in pieces)
+                    counts["unknown"] += len(pieces) - sum(
+                        map(self.known[name].__contains__, pieces)
+                    )
                 yield [" ".join(pieces) for pieces in sides]
 
         added = [[*map(" ".join, self._pieces(pair, languages))] for pair in fragments]
@@ -214,7 +223,13 @@ class Splitter:
         return placeholder_pairs(list(zip(first, second, strict=True)), total, subwords)
 
     def _pieces(self, row: Sequence[str], languages: Sequence[str]) -> list[list[str]]:
-        return [self.subwords[name].split(line) for name, line in zip(languages, row, strict=True)]
+        return [self.splitters[name](line) for name, line in zip(languages, row, strict=True)]
+
+
+def _word_by_word(subwords: Subwords) -> Callable[[str], list[str]]:
+    """`subwords.split`, twice as fast. Our subwords never cross a space, but imported ones may."""
+    split_word = lru_cache(_CACHED_WORDS)(subwords.split)
+    return lambda line: list(chain.from_iterable(map(split_word, line.split(" "))))
 
 
 def _spread(path: Path, quota: int) -> Iterator[str]:
