@@ -10,15 +10,18 @@ from typing import TYPE_CHECKING, Any
 import wrapt
 
 if TYPE_CHECKING:
-    from mgnmt_fairseq.inference.results import Candidate
+    from mgnmt_fairseq.inference.memory import Memory
+    from mgnmt_fairseq.inference.results import Candidate, Result
     from mgnmt_fairseq.inference.translator import Translator
     from mgnmt_fairseq.plugin.model import MirrorModel
 
-__all__ = ["Candidate", "MirrorModel", "Translator", "load"]
+__all__ = ["Candidate", "Memory", "MirrorModel", "Result", "Translator", "load"]
 __version__ = "0.1.0"
 
 _HOMES = {
     "Candidate": "inference.results",
+    "Memory": "inference.memory",
+    "Result": "inference.results",
     "MirrorModel": "plugin.model",
     "Translator": "inference.translator",
 }
@@ -37,12 +40,12 @@ def __getattr__(name: str) -> Any:
 
 def _import(module: str) -> Any:
     """Importing fairseq would set the program's logging to DEBUG, unless it has a handler."""
-    stand_in = logging.NullHandler()
-    logging.root.addHandler(stand_in)
+    handler = logging.NullHandler()
+    logging.root.addHandler(handler)
     try:
         return importlib.import_module(f"{__name__}.{module}")
     finally:
-        logging.root.removeHandler(stand_in)
+        logging.root.removeHandler(handler)
 
 
 def _register_plugin(_fairseq: ModuleType) -> None:

@@ -15,8 +15,8 @@ from mgnmt_fairseq.text.words import Alphabet, Lexicon, shape_of, token_cores
 
 _Pairs = Sequence[tuple[str, str]]
 
-# Anything could serve as a letter but dashes, brackets, quotation marks, apostrophes and stops.
-_SIGN = r"[^\p{L}\p{M}\p{Z}\p{C}\p{Pd}\p{Ps}\p{Pe}\p{Pi}\p{Pf}.,<>\"'\u05f3\u05f4\u2026]"
+# Anything could serve as a letter but dashes, brackets, quotation marks, apostrophes, stops and %.
+_SIGN = r"[^\p{L}\p{M}\p{Z}\p{C}\p{Pd}\p{Ps}\p{Pe}\p{Pi}\p{Pf}.,<>%\"'\u05f3\u05f4\u2026]"
 _SIGN_IN_WORD = regex.compile(
     rf"{_SIGN}(?:(?={_SIGN}{{0,3}}{SPACED_LETTER})|(?<={SPACED_LETTER}{_SIGN}{{0,3}}\P{{Terminal_Punctuation}}))",
     regex.V1,
@@ -86,7 +86,7 @@ def letters_of_dictionary(counts: Mapping[str, int]) -> str:
     letters = sorted(n for char, n in frequency.items() if char.isalpha() and not char.isupper())
     least = min(letters[-_COMMON_LETTERS:], default=0)
     apart = "".join(filter(_NO_LETTERS.fullmatch, symbols[: len(symbols) // 8]))
-    signs = (char for char, n in frequency.items() if n > least and char not in apart + "▁:;!?&%")
+    signs = (char for char, n in frequency.items() if n > least and char not in apart + "▁:;!?&")
     return "".join(char for char in signs if char.isascii() and regex.match(_SIGN, char))
 
 

@@ -40,7 +40,7 @@ def random_translator(folder, scheme, placeholders):
             *placeholders,
         ]
         (data / f"dict.{name}.txt").write_text("".join(f"{symbol} 1\n" for symbol in symbols))
-    write_word_files(data, tiny.DE_EN, [(line, "") for line in TEXT])
+    write_word_files(data, tiny.DE_EN, [(line, line.swapcase()) for line in TEXT])
     source, target = (Tokenizer(data, scheme, name) for name in tiny.DE_EN)
     torch.manual_seed(0)
     network, external = tiny.mgnmt(len(source.vocabulary)), ExternalModelLoader({})

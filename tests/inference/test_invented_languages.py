@@ -72,10 +72,9 @@ def translator_of(pairs, folder, has_word_files=True):
 
 def corpus(chance, letters="ptkmnaiu", first=str, second=str):
     """Pairs of an invented language and English words, each side rewritten by its function."""
-    words = {
-        noun: chance.choice(letters[:5]) + "".join(chance.sample(letters, 3)) + letters[5]
-        for noun in NOUNS
-    }
+    stems = {"".join(chance.sample(letters, 3)): None for _ in range(50)}
+    spelt = (chance.choice(letters[:5]) + stem + letters[5] for stem in stems)
+    words = dict(zip(NOUNS, spelt, strict=False))
     rows = {tuple(chance.sample(NOUNS, 4)): None for _ in range(150)}
     texts = ((" ".join(map(words.get, row)), " ".join(row)) for row in rows)
     return [(first(x.capitalize() + "."), second(y.capitalize() + ".")) for x, y in texts]
@@ -88,7 +87,7 @@ def test_signs_and_digits_that_a_language_writes_as_letters_are_kept(
 ):
     chance = random.Random(seed)
     script = ["ptkmna", "птклма", "ሀለመሰበተ"][seed % 3]
-    signs = chance.sample("+=@#*^~|_$/`2345679" + ":!&" * has_word_files, 2)
+    signs = chance.choice("+=@#*^~|_$/`" + ":!&" * has_word_files), chance.choice("12345679")
     pairs = corpus(chance, script + "".join(signs) * 2)
     translator, (invented, english) = (
         translator_of(pairs, tmp_path, has_word_files),
