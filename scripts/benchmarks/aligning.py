@@ -1,6 +1,6 @@
 """How well `mgnmt align` finds the pairs of a corpus after some were dropped and some merged.
 
-    python scripts/benchmarks/aligning.py corpus/valid --langs en,fr
+python scripts/benchmarks/aligning.py corpus/valid --langs en,fr
 """
 
 import json
@@ -29,7 +29,7 @@ _DROPPED = _MERGED = 0.1
 @click.option("--size", default=1000, show_default=True, help="Pairs in a document.")
 @click.option("--documents", default=1, show_default=True, help="Each is aligned on its own.")
 def main(prefix: Path, langs: str, gold: Path | None, size: int, documents: int) -> None:
-    """Print strict precision, recall and F1: a pair counts only with exactly the right sentences."""
+    """Print strict precision, recall and F1: a pair must have exactly the right sentences."""
     languages = langs.split(",")
     if gold:
         cases = [_annotated([Path(f"{prefix}.{language}") for language in languages], gold)]

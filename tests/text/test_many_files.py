@@ -98,7 +98,8 @@ def test_what_is_passed_over_is_counted_by_its_reason(tmp_path):
     assert places[1] == f"line 6 of {tmp_path}/b/po/de.po"
     assert corpus.account(tally) == (
         f"{tmp_path} (2 files): read 2, kept 2; "
-        "passed over 4 files in other languages, 1 file of other kinds"
+        "passed over 3 files in other languages, 1 file of other kinds, "
+        "1 file beside a copy or a closer variety"
     )
 
 
@@ -117,7 +118,13 @@ def test_a_default_file_is_not_taken_for_any_language(tmp_path):
 
 def test_monolingual_files_of_other_languages_and_kinds_are_passed_over(tmp_path):
     files = {"a.txt": DOG[0], "b.de-en.de": CAT[0], "c/wiki_00": COW[0]}
-    others = {"b.de-en.en": CAT[1], "fr/a.txt": FRENCH[0], "LICENSE": "MIT", "run.py": "pass"}
+    others = {
+        "b.de-en.en": CAT[1],
+        "fr/a.txt": FRENCH[0],
+        "LICENSE": "MIT",
+        "run.py": "pass",
+        "package.json": '{"name": "app"}',
+    }
     assert read_mono(write_tree(tmp_path, files | others)) == [*files.values()]
 
 
@@ -125,9 +132,8 @@ REFUSED = {
     "an empty folder": {},
     r"b\.po, line 6: this entry is not valid PO": {"a.po": po([DOG]), "b.po": po([CAT]) + "x"},
     r"de\.json, line 1: this is not valid JSON": {"de.json": '{"a": ', "en.json": '{"a": "b"}'},
-    "1 file whose sources are keys|1 file without a counterpart": {
-        "de.xlf": keyed_xliff("de", DOG[0], CAT[0])
-    },
+    "1 file without a counterpart": {"de.xlf": keyed_xliff("de", DOG[0], CAT[0])},
+    "only one of .* has keys": {"de.json": '{"a": "b"}', "en.txt": "b"},
     "named test and train, which should stay apart": {
         f"{split}.tsv": "\t".join(DOG) for split in ("train", "test")
     },
@@ -138,6 +144,11 @@ REFUSED = {
 def test_a_folder_is_refused_with_the_cause(tmp_path, message):
     with pytest.raises((ValueError, FileNotFoundError), match=message):
         read(write_tree(tmp_path, REFUSED[message]))
+
+
+def test_tables_named_after_two_directions_are_not_two_sides(tmp_path):
+    files = {"de-fr.txt": "de\tfr\nJa\tOui", "fr-de.txt": "fr\tde\nNon\tNein"}
+    assert read(write_tree(tmp_path, files), langs="de,fr") == [("Ja", "Oui"), ("Nein", "Non")]
 
 
 def test_scripts_are_not_mixed(tmp_path):

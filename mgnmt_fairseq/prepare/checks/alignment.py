@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from mgnmt_fairseq.prepare.checks.language import Words
 from mgnmt_fairseq.text.corpora import Pair, Place
+from mgnmt_fairseq.text.numerals import normal_form
 
 _LENGTH_SLACK = 10  # characters added to each length, since that of one word says little
 _CLEAR_DIFFERENCE = 0.2  # between the logarithms of two lengths
@@ -67,7 +68,8 @@ class AlignmentMonitor:
 
 
 def _anchors(words: Words) -> Words:
-    return {word[:_STEM] for word in words if len(word) >= _STEM or word.isdigit()}
+    stems = {word[:_STEM] for word in words if len(word) >= _STEM and not word[0].isdigit()}
+    return stems | {normal_form(word) for word in words if word[0].isdigit()}
 
 
 def _evidence_of_misalignment(one: _Features, other: _Features) -> float:

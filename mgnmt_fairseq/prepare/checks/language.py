@@ -8,12 +8,10 @@ from collections.abc import Mapping, Sequence, Set
 import regex
 
 from mgnmt_fairseq.text.corpora import Pair
-from mgnmt_fairseq.text.scripts import SPACED_LETTER, UNSPACED, usual_script
+from mgnmt_fairseq.text.scripts import usual_script
+from mgnmt_fairseq.text.words import WORD
 
 Words = Set[str]
-
-# In a script without spaces, each character counts as a word.
-_WORD = regex.compile(rf"{SPACED_LETTER}+|\d+|[{UNSPACED}]", regex.V1)
 
 _ORIENTING_ROUNDS = 4
 _MARKER_RATIO = 15  # a marker is this many times more common on its own side
@@ -27,12 +25,12 @@ _LEAST_SHARED_SPELLING = 0.87
 
 
 def words(text: str) -> set[str]:
-    return set(_WORD.findall(text.lower()))
+    return set(WORD.findall(text.lower()))
 
 
 def is_sentence(text: str) -> bool:
     """As opposed to a name, a term or a code, which may be the same in any language."""
-    found = [word for word in _WORD.findall(text) if not word.isdigit()]
+    found = [word for word in WORD.findall(text) if not word[0].isdigit()]
     return len(found) >= _FEWEST_WORDS and sum(word == word.lower() for word in found) >= 2
 
 
@@ -79,7 +77,7 @@ class Profile:
 
     def __init__(self, sample: Sequence[str]) -> None:
         sentences = {text.lower() for text in sample if is_sentence(text)}
-        found = Counter(w for text in sentences for w in _WORD.findall(text) if not w.isdigit())
+        found = Counter(w for text in sentences for w in WORD.findall(text) if not w[0].isdigit())
         bigrams: Counter[str] = Counter()
         for word, count in found.items():
             letters = f" {unicodedata.normalize('NFD', word)} "

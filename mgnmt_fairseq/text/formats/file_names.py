@@ -11,13 +11,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import permutations
 from pathlib import Path, PurePosixPath
 
 from mgnmt_fairseq.text.files import TextFile
 from mgnmt_fairseq.text.languages import find_language, is_language_code, misfit
 
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)$", re.IGNORECASE)
-_PLAIN_ENDING = re.compile(r"\.(txt|sgml?|xml|jsonl?|parquet)$")
+_PLAIN_ENDING = re.compile(r"\.(txt|sgml?|xml|jsonl?|parquet)$", re.IGNORECASE)
 # A word, and whatever may be its script, its territory or gettext's modifier.
 _LABEL = re.compile(
     r"(?<![^\W_])(?=(?:b\+)?([^\W\d_]{2,})(?![^\W_])"
@@ -77,7 +78,8 @@ def extension(name: str) -> str:
 
 def bare(name: str) -> str:
     """The name without the endings that say nothing about what a file is the other side of."""
-    return _PLAIN_ENDING.sub("", _COMPRESSED.sub("", name))
+    name = _PLAIN_ENDING.sub("", _COMPRESSED.sub("", name))
+    return re.sub(r"\.[A-Z]{3,}$", lambda ending: ending[0].lower(), name)
 
 
 def labels_in(name: str, language: str) -> Iterator[tuple[int, int, str]]:
@@ -109,6 +111,10 @@ def ends_in(name: str, language: str) -> bool:
     return any(end - start == len(ending) for start, end, _ in labels_in(ending, language))
 
 
+def ends_in_a_language(name: str) -> bool:
+    return is_language_code(extension(bare(name)))
+
+
 def names_other_language(name: str, languages: Sequence[str]) -> bool:
     """Whether a name has the code of a third language, as fr/a.tsv, a_fr.txt and de-fr.tsv do."""
     name = _COMPRESSED.sub("", name)
@@ -124,14 +130,16 @@ def names_other_language(name: str, languages: Sequence[str]) -> bool:
     )
 
 
-def templates(name: str, language: str) -> Iterator[tuple[str, str]]:
+def _templates(name: str, language: str, languages: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each way to take the language out of a name, with the label that is taken out.
 
     Two files translate each other if they have a template in common. There may be several,
     because the "it" of it/what-is-it.md is a language only once.
     """
     name = re.sub(r"-(?:src|ref)(?=\.)", "", bare(name))  # as WMT names the two sides
-    places = list(labels_in(name, language))
+    directions = {f"{one}-{other}" for one, other in permutations(languages, 2)}
+    # If both languages are wanted, de-fr is a direction and not the German of France.
+    places = [p for p in labels_in(name, language) if p[2].replace("_", "-") not in directions]
     alike = [[each for each in places if each[2] == label] for label in {p[2]: 0 for p in places}]
     for chosen in [*(each for each in alike if len(each) > 1), *([p] for p in reversed(places))]:
         template = name
@@ -140,14 +148,26 @@ def templates(name: str, language: str) -> Iterator[tuple[str, str]]:
         yield template, chosen[0][2]
 
 
-def best_named(names: Iterable[str], language: str) -> dict[str, str]:
-    """For each template, the name that fits the language best: pt, if there is also pt_BR."""
+def _best_named(names: Iterable[str], language: str, languages: Sequence[str]) -> dict[str, str]:
+    """For each template, the name that fits the language best. `languages` are all wanted ones."""
     rivals: dict[str, dict[str, str]] = defaultdict(dict)
     for name in names:
-        for template, label in templates(name, language):
+        for template, label in _templates(name, language, languages):
             rivals[template].setdefault(label, name)
     places = {key: find_language(language, list(each)) for key, each in rivals.items()}
     return {key: [*rivals[key].values()][at] for key, at in places.items() if at is not None}
+
+
+def best_varieties(names: Sequence[str], languages: Sequence[str]) -> Sequence[str]:
+    """The names, without pt_BR/app.po if pt is wanted and there is also pt/app.po."""
+    for language in languages:
+        best = _best_named(names, language, languages)
+        names = [
+            name
+            for name in names
+            if all(best.get(key, name) == name for key, _ in _templates(name, language, languages))
+        ]
+    return names
 
 
 def pair_names(
@@ -158,7 +178,7 @@ def pair_names(
     `unlabelled` has, for each side, the names that may stand for it without saying so, as
     messages.properties does beside messages_gl.properties.
     """
-    ours, theirs = map(best_named, sides, languages)
+    ours, theirs = (_best_named(sides[n], languages[n], languages) for n in (0, 1))
     candidates = [(ours[key], theirs[key]) for key in ours if key in theirs]
     for side, named in enumerate((ours, theirs)):
         defaults = {bare(name): name for name in unlabelled[1 - side]}

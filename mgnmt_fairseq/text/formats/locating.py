@@ -4,9 +4,10 @@ import glob
 import logging
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -29,18 +30,43 @@ Part = Sequence[TextFile]  # one file with all wanted languages, or one file for
 OTHER_LANGUAGES, OTHER_KINDS = "in other languages", "of other kinds"
 NO_COUNTERPART = "without a counterpart"
 _UNTRANSLATED, _KEYS = "without finished text", "whose sources are keys"
+_DISPLACED = "beside a copy or a closer variety"
 
 _SETTING = re.compile(r"[#,]([A-Za-z][\w-]*)=")
 _NOT_A_CORPUS = re.compile(
     r"(README|LICEN[CS]E|COPYING|CITATION|INFO|AUTHORS|NOTICE|LINGUAS|POTFILES|Makefile)([.-].*)?",
     re.IGNORECASE,
 )
-# Among many files, only those with these endings are opened.
-_CATALOGUES = {"po", "pot", "tmx", "xlf", "xliff", "sdlxliff", "mqxliff", "mxliff"}
-_TABLES = {"tsv", "tab", "csv", "xlsx", "jsonl", "ndjson", "parquet"}
-_LINES = {"", "txt", "text", "sgm", "sgml"}
-_STRINGS_OR_OTHER = {"json", "xml", "arb", "properties", "ftl"}
 _SPLIT = re.compile(r"(?:^|/)(train|valid|dev|test)[a-z]*\.[^/]*$")
+
+
+class _Kind(Enum):
+    """What one of many files may be to a corpus."""
+
+    CATALOGUE = auto()  # has two languages, and says which
+    TABLE = auto()
+    RECORDS = auto()  # may have both languages, or be one side
+    LINES = auto()
+    STRINGS = auto()
+    OTHER = auto()
+
+
+_KINDS = {
+    ending: kind
+    for kind, endings in {
+        _Kind.CATALOGUE: "po pot tmx xlf xliff sdlxliff mqxliff mxliff",
+        _Kind.TABLE: "tsv tab csv xlsx",
+        _Kind.RECORDS: "jsonl ndjson parquet",
+        _Kind.LINES: "txt text sgm sgml",
+        _Kind.OTHER: "mo",  # gettext's compiled form, and not Moldavian
+    }.items()
+    for ending in endings.split()
+}
+_KINDS_BY_CONTENT = {
+    **dict.fromkeys((Format.TMX, Format.XLIFF, Format.PO, Format.WMT_XML), _Kind.CATALOGUE),
+    **dict.fromkeys((Format.JSON_LINES, Format.PARQUET), _Kind.RECORDS),
+    **dict.fromkeys((Format.TEXT, Format.WMT_SGML), _Kind.LINES),
+}
 
 
 @dataclass(frozen=True)
@@ -146,97 +172,101 @@ class _Choice:
     def __init__(self, files: Mapping[str, TextFile], selection: Selection) -> None:
         self._files, self._languages = files, selection.languages
         self._selection = replace(selection, note=logger.debug)
-        self._reasons = dict.fromkeys(files, OTHER_KINDS)
+        kinds = {name: self._kind_of(name) for name in filter(_may_be_corpus, files)}
+        self._kinds = {name: kind for name, kind in kinds.items() if kind is not _Kind.OTHER}
 
     def located(self, path: Path) -> Located:
-        names = list(filter(_may_be_corpus, self._files))
-        chosen: list[Sequence[str]] = [*self._sides(names)] if len(self._languages) == 2 else []
-        paired = {name for part in chosen for name in part}
-        whole = [name for name in names if name not in paired and self._is_whole(name)]
-        chosen += [[name] for name in self._best_varieties(whole)]
-        used = {name for part in chosen for name in part}
-        passed = {str(self._files[n]): why for n, why in self._reasons.items() if n not in used}
+        reasons: dict[str, str | None] = dict.fromkeys(self._files, OTHER_KINDS)
+        sides = [[n for n in self._kinds if self._is_side(n, each)] for each in self._languages]
+        parts: list[Sequence[str]] = [*self._paired(sides)] if len(sides) == 2 else []
+        paired = {name for part in parts for name in part}
+        reasons |= {name: self._why_not_whole(name) for name in self._kinds if name not in paired}
+        whole = [name for name, reason in reasons.items() if not reason]
+        parts += [[name] for name in file_names.best_varieties(whole, self._languages)]
+        if len(sides) == 2:
+            reasons |= {name: NO_COUNTERPART for side in sides for name in side if reasons[name]}
+
+        used = {name for part in parts for name in part}
+        passed = {str(self._files[n]): reasons[n] or _DISPLACED for n in reasons if n not in used}
         if not used:
             raise ValueError(
                 f"{path} has no corpus in {' and '.join(self._languages)}; "
-                f"{account_of_passed(passed)}, such as {', '.join(list(self._files)[:4])}"
+                f"{account_of_passed(passed)}. It has {', '.join(list(self._files)[:4])}"
             )
-        for language in self._languages:
-            labels = {x for name in used for *_, x in file_names.labels_in(name, language)}
-            refuse_mixed_scripts(language, sorted(labels), str(path), "in --langs")
-        splits = {found[1] for name in used if (found := _SPLIT.search(name))}
-        if path.exists() and "train" in splits and len(splits) > 1:
-            raise ValueError(
-                f"{path} has files named {' and '.join(sorted(splits))}, which should stay apart: "
-                "name each by its prefix or by a quoted pattern, and unpack a zip first"
-            )
-        parts = [[self._files[name] for name in part] for part in sorted(chosen, key=min)]
-        return Located(parts, self._selection.columns, str(path), passed)
+        self._refuse_mixtures(path, used)
+        files = [[self._files[name] for name in part] for part in sorted(parts, key=min)]
+        return Located(files, self._selection.columns, str(path), passed)
 
-    def _sides(self, names: Sequence[str]) -> list[tuple[str, str]]:
-        """The pairs of files with one language each, whose lines or keys correspond."""
-        sides = [[n for n in names if self._is_side(n, language)] for language in self._languages]
-        self._reasons |= {name: NO_COUNTERPART for side in sides for name in side}
-        # An app's default strings are mostly English, so nothing is assumed without English.
-        has_english = any(misfit("en", language) for language in self._languages)
-        defaults = [name for name in names if has_english and self._has_strings(name)]
-        return file_names.pair_names(sides, self._languages, [defaults, defaults])
+    def _kind_of(self, name: str) -> _Kind:
+        """A file is opened only if its ending leaves its kind in doubt."""
+        ending, file = file_names.extension(name), self._files[name]
+        if ending in _KINDS:
+            return _KINDS[ending]
+        if reading.is_strings_file(file):
+            return _Kind.STRINGS
+        is_ours = any(file_names.ends_in(name, language) for language in self._languages)
+        if is_ours or ending in ("", "json", "xml") or is_language_code(ending):
+            with suppress(ValueError):
+                kind = _KINDS_BY_CONTENT.get(detect_format(file), _Kind.OTHER)
+                is_data = ending in ("json", "xml") or "\0" in file.head()
+                if not (kind is _Kind.LINES and is_data):
+                    return kind
+        return _Kind.LINES if is_ours else _Kind.OTHER
 
     def _is_side(self, name: str, language: str) -> bool:
-        ending = file_names.extension(name)
-        if not file_names.names_language(name, language):
+        """Whether a file may hold this language alone."""
+        if self._kinds[name] is _Kind.TABLE or not file_names.names_language(name, language):
             return False
-        if ending in _CATALOGUES:
+        if self._kinds[name] is _Kind.CATALOGUE:
             with suppress(ValueError):  # damage is reported when the file is tried on its own
                 return reading.is_keyed(self._files[name])
-        if ending in _STRINGS_OR_OTHER:
-            return self._has_strings(name) or file_names.ends_in(name, language)
-        is_known = ending in {"txt", "text", "sgm", "sgml", "jsonl", "parquet"}
-        return is_known or file_names.ends_in(name, language)
-
-    def _has_strings(self, name: str) -> bool:
-        is_possible = file_names.extension(name) in _STRINGS_OR_OTHER
-        return is_possible and reading.is_strings_file(self._files[name])
-
-    def _is_whole(self, name: str) -> bool:
-        """Whether a file has text in all the wanted languages."""
-        ending, is_foreign = file_names.extension(name), self._is_foreign(name)
-        is_lone = len(self._languages) == 1
-        if is_lone and file_names.ends_in(name, self._languages[0]):
-            ending = "txt"
-        if ending in _CATALOGUES | _TABLES:
-            is_possible = not (is_foreign and is_lone)
-        elif is_lone:
-            is_possible = ending in _LINES | _STRINGS_OR_OTHER and not is_foreign
-        elif ending == "txt":
-            is_possible = "\t" in self._files[name].head().lstrip().partition("\n")[0]
-        else:
-            is_possible = ending in ("json", "xml") and not self._has_strings(name)
-        if not is_possible:
-            is_text = ending in _CATALOGUES | _TABLES | _LINES or (
-                is_language_code(ending) and ending != "mo"  # gettext's, and not Moldavian
-            )
-            if is_foreign and (is_text or self._has_strings(name)):
-                self._reasons[name] = OTHER_LANGUAGES
             return False
+        return file_names.ends_in(name, language) or not file_names.ends_in_a_language(name)
+
+    def _paired(self, sides: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
+        """An app's default strings are mostly English, so they count only if English is wanted."""
+        has_english = any(misfit("en", language) for language in self._languages)
+        defaults = [n for n, kind in self._kinds.items() if has_english and kind is _Kind.STRINGS]
+        return file_names.pair_names(sides, self._languages, [defaults, defaults])
+
+    def _why_not_whole(self, name: str) -> str | None:
+        """Why a file does not give text in all the wanted languages, if it does not."""
+        file, kind, is_foreign = self._files[name], self._kinds[name], self._is_foreign(name)
+        if len(self._languages) == 1:
+            is_unnamed = kind is _Kind.STRINGS and not self._is_side(name, self._languages[0])
+            is_possible = not (is_foreign or is_unnamed)
+        elif kind is _Kind.LINES:  # prose has commas too, so only tabs make it a table
+            is_possible = "\t" in file.head().lstrip().partition("\n")[0]
+        else:
+            is_possible = kind is not _Kind.STRINGS
+        if not is_possible:
+            return OTHER_LANGUAGES if is_foreign else OTHER_KINDS
         try:
-            reason = self._why_unusable(name, may_guess=not is_foreign and self._may_guess(name))
+            return self._why_no_text(name, may_guess=not is_foreign and self._may_guess(name))
         except OtherLanguagesError:
-            reason = OTHER_LANGUAGES
+            return OTHER_LANGUAGES
         except ValueError:
-            if not is_foreign and ending in _CATALOGUES | _TABLES | {"txt"}:
-                raise
-            reason = OTHER_LANGUAGES if is_foreign else OTHER_KINDS
-        if self._reasons[name] != NO_COUNTERPART or not reason:
-            self._reasons[name] = reason or OTHER_LANGUAGES  # if a better variety displaces it
-        return not reason
+            if is_foreign:  # the damage of a file that is not wanted does no harm
+                return OTHER_LANGUAGES
+            raise
+
+    def _why_no_text(self, name: str, may_guess: bool) -> str | None:
+        file = self._files[name]
+        # This spares reading all of a tree's catalogues in other languages.
+        stated = po_languages(file) if file_names.extension(name) == "po" else [UNSTATED]
+        is_missing = (find_language(language, stated) is None for language in self._languages)
+        if UNSTATED not in stated and any(is_missing):
+            return OTHER_LANGUAGES
+        if len(self._languages) == 2 and reading.is_keyed(file):
+            return _KEYS
+        rows = reading.read_rows([file], replace(self._selection, may_guess=may_guess))
+        is_usable = any(not row.flaw and all(map(str.strip, row.texts)) for row in rows)
+        return None if is_usable else _UNTRANSLATED
 
     def _is_foreign(self, name: str) -> bool:
         """Whether a name gives another language, and not all the wanted ones as well."""
-        if len(self._languages) == 1 and is_language_code(
-            file_names.extension(file_names.bare(name))
-        ):
-            return not file_names.ends_in(name, self._languages[0])
+        if file_names.ends_in_a_language(name):
+            return not any(file_names.ends_in(name, language) for language in self._languages)
         is_ours = all(file_names.names_language(name, each) for each in self._languages)
         return not is_ours and file_names.names_other_language(name, self._languages)
 
@@ -255,31 +285,17 @@ class _Choice:
             return any(UNSTATED not in po_languages(file) for file in files)
         return True
 
-    def _why_unusable(self, name: str, may_guess: bool) -> str | None:
-        file = self._files[name]
-        # This spares reading all of a tree's catalogues in other languages.
-        stated = po_languages(file) if file_names.extension(name) == "po" else [UNSTATED]
-        is_missing = (find_language(language, stated) is None for language in self._languages)
-        if UNSTATED not in stated and any(is_missing):
-            return OTHER_LANGUAGES
-        if len(self._languages) == 2 and reading.is_keyed(file):
-            return _KEYS
-        rows = reading.read_rows([file], replace(self._selection, may_guess=may_guess))
-        is_usable = any(not row.flaw and all(map(str.strip, row.texts)) for row in rows)
-        return None if is_usable else _UNTRANSLATED
-
-    def _best_varieties(self, names: Sequence[str]) -> Sequence[str]:
-        """The names, without pt_BR/app.po if pt is wanted and there is also pt/app.po."""
+    def _refuse_mixtures(self, path: Path, names: Collection[str]) -> None:
+        """Refuse to join two scripts of a language, or a training set and its test set."""
         for language in self._languages:
-            best = file_names.best_named(names, language)
-            names = [
-                name
-                for name in names
-                if all(
-                    best.get(key, name) == name for key, _ in file_names.templates(name, language)
-                )
-            ]
-        return names
+            labels = {label for name in names for *_, label in file_names.labels_in(name, language)}
+            refuse_mixed_scripts(language, sorted(labels), str(path), "in --langs")
+        splits = {found[1] for name in names if (found := _SPLIT.search(name))}
+        if path.exists() and "train" in splits and len(splits) > 1:  # a pattern means what it says
+            raise ValueError(
+                f"{path} has files named {' and '.join(sorted(splits))}, which should stay apart: "
+                "name each by its prefix or by a quoted pattern, and unpack a zip first"
+            )
 
 
 def account_of_passed(passed_over: Mapping[str, str]) -> str:

@@ -40,7 +40,9 @@ def read_rows(files: Sequence[TextFile], selection: Selection) -> Iterator[Row]:
     """The rows of one file with all wanted languages, or of one file for each of two."""
     if len(files) == 1:
         rows = _rows(files[0], selection)
-    elif all(map(is_keyed, files)):
+    elif any(keyed := [is_keyed(file) for file in files]):
+        if not all(keyed):
+            raise ValueError(f"only one of {files[0]} and {files[1]} has keys to pair them by")
         rows = _paired_by_key(files, selection)
     else:
         first, second = (
@@ -102,7 +104,8 @@ def is_strings_file(file: TextFile) -> bool:
     """Whether a file has an app's strings. The names of JSON lines and of other XML are alike."""
     name = strings.strings_format(file.name)
     if name == "json":
-        return file.head().lstrip().startswith("{") and not _JSON_LINES.match(file.head())
+        head = file.head().lstrip()  # one that opens with a comment is refused as invalid later
+        return head.startswith(("{", "/")) and not _JSON_LINES.match(head)
     return "<resources" in file.head() if name == "android" else name is not None
 
 
