@@ -39,6 +39,11 @@ def test_imports_run_downwards():
     assert not upwards
 
 
+def test_preparing_needs_nothing_of_inference():
+    names = [name for path in MODULES if layer_of(path) == "prepare" for name in imports_of(path)]
+    assert names and ["mgnmt_fairseq", "inference"] not in [name[:2] for name in names]
+
+
 def test_only_the_plugin_imports_fairseq():
     importers = {
         layer_of(path)

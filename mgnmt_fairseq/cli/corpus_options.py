@@ -33,7 +33,7 @@ _mono = click.option(
     multiple=True,
     metavar="LANG=FILE",
     callback=_split_mono,
-    help="Monolingual text, as sentences or paragraphs. May be repeated.",
+    help="Monolingual sentences or paragraphs: a file, folder, pattern or zip. May be repeated.",
 )
 _test = _corpus("--test", "Parallel text to binarise, and to keep out of training.")
 _checks = together(

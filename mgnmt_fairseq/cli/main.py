@@ -4,13 +4,11 @@ import click
 
 from mgnmt_fairseq import __version__
 from mgnmt_fairseq.cli.adapt import adapt
-from mgnmt_fairseq.cli.align import align
 from mgnmt_fairseq.cli.console import Commands
+from mgnmt_fairseq.cli.corpora import align, prepare, score
 from mgnmt_fairseq.cli.evaluate import evaluate
 from mgnmt_fairseq.cli.export import export
 from mgnmt_fairseq.cli.importing import import_
-from mgnmt_fairseq.cli.prepare import prepare
-from mgnmt_fairseq.cli.score import score
 from mgnmt_fairseq.cli.serve import serve
 from mgnmt_fairseq.cli.train import train
 from mgnmt_fairseq.cli.translate import translate
@@ -20,17 +18,10 @@ from mgnmt_fairseq.cli.tune import tune
 @click.group(
     cls=Commands,
     commands=[
-        align,
-        prepare,
-        train,
-        adapt,
-        tune,
-        translate,
-        serve,
-        evaluate,
-        score,
-        import_,
-        export,
+        *(align, prepare, score),
+        *(train, adapt, tune),
+        *(translate, serve, evaluate),
+        *(import_, export),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -10,7 +10,10 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 PATH = click.Path(path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
-CORPUS_HELP = "the PREFIX of PREFIX.LANG, or one file with both languages, such as a TSV or TMX."
+CORPUS_HELP = (
+    "the PREFIX of PREFIX.LANG, one file with both languages such as a TSV or TMX, or a folder, "
+    "a quoted pattern or a zip of many."
+)
 
 
 def _check_encoding(_ctx: click.Context, _param: click.Parameter, name: str | None) -> str | None:

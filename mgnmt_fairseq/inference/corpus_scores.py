@@ -31,7 +31,7 @@ class ScoredPair:
         return (self.forward + self.backward) / 2
 
     def to_json(self, languages: Sequence[str]) -> str:
-        """In a form that can be read as a corpus again."""
+        """The pair and its scores as a line of JSON, which can be read as a corpus again."""
         first, second = languages
         scores = {
             "score": self.score,
@@ -46,7 +46,7 @@ class ScoredPair:
 
 
 def score_corpus(translator: Translator, corpus: ParallelCorpus) -> Iterator[ScoredPair]:
-    """In the corpus's order. A pair too long for the model scores minus infinity."""
+    """Score the pairs in order. One that is too long for the model scores minus infinity."""
     tally = Tally()
     placed = corpus.placed_pairs(tally)
     while batch := list(islice(placed, _PAIRS_AT_ONCE)):
@@ -70,7 +70,7 @@ def _scores(translator: Translator, pairs: Sequence[Pair], source: str, target: 
 
 
 def new_files(prefix: Path, languages: Sequence[str]) -> list[Path]:
-    """PREFIX.LANG for each language, refused now and not after the scoring if it cannot be made."""
+    """The path PREFIX.LANG for each language. One that exists is refused before any scoring."""
     paths = [Path(f"{prefix}.{language}") for language in languages]
     if taken := [path for path in paths if path.exists() or path.is_symlink()]:
         raise FileExistsError(f"{taken[0]} exists: choose another --out")

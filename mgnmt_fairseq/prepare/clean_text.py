@@ -8,12 +8,11 @@ from itertools import chain, groupby, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from mgnmt_fairseq.prepare.cached_corpus import CachedCorpus, Reservoir
-from mgnmt_fairseq.prepare.checks.repeats import Repeats, twin_key
-from mgnmt_fairseq.prepare.checks.review import garbling
+from mgnmt_fairseq.prepare.checks import CachedCorpus, Reservoir, garbling
 from mgnmt_fairseq.prepare.inherited_text import HELD_OUT, Row
+from mgnmt_fairseq.prepare.repeats import Repeats
 from mgnmt_fairseq.prepare.sources import Sources
-from mgnmt_fairseq.text.corpora import Corpus, MonolingualCorpus, Pair, Tally
+from mgnmt_fairseq.text.corpora import Corpus, MonolingualCorpus, Pair, Tally, twin_key
 from mgnmt_fairseq.text.files import line_writer, write_lines
 
 logger = logging.getLogger(__name__)

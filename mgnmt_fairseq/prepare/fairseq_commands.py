@@ -56,7 +56,7 @@ def run(
 
 
 def shell_line(command: str, ranks: Sequence[Sequence[str]]) -> str:
-    """What `run` amounts to."""
+    """The shell command that would do what `run` does."""
     lines = [shlex.join([f"fairseq-{command}", *arguments]) for arguments in ranks]
     return lines[0] if len(lines) == 1 else " &\n".join([*lines, "wait"])
 

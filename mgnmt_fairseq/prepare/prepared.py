@@ -145,7 +145,7 @@ def _inherit_subwords(sources: Sources, data_bin: Path, out: Path) -> dict[str, 
 
 
 def added_subwords(folder: Path, language: str) -> dict[str, list[str]]:
-    """Those that adapting has added, each with the old subwords that it stands for."""
+    """The subwords that adapting has added, each with the old subwords that it stands for."""
     path = folder / SUBWORD_TEXT / f"added.{language}.txt"
     rows = [line.split(" ") for line in read_lines(path)] if path.exists() else []
     return {symbol: parts for symbol, *parts in rows}

@@ -86,7 +86,7 @@ class Sources:
         }
 
     def identity(self) -> dict[str, object]:
-        """By option, all that the result depends on. Files count by content, so they may move."""
+        """All that the result depends on, by option. Files count by content, so they may move."""
         files = self.files()
         unless_unset = {
             "--insist": self.insist,

@@ -8,14 +8,16 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from mgnmt_fairseq.text import restoring
+import regex
+
 from mgnmt_fairseq.text.cleaning import clean
 from mgnmt_fairseq.text.files import TextFile
+from mgnmt_fairseq.text.formats import restoring
 from mgnmt_fairseq.text.formats.locating import Located, Part, account_of_passed, locate
 from mgnmt_fairseq.text.formats.reading import KEY_AS_SOURCE, are_keys, paired_by_line, read_rows
+from mgnmt_fairseq.text.formats.restoring import is_metadata, is_tag, stands_for_nothing
 from mgnmt_fairseq.text.formats.tables import TOO_WIDE
 from mgnmt_fairseq.text.formats.units import Row, Selection
-from mgnmt_fairseq.text.restoring import is_metadata, is_tag, stands_for_nothing
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +27,15 @@ AnyCorpus = TypeVar("AnyCorpus", bound="Corpus")
 _SAMPLE_CHARACTERS = 2_000_000
 _EMPTY_SIDE, _METADATA = "with an empty side", "of metadata"
 _RANGE = "<range>"  # in a Bible corpus, the verse is part of the one before it
+_PUNCTUATION = regex.compile(r"\p{P}+")
+
+
+def twin_key(sentence: str) -> str:
+    """A key that sentences share if they differ only in case, punctuation or spaces.
+
+    A model that was trained on one of them has as good as seen the others.
+    """
+    return _PUNCTUATION.sub("", sentence.casefold()).replace(" ", "") or sentence
 
 
 class Place(NamedTuple):

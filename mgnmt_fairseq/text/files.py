@@ -145,7 +145,7 @@ def _refuse_utf8(chunk: bytes, name: str, encoding: str) -> None:
 
 
 def split_lines(chunks: Iterator[str], name: str) -> Iterator[list[str]]:
-    """A file has one kind of line end. Any other is white space inside a line."""
+    """Yield the lines of each chunk. Only the file's usual kind of line end ends a line."""
     end, rest, count = None, "", 0
     for chunk in chunks:
         rest += chunk

@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from mgnmt_fairseq.prepare.checks.review import garbling
+from mgnmt_fairseq.prepare.checks import garbling
 from mgnmt_fairseq.prepare.clean_text import write_clean_text
 from mgnmt_fairseq.prepare.sources import Sources, digest
 from mgnmt_fairseq.text.cleaning import clean

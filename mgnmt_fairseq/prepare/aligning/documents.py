@@ -26,10 +26,10 @@ from mgnmt_fairseq.text.formats.locating import (
     account_of_passed,
 )
 from mgnmt_fairseq.text.formats.reading import is_keyed, is_strings_file, read_rows
+from mgnmt_fairseq.text.formats.restoring import SAMPLE_LINES, is_wrapped
 from mgnmt_fairseq.text.formats.units import Selection
 from mgnmt_fairseq.text.languages import primary_code
 from mgnmt_fairseq.text.messages import Message, Part, Role
-from mgnmt_fairseq.text.restoring import SAMPLE_LINES, is_wrapped
 from mgnmt_fairseq.text.scripts import WIDE_PUNCTUATION
 from mgnmt_fairseq.text.segments import split_sentences
 

@@ -236,7 +236,7 @@ def _parsed_po(
 
 
 def _po_blocks(file: TextFile) -> Iterator[tuple[int, str]]:
-    """Each entry and its line, since polib would hold a whole catalogue in memory."""
+    """Cut a catalogue into entries with their lines, since polib would hold it all in memory."""
     block: list[str] = []
     start, size, is_complete = 1, 0, False
     for number, line in enumerate(file.lines(), 1):

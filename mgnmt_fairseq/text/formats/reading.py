@@ -7,25 +7,24 @@ from itertools import islice, zip_longest
 
 from mgnmt_fairseq.text.cleaning import clean
 from mgnmt_fairseq.text.files import MAX_LINE_LENGTH, TextFile
-from mgnmt_fairseq.text.formats import localisation, records, strings, wmt
-from mgnmt_fairseq.text.formats.delimited import read_delimited
+from mgnmt_fairseq.text.formats import datasets, localisation, strings
 from mgnmt_fairseq.text.formats.detection import Format, detect_format
+from mgnmt_fairseq.text.formats.spreadsheets import read_delimited, read_workbook
 from mgnmt_fairseq.text.formats.units import Row, Selection, Unit, announce, select_languages
-from mgnmt_fairseq.text.formats.workbooks import read_workbook
 
 KEY_AS_SOURCE = "whose source is a key"
 
 _TABLES = {
     Format.TEXT: read_delimited,
-    Format.JSON_LINES: records.read_json_lines,
-    Format.PARQUET: records.read_parquet,
+    Format.JSON_LINES: datasets.read_json_lines,
+    Format.PARQUET: datasets.read_parquet,
     Format.XLSX: read_workbook,
 }
 _LABELLED = {
     Format.TMX: localisation.tmx_units,
     Format.XLIFF: localisation.xliff_units,
     Format.PO: localisation.po_units,
-    Format.WMT_XML: wmt.wmt_xml_units,
+    Format.WMT_XML: datasets.wmt_xml_units,
 }
 
 _JSON_LINES = re.compile(r"\s*\{.*\}\s*[\r\n]\s*\{")
@@ -77,7 +76,7 @@ def _rows(file: TextFile, selection: Selection) -> Iterator[Row]:
             f"{file} is WMT's SGML, which has one language and no columns. "
             "For a file in each language, give the part that their names share"
         )
-    return wmt.sgml_rows(file)
+    return datasets.sgml_rows(file)
 
 
 def paired_by_line(
@@ -101,7 +100,7 @@ def paired_by_line(
 
 
 def is_strings_file(file: TextFile) -> bool:
-    """Whether a file has an app's strings. The names of JSON lines and of other XML are alike."""
+    """Whether a file has an app's strings. An ending of .json or .xml is not enough."""
     name = strings.strings_format(file.name)
     if name == "json":
         head = file.head().lstrip()  # one that opens with a comment is refused as invalid later
@@ -125,7 +124,7 @@ def are_keys(texts: Sequence[str], fewest: int = _FEWEST_KEYS) -> bool:
 
 
 def _without_keys(units: Iterable[Unit]) -> Iterator[Unit]:
-    """A translation that repeats its source, or that looks alike, shows a name such as node.js."""
+    """Mark the units whose source is a key. A name such as node.js stays in its translation."""
     for unit in units:
         if _KEY.fullmatch(unit.source) and not unit.flaw:
             *_, translation = unit.texts.values()

@@ -52,7 +52,7 @@ class Selection:
 
 
 def select_languages(units: Iterable[Unit], selection: Selection, name: str) -> Iterator[Row]:
-    """`name` is that of the file, for messages."""
+    """Yield the text of each unit in the wanted languages. Messages call the file `name`."""
     taken: list[list[str]] = [[] for _ in selection.languages]
     present: set[str] = set()
     where = f"in --langs or as {selection.how_to_name}"
@@ -125,7 +125,7 @@ def _choose_labels(labels: Sequence[str], selection: Selection) -> list[str | No
 
 
 def refuse_mixed_scripts(language: str, labels: Sequence[str], name: str, where: str) -> None:
-    """Refuse to take `labels` together as one language. The user can say which `where`."""
+    """Refuse `labels` of different scripts as one language. `where` says how to choose one."""
     if len(labels) < 2:
         return
     parsed = (parse_label(label, primary_code(language)) for label in labels)

@@ -34,7 +34,7 @@ class _NoExternalFiles(etree.Resolver):
 
 
 def elements(file: TextFile, names: Sequence[str]) -> Iterator[Element]:
-    """Each element of these names, until the next is asked for. libxml2 limits the nesting."""
+    """Yield each element that has one of these names. It is emptied when the next is asked for."""
     parser = etree.XMLPullParser(
         tag=[f"{{*}}{name}" for name in names],
         encoding="utf-8",

@@ -29,7 +29,7 @@ def words(text: str) -> set[str]:
 
 
 def is_sentence(text: str) -> bool:
-    """As opposed to a name, a term or a code, which may be the same in any language."""
+    """Whether a text is more than a name, a term or a code, which any language may share."""
     found = [word for word in WORD.findall(text) if not word[0].isdigit()]
     return len(found) >= _FEWEST_WORDS and sum(word == word.lower() for word in found) >= 2
 

@@ -1,16 +1,21 @@
-"""What is wrong with a corpus as a whole, and which of its pairs should not be trained on."""
+"""What is wrong with a corpus as a whole, and which of its pairs should not be trained on.
 
+The checks learn from the corpus itself, and so suit any language.
+"""
+
+import math
+import random
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
+from pathlib import Path
 
 from ftfy.badness import is_bad
 
-from mgnmt_fairseq.prepare.checks.alignment import AlignmentMonitor, Stretch
-from mgnmt_fairseq.prepare.checks.language import (
+from mgnmt_fairseq.prepare.language_profiles import (
     Markers,
     Profile,
     Words,
@@ -18,15 +23,100 @@ from mgnmt_fairseq.prepare.checks.language import (
     is_sentence,
     words,
 )
-from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus, Place
+from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus, Place, Tally
+from mgnmt_fairseq.text.files import line_writer, read_lines
+from mgnmt_fairseq.text.formats.restoring import is_tag
 from mgnmt_fairseq.text.languages import primary_code
-from mgnmt_fairseq.text.restoring import is_tag
+from mgnmt_fairseq.text.numerals import normal_form
+
+_LENGTH_SLACK = 10  # characters added to each length, since a short phrase may well triple
+_CLEAR_DIFFERENCE = 0.2  # between the logarithms of two lengths
+# How often each comparison agrees in aligned text, at the least. Lists of terms come close.
+_LENGTHS_AGREE, _ANCHORS_AGREE = 0.85, 0.9
+_THRESHOLD = 14.0  # log-likelihood ratio, in nats
+_STEM = 4  # letters: so much of a name or a loanword survives translation
 
 FEWEST_PAIRS = 50  # a smaller corpus cannot be judged by itself
 
 _WILD_RATIO = 2.5  # of the sides' lengths, relative to the corpus's usual ratio
-_LENGTH_SLACK = 10  # characters added to both, since a short phrase may well triple
 _FEWEST_MARKED = 0.004  # share of the words; with fewer, both sides are one language
+
+_SAMPLE_SIZE = 2000
+_SAMPLED_CHARACTERS = 1000  # of each sentence
+_FEWEST_IN_YARDSTICK = 100  # pairs
+
+
+@dataclass(frozen=True)
+class Stretch:
+    pairs: range  # counted from 0
+    start: Place
+    end: Place
+
+
+@dataclass(frozen=True)
+class _Features:
+    log_lengths: tuple[float, float]
+    anchors: tuple[Words, Words]
+
+
+class AlignmentMonitor:
+    """Finds the stretches of a corpus whose sides do not correspond, given its pairs in order.
+
+    Each pair is compared with the one before it. In aligned text, the longer of two sentences has
+    the longer translation, and a sentence shares more numbers and names with its own translation
+    than with its neighbour's. In misaligned text both are a toss of a coin. Page's CUSUM test finds
+    where the second explanation is the better one.
+    """
+
+    def __init__(self) -> None:
+        self._found: list[Stretch] = []
+        self._previous: _Features | None = None
+        self._evidence = self._peak = 0.0
+        self._start = self._end = (0, Place(0))  # of the current stretch
+
+    def add(self, number: int, place: Place, pair: Pair, words: tuple[Words, Words]) -> None:
+        lengths = math.log(len(pair[0]) + _LENGTH_SLACK), math.log(len(pair[1]) + _LENGTH_SLACK)
+        features = _Features(lengths, (_anchors(words[0]), _anchors(words[1])))
+        if not self._evidence:
+            self._start = number, place
+        if self._previous:
+            self._evidence += _evidence_of_misalignment(self._previous, features)
+        self._previous = features
+        if self._evidence > self._peak:
+            self._peak, self._end = self._evidence, (number + 1, place)
+        elif self._evidence <= max(self._peak - _THRESHOLD, 0):
+            self._close()
+
+    def stretches(self) -> list[Stretch]:
+        self._close()
+        return self._found
+
+    def _close(self) -> None:
+        if self._peak > _THRESHOLD:
+            pairs = range(self._start[0], self._end[0])
+            self._found.append(Stretch(pairs, self._start[1], self._end[1]))
+        self._evidence = self._peak = 0.0
+
+
+def _anchors(words: Words) -> Words:
+    stems = {word[:_STEM] for word in words if len(word) >= _STEM and not word[0].isdigit()}
+    return stems | {normal_form(word) for word in words if word[0].isdigit()}
+
+
+def _evidence_of_misalignment(one: _Features, other: _Features) -> float:
+    growth = [a - b for a, b in zip(one.log_lengths, other.log_lengths, strict=True)]
+    smaller, larger = sorted(map(abs, growth))
+    is_clear = smaller > _CLEAR_DIFFERENCE / 2 and larger > _CLEAR_DIFFERENCE
+    by_length = _log_ratio(growth[0] * growth[1], _LENGTHS_AGREE) if is_clear else 0
+    (x1, y1), (x2, y2) = one.anchors, other.anchors
+    surplus = len(x1 & y1) + len(x2 & y2) - len(x1 & y2) - len(x2 & y1)
+    return by_length + _log_ratio(surplus, _ANCHORS_AGREE)
+
+
+def _log_ratio(agreement: float, chance_if_aligned: float) -> float:
+    if not agreement:
+        return 0.0
+    return math.log(0.5 / (chance_if_aligned if agreement > 0 else 1 - chance_if_aligned))
 
 
 class Fault(Enum):
@@ -54,13 +144,13 @@ class Review:
 
 @dataclass(frozen=True)
 class Reviewer:
-    """Judges by a sample of one corpus: that corpus itself, and the language of any other text."""
+    """Uses a sample of a corpus to judge that corpus, and the language of any other text."""
 
     corpus: ParallelCorpus
     sample: Sequence[Pair]
 
     def review(self, pairs: Iterable[tuple[Place, Pair]]) -> Review:
-        """`pairs` are all of the corpus, each with its place."""
+        """Judge the whole corpus, given all its pairs with their places."""
         review = Review(problems=[*self._problems_in_sample()])
         if len(self.sample) < FEWEST_PAIRS:
             return review
@@ -161,7 +251,7 @@ class Reviewer:
 
     @cached_property
     def _scales(self) -> tuple[float, float]:
-        """What makes the shorter language as long as the other."""
+        """The factor for each side's lengths that makes the two languages equally long."""
         ratio = statistics.median(len(first) / len(second) for first, second in self.sample)
         return max(1 / ratio, 1), max(ratio, 1)
 
@@ -176,3 +266,57 @@ def garbling(name: str, sample: Sequence[str]) -> Iterator[str]:
     share = len(garbled) / max(len(sample), 1)
     if len(garbled) >= 3 and (share > 0.1 or (share > 0.02 and 2 * len(garbled) > len(exposed))):
         yield f"{name} is garbled, as in {garbled[0][:40]!r}: it was once read in a wrong encoding"
+
+
+class Reservoir:
+    """A uniform sample of a stream of rows, which depends on the stream alone."""
+
+    def __init__(self) -> None:
+        self.rows: list[Sequence[str]] = []
+        self._seen, self._random = 0, random.Random(0)
+
+    def add(self, *texts: str) -> None:
+        place = int(self._random.random() * (self._seen + 1))
+        if self._seen < _SAMPLE_SIZE:
+            place = self._seen
+            self.rows.append(())
+        if place < _SAMPLE_SIZE:
+            self.rows[place] = [text[:_SAMPLED_CHARACTERS] for text in texts]
+        self._seen += 1
+
+    def side(self, place: int) -> list[str]:
+        return [row[place] for row in self.rows]
+
+
+class CachedCorpus:
+    """The pairs of a corpus and their places, kept in the file `path` to be read many times."""
+
+    def __init__(self, corpus: ParallelCorpus, path: Path, is_quiet: bool = False) -> None:
+        self.corpus, self._path = corpus, path
+        self.tally, self.sample = Tally(is_quiet=is_quiet), Reservoir()
+        self.faults: dict[int, str] = {}  # why a pair is left out, by its number from 0
+        self._parts = [name for name, _ in corpus.named_parts()]
+        numbers = {name: number for number, name in enumerate(self._parts)}
+        with line_writer(path) as write:
+            for (line, part), (first, second) in corpus.placed_pairs(self.tally):
+                self.sample.add(first, second)
+                write(f"{line}\t{numbers[part]}\t{first}\t{second}")  # clean text has no tabs
+        self.reviewer = Reviewer(corpus, [(first, second) for first, second in self.sample.rows])
+
+    @cached_property
+    def yardstick(self) -> Reviewer:
+        """A reviewer of the largest part alone, since a stray file would blur the languages."""
+        parts = self.tally.parts
+        largest = max(parts, key=lambda name: parts[name].kept, default="")
+        if not largest or parts[largest].kept < _FEWEST_IN_YARDSTICK:
+            return self.reviewer
+        sample = Reservoir()
+        for place, pair in self:
+            if place.part == largest:
+                sample.add(*pair)
+        return Reviewer(self.corpus, [(first, second) for first, second in sample.rows])
+
+    def __iter__(self) -> Iterator[tuple[Place, Pair]]:
+        for row in read_lines(self._path):
+            line, part, first, second = row.split("\t")
+            yield Place(int(line), self._parts[int(part)]), (first, second)

@@ -5,10 +5,9 @@ from array import array
 from collections.abc import Iterable
 
 import numpy as np
-import regex
 from numpy.typing import NDArray
 
-from mgnmt_fairseq.text.corpora import Pair
+from mgnmt_fairseq.text.corpora import Pair, twin_key
 
 _MOST_COPIES = 20  # of a pair, for each that the median pair has
 # Interface strings repeat a good deal by nature, so copies go only above one of these shares.
@@ -17,19 +16,9 @@ _TOLERATED_EXCESS, _TOLERATED_FOR_ONE_PAIR = 0.4, 0.1
 _MOST_HELD_OUT = 1000
 _HELD_OUT_SHARE = 0.05
 
-_PUNCTUATION = regex.compile(r"\p{P}+")
-
-
-def twin_key(sentence: str) -> str:
-    """The same for sentences that differ only in case, punctuation or spaces.
-
-    A model that was trained on one of them has as good as seen the others.
-    """
-    return _PUNCTUATION.sub("", sentence.casefold()).replace(" ", "") or sentence
-
 
 class Repeats:
-    """Knows pairs by their place in a sequence, and holds their hashes but not their text."""
+    """Counts the copies of each pair. It keeps only hashes, and refers to pairs by their places."""
 
     def __init__(self, pairs: Iterable[Pair]) -> None:
         hashes = array("q")

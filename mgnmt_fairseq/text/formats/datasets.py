@@ -1,13 +1,19 @@
-"""JSON lines and Parquet, in which Hugging Face keeps corpora."""
+"""The formats in which research corpora are published.
+
+Hugging Face keeps them in JSON lines and Parquet. WMT's test sets are SGML with a file for each
+language, and since 2021 XML with both.
+"""
 
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, chain, islice
+from xml.sax.saxutils import unescape
 
 from mgnmt_fairseq.text.files import MAX_LINE_LENGTH, TextFile, reporting_damage
 from mgnmt_fairseq.text.formats.tables import SAMPLE_ROWS, read_table
-from mgnmt_fairseq.text.formats.units import Row, Selection, Unit, select_languages
+from mgnmt_fairseq.text.formats.units import UNSTATED, Row, Selection, Unit, select_languages
+from mgnmt_fairseq.text.formats.xml_stream import elements
 
 MAX_DEPTH = 100
 
@@ -15,6 +21,8 @@ _STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?')
 _BATCH_ROWS = 64
 
 Record = tuple[int, Mapping[str, object]]  # with its line or row
+
+_SEGMENT_TAG = re.compile(r"(</?seg\b[^<>]*>)", re.IGNORECASE)
 
 
 def read_json_lines(file: TextFile, selection: Selection) -> Iterator[Row]:
@@ -26,7 +34,7 @@ def read_parquet(file: TextFile, selection: Selection) -> Iterator[Row]:
 
 
 def _read_records(records: Iterator[Record], selection: Selection, name: str) -> Iterator[Row]:
-    """As {"translation": {"de": ..., "en": ...}}, or else as a table whose headings are keys."""
+    """Read records such as {"translation": {"de": ...}}, or else a table headed by their keys."""
     sample = list(islice(records, SAMPLE_ROWS))
     if any(_translations(record) for _, record in sample) and not _names_a_key(sample, selection):
         units = (Unit(line, _translations(record)) for line, record in chain(sample, records))
@@ -113,3 +121,38 @@ def _parquet_rows(file: TextFile) -> Iterator[Mapping[str, object]]:
         with reporting_damage(file):
             for batch in table.iter_batches(_BATCH_ROWS, columns=paths, use_threads=False):
                 yield from batch.to_pylist()
+
+
+def wmt_xml_units(file: TextFile) -> Iterator[Unit]:
+    """The source and the first reference in each language; never a system's output."""
+    for document in elements(file, ["doc"]):
+        units: dict[str, tuple[int, dict[str, str]]] = {}
+        for side in (*document.iterfind("{*}src"), *document.iterfind("{*}ref")):
+            for place, segment in enumerate(side.iter("{*}seg"), 1):
+                _, texts = units.setdefault(segment.get("id", str(place)), (segment.sourceline, {}))
+                if text := "".join(segment.itertext()):
+                    texts.setdefault(side.get("lang", UNSTATED), text)
+        yield from (Unit(line, texts) for line, texts in units.values())
+
+
+def sgml_rows(file: TextFile) -> Iterator[Row]:
+    """These files have a bare & or < in their text, so an XML parser would refuse them."""
+    text: str | None = None
+    start = 0
+    for number, line in enumerate(file.lines(), 1):
+        for place, part in enumerate(_SEGMENT_TAG.split(line + " ")):
+            if place % 2 == 0:
+                text = None if text is None else text + part
+            elif part.endswith("/>"):
+                yield Row(number, [""])
+            elif part.startswith("</") == (text is None):
+                raise ValueError(f"{file}, line {number}: <seg> and </seg> do not match")
+            elif text is None:
+                text, start = "", number
+            else:
+                yield Row(start, [unescape(text, {"&quot;": '"', "&apos;": "'"})])
+                text = None
+        if text and len(text) > MAX_LINE_LENGTH:
+            raise ValueError(f"{file}, line {start}: longer than {MAX_LINE_LENGTH:,} characters")
+    if text is not None:
+        raise ValueError(f"{file}, line {start}: this <seg> never ends")
