@@ -53,6 +53,8 @@ def lay_out_files(text, model):
         Path(f"{path}.gz").write_bytes(gzip.compress(path.read_bytes()))
     shutil.copy("corpus/test.de", "input.txt")
     _write_tmx(Path("memory.tmx"), cli.lines_of(Path("train.de")), cli.lines_of(Path("train.en")))
+    for language in ("de", "en"):
+        shutil.copy(f"train.{language}", f"report.{language}.md")
     Path("messages.pot").write_text('msgid "cat dog."\nmsgstr ""\n')
     Path("film.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\nhund katze.\n")
     Path("docs/en").mkdir(parents=True)
