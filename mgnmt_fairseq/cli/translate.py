@@ -134,13 +134,13 @@ class _Command:
         from mgnmt_fairseq.inference.memory import Memory
 
         if direction not in self._settings:
+            terms = self.glossary and read_glossary(self.glossary, direction, self.encoding)
             self._settings[direction] = {
                 "source": direction[0],
                 "target": direction[1],
                 "fast": self.fast,
                 "beam": self.beam,
-                "glossary": self.glossary
-                and read_glossary(self.glossary, direction, self.encoding),
+                "glossary": terms,
                 "memory": Memory.read(self.memory, direction, self.encoding),
             }
         return self._settings[direction]
@@ -153,6 +153,7 @@ class _Command:
         translate: Translate = partial(
             self.translator.translate_messages,
             n=self.nbest or (1 if self.as_json else None),
+            confidence=self.as_json,
             **self.settings(_only(self.directions)),
         )
         translate(messages=[])  # wrong settings are refused before any input comes
@@ -204,10 +205,10 @@ class _Command:
             replaces_drafts=self.replace_drafts,
             joins_lines=self.join_lines,
         )
-        text, reviews = translate_document(
-            file.document(job),
-            partial(self.translator.translate_messages, **settings),
-        )
+        # A confidence takes time, so it is asked for only where the format has notes to hold it.
+        has_notes = file_format.is_bilingual
+        translate = partial(self.translator.translate_messages, confidence=has_notes, **settings)
+        text, reviews = translate_document(file.document(job), translate)
         if output:
             file.save(text, output, self.overwrite)
         else:

@@ -7,19 +7,16 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 from xopen import xopen
 
 from mgnmt_fairseq.atomic import remember_output, replacing, require_replaceable
-from mgnmt_fairseq.documents.document import OBJECT, Document, Job, readable
+from mgnmt_fairseq.documents.document import Document, Job
 from mgnmt_fairseq.documents.formats import (
-    COMPRESSED,
     FORMATS,
     Format,
     UnknownFormatError,
     format_of,
-    named_format,
 )
 from mgnmt_fairseq.text.files import TextFile
 from mgnmt_fairseq.text.formats import localisation, xml_stream
@@ -29,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 MAX_LENGTH = 50_000_000  # characters: a document is held in memory
 
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _MARKED_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 
 Direction = tuple[str, str]
@@ -117,7 +115,7 @@ class InputFile:
         with replacing(path.resolve()) as file:
             if path.exists():
                 shutil.copymode(path, file.name)
-            if path.suffix in COMPRESSED:
+            if path.suffix in _COMPRESSED:
                 with xopen(file, "wb", threads=0, format=path.suffix[1:]) as packed:
                     packed.write(data)
             else:
@@ -175,24 +173,3 @@ def _whole_text(file: TextFile) -> str:
                 "split it, or give plain text on standard input"
             )
     return "".join(chunks)
-
-
-class PlainPassage(NamedTuple):
-    text: str
-    times: tuple[float, float] | None  # when a subtitle appears and goes, in seconds
-
-
-def is_document(name: str) -> bool:
-    """Whether the name is that of a format in one language, other than plain text."""
-    found = named_format(name)
-    return found is not None and found is not FORMATS["text"] and not found.is_bilingual
-
-
-def read_passages(file: TextFile) -> list[PlainPassage]:
-    """The text that a translation of the file would translate, without markup and in order."""
-    document = InputFile(file, format_of(file, lambda _: True)).document(Job())
-    return [
-        PlainPassage(" ".join(readable(message).replace(OBJECT, " ").split()), entry.times)
-        for entry in document.entries
-        for message in entry.passage.messages
-    ]

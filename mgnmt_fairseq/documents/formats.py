@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import PurePath
 from typing import Protocol
 
 import regex
@@ -17,8 +16,7 @@ from mgnmt_fairseq.documents.wrapping import plain_text
 from mgnmt_fairseq.documents.xliff import Xliff
 from mgnmt_fairseq.text.files import TextFile
 from mgnmt_fairseq.text.formats import detection, localisation, strings, xml_stream
-
-COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+from mgnmt_fairseq.text.formats.file_names import extension
 
 
 class UnknownFormatError(ValueError):
@@ -125,14 +123,8 @@ _OTHER_FORMATS = {
 _ANDROID = regex.compile(r"(?s)\s*(?><!--.*?-->\s*|<[?!][^>]*>\s*)*+<resources[\s/>]")
 
 
-def suffix_of(name: str) -> str:
-    """The suffix of a file's name in lower case, before any that says how it is compressed."""
-    suffixes = (each.lower() for each in reversed(PurePath(name).suffixes))
-    return next((each for each in suffixes if each not in COMPRESSED), "")
-
-
 def named_format(name: str) -> Format | None:
-    return next((each for each in FORMATS.values() if suffix_of(name) in each.suffixes), None)
+    return next((each for each in FORMATS.values() if f".{extension(name)}" in each.suffixes), None)
 
 
 def format_of(file: TextFile, is_language: Callable[[str], bool]) -> Format:
@@ -141,7 +133,7 @@ def format_of(file: TextFile, is_language: Callable[[str], bool]) -> Format:
     A name such as news.de is that of plain text, if `is_language` accepts its suffix.
     """
     name = file.member or file.path.name
-    named, suffix, head = named_format(name), suffix_of(name), file.head()
+    named, suffix, head = named_format(name), f".{extension(name)}", file.head()
     if named and named not in (FORMATS["text"], FORMATS["android"]):
         return named
     for each in FORMATS.values():
@@ -157,7 +149,7 @@ def format_of(file: TextFile, is_language: Callable[[str], bool]) -> Format:
         return FORMATS[found.name.lower()]
     if found is not detection.Format.TEXT:
         raise _refusal(file, suffix, f"{file} is a corpus in {found.name.replace('_', ' ')}")
-    if named is FORMATS["text"] or (suffix and is_language(suffix[1:])):
+    if named is FORMATS["text"] or (suffix != "." and is_language(suffix[1:])):
         return FORMATS["text"]
     raise _refusal(
         file,

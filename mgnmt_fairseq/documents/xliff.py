@@ -287,7 +287,7 @@ def _is_protected(node: Node) -> bool:
 
 
 def _inline(node: Node) -> Inline:
-    """What an element is to its sentence follows from its name, or from what it stands for."""
+    """An element's role in its sentence follows from its name, or from what it stands for."""
     get = node.attributes.get
     if node.name in _HALVES:
         key = get("startRef") or get("rid") or get("id")

@@ -173,6 +173,13 @@ def test_a_template_may_name_the_language_of_its_sources():
     assert b'target-language="en"' in translated("a.xlf", template.encode())
 
 
+def test_a_reviewer_is_told_the_confidence():
+    printed = mgnmt("translate", MODEL, "--to en --json", stdin="bär vogel.\n").stdout
+    note = f"model, confidence {json.loads(printed)['confidence']:.2f} (uncalibrated)".encode()
+    assert b"# mgnmt: " + note in translated("a.po", PO.format("UTF-8").encode())
+    assert note + b"</note>" in translated("a.xlf", XLIFF[2].encode())
+
+
 def test_a_memory_comes_before_the_model():
     Path("memory.tsv").write_text("de\ten\nbär vogel.\tOur own words.\n")
     output = translated("a.po", PO.format("UTF-8").encode(), "--memory memory.tsv").decode()

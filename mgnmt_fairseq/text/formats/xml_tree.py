@@ -15,7 +15,7 @@ _DEEPEST = 256  # libxml2's limit, which holds for corpora
 
 
 class Text(NamedTuple):
-    """Characters and how they were written. A comment or the edge of a CDATA section has none."""
+    """Characters and how they were written. A comment has markup but no characters."""
 
     value: str
     markup: str
