@@ -103,10 +103,8 @@ class _Preparation:
         for rows, tallied in self.read.items():
             is_abridged |= any(corpus.located.collection for corpus, _ in tallied)
             if len(tallied) > _MOST_SHOWN:
-                is_abridged, parts = (
-                    True,
-                    {str(n): x.with_parts() for n, (_, x) in enumerate(tallied)},
-                )
+                is_abridged = True
+                parts = {str(n): tally.with_parts() for n, (_, tally) in enumerate(tallied)}
                 yield f"{rows} in {len(tallied):,} corpora: {Tally(parts=parts)}"
             else:
                 yield from (f"{rows} in {corpus.account(tally)}" for corpus, tally in tallied)

@@ -189,7 +189,8 @@ def test_two_folders_are_paired_by_name_and_strings_by_key(tmp_path):
         "c.md": "Allein.",
     }
     english = {"a.en.txt": "\n".join(ENGLISH), "b.json": '{"n": "No", "y": "Yes"}', "d.png": ""}
-    folders = write_tree(tmp_path / "ours", german), write_tree(tmp_path / "theirs", english)
+    both = {"empty.json": "{}", "sitemap.xml": '<?xml version="1.0"?><urlset/>'}
+    folders = write_tree(tmp_path / "x", german | both), write_tree(tmp_path / "y", english | both)
     assert aligned(tmp_path, *folders) == [("Ja", "Yes"), ("Nein", "No"), *FOUND]
 
 

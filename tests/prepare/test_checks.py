@@ -249,6 +249,11 @@ def test_a_folder_gets_totals_and_leaves_out_a_file_of_another_language(tmp_path
     assert "reading column 1 as de" in records[0]["notes"][0]
 
 
+def test_many_corpora_of_one_option_get_one_line(prepare):
+    prepare(*(PAIRS[n::5] for n in range(5)), valid=VALID)
+    assert prepare.account.startswith("train pairs in 5 corpora: read 400, kept 400\nvalid pairs")
+
+
 def test_a_zip_counts_in_the_identity_as_it_did_when_it_held_one_corpus(tmp_path):
     (tmp_path / "x").write_bytes(zipped({"x.de": "a", "x.en": "b", "y.tsv": "c\td"}))
     identity = Sources.find("de,en", [tmp_path / "x"]).identity()

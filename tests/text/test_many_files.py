@@ -67,6 +67,8 @@ TREES = {
         "res/values/strings.xml": android(cat=CAT[1], dog=DOG[1]),
         "res/values/colors.xml": android(dog="#fff"),
         "res/values-de-rDE/strings.xml": android(dog=DOG[0], cat=CAT[0]),
+        "res/values-en-rAU/strings.xml": android(dog="A dingo."),
+        "res/values-en-rGB/strings.xml": android(dog="A hound."),
         "res/values-fr/strings.xml": android(dog=FRENCH[0]),
         "res/layout/main.xml": '<?xml version="1.0"?><LinearLayout/>',
     },
@@ -149,6 +151,13 @@ def test_a_folder_is_refused_with_the_cause(tmp_path, message):
 def test_tables_named_after_two_directions_are_not_two_sides(tmp_path):
     files = {"de-fr.txt": "de\tfr\nJa\tOui", "fr-de.txt": "fr\tde\nNon\tNein"}
     assert read(write_tree(tmp_path, files), langs="de,fr") == [("Ja", "Oui"), ("Nein", "Non")]
+
+
+def test_linked_folders_are_read_once(tmp_path):
+    write_tree(tmp_path, {"a/po/de.po": po([DOG]), "elsewhere/de.po": po([CAT])})
+    for link, target in {"again": "po", "more": "../elsewhere", "up": "."}.items():
+        (tmp_path / "a" / link).symlink_to(target)
+    assert read(tmp_path / "a") == [CAT, DOG]
 
 
 def test_scripts_are_not_mixed(tmp_path):

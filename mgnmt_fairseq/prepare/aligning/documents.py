@@ -27,6 +27,7 @@ from mgnmt_fairseq.text.formats.locating import (
 )
 from mgnmt_fairseq.text.formats.reading import is_keyed, is_strings_file, read_rows
 from mgnmt_fairseq.text.formats.restoring import SAMPLE_LINES, is_wrapped
+from mgnmt_fairseq.text.formats.strings import strings_format
 from mgnmt_fairseq.text.formats.units import Selection
 from mgnmt_fairseq.text.languages import primary_code
 from mgnmt_fairseq.text.messages import Message, Part, Role
@@ -62,14 +63,14 @@ def find_documents(
     if any(are_single):
         raise ValueError("give two documents or two folders, and not one of each")
     first, second = (
-        {name: file for name, file in files.items() if _is_document(name, language)}
+        {name: file for name, file in files.items() if _is_document(file, language)}
         for files, language in zip(listed, languages, strict=True)
     )
     pairs = _paired(first, second, languages)
     passed = {str(file): OTHER_KINDS for files in listed for file in files.values()}
     passed |= {str(file): NO_COUNTERPART for file in (*first.values(), *second.values())}
-    for file in (file for pair in pairs for file in pair):
-        del passed[str(file)]
+    used = {str(file) for pair in pairs for file in pair}
+    passed = {name: reason for name, reason in passed.items() if name not in used}
     if not pairs:
         raise ValueError(
             f"no document of {paths[0]} has a counterpart in {paths[1]}: "
@@ -81,8 +82,10 @@ def find_documents(
     return pairs
 
 
-def _is_document(name: str, language: str) -> bool:
-    return named_format(name) is not None or file_names.ends_in(name, language)
+def _is_document(file: TextFile, language: str) -> bool:
+    if strings_format(file.name):  # a site's folder has other JSON and XML too
+        return is_strings_file(file)
+    return named_format(file.name) is not None or file_names.ends_in(file.name, language)
 
 
 def _paired(
@@ -103,14 +106,13 @@ def aligned_pairs(
     draft: Drafter | None = None,
 ) -> Iterator[tuple[Pair, float]]:
     """Each pair of sentences with its probability. `has_sentences` says that each line is one."""
-    prose = []
-    for files in documents:
-        if all(map(_has_keys, files)):
-            corpus, tally = ParallelCorpus(Located([files]), languages), Tally(is_quiet=True)
-            yield from ((pair, 1.0) for pair in corpus.pairs(tally))
-            logger.info(f"Paired by key: {corpus.account(tally)}")
-        else:
-            prose.append(files)
+    keyed = [files for files in documents if all(map(_has_keys, files))]
+    if keyed:
+        corpus = ParallelCorpus(Located(keyed, collection="strings"), languages)
+        tally = Tally(is_quiet=True)
+        yield from ((pair, 1.0) for pair in corpus.pairs(tally))
+        logger.info(f"Paired by key: {corpus.account(tally)}")
+    prose = [files for files in documents if files not in keyed]
     texts = [
         (_sentences(x, languages[0], has_sentences), _sentences(y, languages[1], has_sentences))
         for x, y in prose

@@ -190,9 +190,8 @@ class Times:
         stretched = np.interp(ours, ours[[0, -1], [0, 1]], theirs[[0, -1], [0, 1]])
         for guess in (ours, shifted, stretched):
             after = theirs[:, 0].searchsorted(guess[:, 0])
-            nearest = np.abs(theirs[:, 0].take([after - 1, after], mode="clip") - guess[:, 0]).min(
-                0
-            )
+            neighbours = theirs[:, 0].take([after - 1, after], mode="clip")
+            nearest = np.abs(neighbours - guess[:, 0]).min(0)
             if np.median(nearest) < self._spread:
                 return guess
         return np.full_like(ours, np.nan)

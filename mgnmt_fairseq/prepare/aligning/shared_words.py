@@ -4,6 +4,9 @@ A sentence predicts words of its translation: its numbers, its marks and the wor
 its own do; the translations of its words, once a word table has been learnt; and the words of a
 model's draft, if there is one. A word that the other side of a bead predicts speaks for the bead,
 the more so the rarer it is. A word that is usually predicted, but not here, speaks against it.
+
+If a true counterpart predicts a word with the reliability r, and chance does with the probability
+q, the likelihood ratio is 1 + r(1 - q)/q for a hit and 1 - r for a miss.
 """
 
 import unicodedata
@@ -140,9 +143,8 @@ class _Side:
         """Estimate how often a true counterpart predicts each word, and how often chance does."""
         self.predicted, self._other_sizes = predicted, other_sizes
         predictions = np.bincount(predicted[1], minlength=len(self.numbers))
-        rates = (predictions + 0.01) / (
-            other_sizes[-1] + _UNSEEN_WORDS * self._is_specific
-        )  # for each word of an unrelated sentence
+        # The chance of a prediction, for each word of an unrelated sentence.
+        rates = (predictions + 0.01) / (other_sizes[-1] + _UNSEEN_WORDS * self._is_specific)
         # A number speaks against a bead that lacks it, even if the other text has it nowhere.
         coverage = np.where(self._is_number, 1, (predictions / self._counts).clip(max=1))
         hits, trials = self._record_in(beads, rates)
@@ -181,12 +183,10 @@ class _Side:
         for extra, sizes in enumerate(span_sums(self._other_sizes, other).clip(min=1)):
             is_hit |= is_predicted[:, extra : extra + width]
             hit, column = np.divmod(np.flatnonzero(is_hit), width)
-            gains = (
-                np.log1p(reliabilities[hit] / np.expm1(rates[hit] * sizes[column])) - misses[hit]
-            )
-            by_sentence = np.bincount(
-                (places[hit] - own[0]) * width + column, gains, height * width
-            )
+            odds_of_chance = np.expm1(rates[hit] * sizes[column])
+            gains = np.log1p(reliabilities[hit] / odds_of_chance) - misses[hit]
+            cells = (places[hit] - own[0]) * width + column
+            by_sentence = np.bincount(cells, gains, height * width)
             totals[extra, 1:] = (by_sentence.reshape(height, width) + if_all_miss).cumsum(0)
         return lambda a, b: totals[b - 1, a : a + len(own)] - totals[b - 1, : len(own)]
 

@@ -8,7 +8,7 @@ import glob
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import permutations
@@ -32,6 +32,8 @@ _CODE = re.compile(
 _ANDROID_REGION = re.compile(r"-r(?=[A-Z]{2}$)|\+")
 _ANY = "\0"  # stands where a name has its language
 
+_Rivals = dict[str, dict[str, str]]
+
 
 def list_files(path: Path, encoding: str | None) -> dict[str, TextFile]:
     """The files of a folder, a pattern or a zip by their names, with those inside any zip there."""
@@ -46,7 +48,7 @@ def list_files(path: Path, encoding: str | None) -> dict[str, TextFile]:
         paths = [file for each in matches for file in (_walk(each) if each.is_dir() else [each])]
     files: dict[str, TextFile] = {}
     # A link is left out if its target is there too, and otherwise stands for it.
-    distinct = {each.resolve(): each for each in sorted(paths, key=Path.is_symlink, reverse=True)}
+    distinct = {each.resolve(): each for each in sorted(paths, key=_is_direct)}
     for each in sorted(filter(Path.is_file, distinct.values())):
         name, file = Path(os.path.relpath(each, root)).as_posix(), TextFile(each, encoding)
         if each.suffix.lower() == ".zip":
@@ -65,9 +67,19 @@ def list_members(archive: TextFile) -> dict[str, TextFile]:
     }
 
 
+def _is_direct(path: Path) -> bool:
+    return path.resolve() == path.absolute()
+
+
 def _walk(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    """Yield the files that are not hidden. A link is followed unless it leads to a folder above."""
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        above = {each.resolve() for each in (Path(parent), *Path(parent).parents)}
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith(".") and Path(parent, name).resolve() not in above
+        ]
         yield from (Path(parent, name) for name in names if not name.startswith("."))
 
 
@@ -148,24 +160,33 @@ def _templates(name: str, language: str, languages: Sequence[str]) -> Iterator[t
         yield template, chosen[0][2]
 
 
-def _best_named(names: Iterable[str], language: str, languages: Sequence[str]) -> dict[str, str]:
-    """For each template, the name that fits the language best. `languages` are all wanted ones."""
-    rivals: dict[str, dict[str, str]] = defaultdict(dict)
+def _rivals(names: Iterable[str], language: str, languages: Sequence[str]) -> _Rivals:
+    """For each template, the names that have it, by their label. `languages` are all wanted."""
+    rivals: _Rivals = defaultdict(dict)
     for name in names:
         for template, label in _templates(name, language, languages):
             rivals[template].setdefault(label, name)
-    places = {key: find_language(language, list(each)) for key, each in rivals.items()}
-    return {key: [*rivals[key].values()][at] for key, at in places.items() if at is not None}
+    return rivals
+
+
+def _best(names_by_label: Mapping[str, str], language: str) -> str | None:
+    names = list(names_by_label.values())
+    try:
+        place = find_language(language, list(names_by_label))
+    except ValueError as error:
+        raise ValueError(f"{' and '.join(names[:2])}: {error}, in --langs") from None
+    return None if place is None else names[place]
 
 
 def best_varieties(names: Sequence[str], languages: Sequence[str]) -> Sequence[str]:
     """The names, without pt_BR/app.po if pt is wanted and there is also pt/app.po."""
     for language in languages:
-        best = _best_named(names, language, languages)
+        rivals = _rivals(names, language, languages)
+        best = {template: _best(each, language) for template, each in rivals.items()}
         names = [
             name
             for name in names
-            if all(best.get(key, name) == name for key, _ in _templates(name, language, languages))
+            if all(best[key] == name for key, _ in _templates(name, language, languages))
         ]
     return names
 
@@ -178,13 +199,19 @@ def pair_names(
     `unlabelled` has, for each side, the names that may stand for it without saying so, as
     messages.properties does beside messages_gl.properties.
     """
-    ours, theirs = (_best_named(sides[n], languages[n], languages) for n in (0, 1))
-    candidates = [(ours[key], theirs[key]) for key in ours if key in theirs]
-    for side, named in enumerate((ours, theirs)):
-        defaults = {bare(name): name for name in unlabelled[1 - side]}
-        for template, name in named.items():
-            if default := defaults.get(re.sub(f"[-_.]{_ANY}|{_ANY}/", "", template)):
-                candidates.append((default, name) if side else (name, default))
+    rivals = [_rivals(sides[n], languages[n], languages) for n in (0, 1)]
+    defaults = [{bare(name): name for name in names} for names in unlabelled]
+    candidates = []
+    for template in {**rivals[0], **rivals[1]}:
+        named = [each.get(template, {}) for each in rivals]
+        for side, language in enumerate(languages):
+            default = defaults[side].get(re.sub(f"[-_.]{_ANY}|{_ANY}/", "", template))
+            # An app's values-en-rGB has only the few strings that differ from its default English.
+            if default and named[1 - side] and (not named[side] or misfit("en", language)):
+                named[side] = {"en" if named[side] else language: default} | named[side]
+        if all(named):
+            first, second = map(_best, named, languages)
+            candidates += [(first, second)] if first and second else []
     pairs, taken = [], set[str]()
     for pair in candidates:
         if pair[0] != pair[1] and taken.isdisjoint(pair):
