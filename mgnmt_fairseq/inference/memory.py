@@ -31,6 +31,8 @@ class Memory:
         for (source, translation), _ in Counter(pairs).most_common():
             if clean(source) and clean(translation):
                 translation = unicodedata.normalize("NFC", translation)
+                if source == source.strip():  # then spaces around the translation are strays
+                    translation = translation.strip(" \t")
                 self._exact.setdefault(source, translation)
                 self._normalised.setdefault(_normalised(source), translation)
 

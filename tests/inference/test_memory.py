@@ -13,9 +13,9 @@ from tests.support.cli import error_of, mgnmt
 
 MODEL = Path(__file__).parents[1] / "formats/2"
 PAIRS = {
-    "Open file": "Ouvrir le fichier",
+    "Open file": "Ouvrir le fichier \t",
     "Café?": "Café\u202f?",
-    "Name: ": "Nom\xa0:",
+    "Name: ": "Nom\xa0:  ",
     "One\ntwo\n": "Un\ndeux\n",
     "A long line": "Une longue\nligne",
     "Empty": " ",
@@ -28,7 +28,7 @@ PAIRS = {
         ("Open file", "Ouvrir le fichier"),
         ("  Open\xa0 fi\xadle\n", "  Ouvrir le fichier\n"),
         ("Cafe\u0301?", "Café\u202f?"),
-        ("Name: ", "Nom\xa0:"),
+        ("Name: ", "Nom\xa0:  "),
         ("One\ntwo\n", "Un\ndeux\n"),
         ("One\r\ntwo", "Un\ndeux"),
         *[(other, None) for other in ("open file", "Open file.", "Open\tfile", "One two")],
