@@ -156,6 +156,9 @@ def _in_plain_digits(text: str) -> str:
 def _kept_numbers(source: str, output: str, reference: str) -> Iterator[bool]:
     for figure in _FIGURE.finditer(source):
         sign, digits, unit = figure["sign"], figure["digits"], (figure["unit"] or "").strip()
+        touches = source[: figure.start()][-1:] + source[figure.end() :][:1]
+        if regex.search(r"\p{Cased_Letter}", touches) and digits not in reference:
+            continue  # The digit is a letter of the language, or part of a word such as 2nd.
         if regex.fullmatch(r"[.,]\d+", digits):
             pattern = f"0?[.,]{digits[1:]}"
         elif regex.fullmatch(r"[1-9]\d{0,2}(?:[ .,']000)+|[1-9]\d{3,}", digits):

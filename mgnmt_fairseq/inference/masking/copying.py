@@ -10,7 +10,7 @@ from mgnmt_fairseq.text import numerals
 from mgnmt_fairseq.text.literals import LITERAL
 from mgnmt_fairseq.text.messages import Role
 from mgnmt_fairseq.text.numerals import FIGURES, UNIT
-from mgnmt_fairseq.text.words import TOKEN_END, TOKEN_START, WORD_TOKEN, shape_of, token_cores
+from mgnmt_fairseq.text.words import TOKEN_END, TOKEN_START, WORD_TOKEN, capitalises_nouns, shape_of, token_cores
 
 _LINK_END = r"\](?:\((?:[^\s()]|\([^\s()]*\))+(?: \"[^\"]*\")?\)|\[[\w .-]*\])"
 _UNDERSCORED = r"(?<!\w)(?!__\w+__)_{1,2}"  # but __item__ is a name in a program
@@ -163,11 +163,12 @@ def _without_hyphenated_words(
     pieces, is_compound = text[start:end].split("-"), _COMPOUND.fullmatch(text, start, end)
 
     def is_word(piece: str) -> bool:
-        """In a token with other signs, such as an option, only a capital marks a word."""
+        """In a token with other signs, such as an option, only a German noun counts."""
         if len(pieces) < 2 or len(piece) < _SHORT or not piece.isalpha():
             return False
         is_ordinary = (pieces[0].isdecimal() and piece.islower()) or _is_ordinary(piece, language)
-        return is_ordinary and bool(is_compound or (piece.istitle() and pieces[0]))
+        is_noun = piece.istitle() and capitalises_nouns(language.code)
+        return is_ordinary and bool(is_compound or (is_noun and pieces[0]))
 
     while is_word(pieces[-1]):
         end -= len(pieces.pop()) + 1

@@ -135,7 +135,8 @@ def _phrases(draft: Draft) -> list[tuple[int, int]]:
     for found in _NEIGHBOURS.finditer(draft.text):
         first, second = draft.placeholders(found[1] + (found[2] or found[3]))
         has_sign = not all(any(map(str.isalnum, written(each.parts))) for each in (first, second))
-        is_alike = first.kind is second.kind and first.kind is not Kind.TERM
+        kinds = {first.kind, second.kind}
+        is_alike = kinds == {Kind.TOKEN, Kind.VARIABLE} or (len(kinds) == 1 and Kind.TERM not in kinds)
         if (found[2] and (is_alike or has_sign)) or (found[3] and first.kind is Kind.NUMBER):
             start = spans.pop()[0] if spans and spans[-1][1] > found.start() else found.start()
             spans.append((start, found.end(2) if found[2] else found.end(3) + 1))
