@@ -11,7 +11,7 @@ from mgnmt_fairseq.inference.memory import Memory, read_memories
 from mgnmt_fairseq.inference.results import Result
 from mgnmt_fairseq.inference.translator import Translator, log_faults
 from mgnmt_fairseq.text.cleaning import clean
-from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus, Tally
+from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus, Tally, twin_key
 from mgnmt_fairseq.text.files import TextFile
 from mgnmt_fairseq.text.languages import find_directions, find_language
 from mgnmt_fairseq.text.scoring import fidelity, p_values, scores
@@ -173,11 +173,12 @@ def _warn_of_overlap(
     seen: list[set[str]] = [set(), set()]
     for language in its_languages:
         if (side := find_language(language, languages)) is not None:
-            tested = {pair[side] for pair in pairs}
+            tested = {twin_key(pair[side]) for pair in pairs}
             for path in (folder / "text" / f"{stem}.{language}" for stem in ("train", "mono")):
                 if path.is_file():
-                    seen[side] |= tested.intersection(map(clean, TextFile(path, None).lines()))
-    if count := sum(first in seen[0] or second in seen[1] for first, second in pairs):
+                    lines = map(clean, TextFile(path, None).lines())
+                    seen[side] |= tested.intersection(map(twin_key, lines))
+    if count := sum(twin_key(x) in seen[0] or twin_key(y) in seen[1] for x, y in pairs):
         logger.warning(
             f"{count:,} of the {len(pairs):,} test pairs have a sentence that {folder} was "
             "trained on, which raises its scores"

@@ -28,7 +28,7 @@ _EDGE_APOSTROPHE = regex.compile(r"(?<!\w)['\u2018\u2019](?=\p{L})|(?<=\p{L})['\
 # The shapes of words that have an affix, such as EU:n, 1er, and the -name of "size and -name".
 _AFFIXED = regex.compile(r"[aw0]:[aw]|0[aw]|-w")
 _MAY_HAVE_AFFIX = regex.compile(r"[:\d]\p{L}| -\p{L}")
-_AFTER_NUMBER = regex.compile(r"(?<=\d ?)\p{L}(?:\.\p{L}|\p{L}{0,3})\b(?![/'\u2019])")
+_AFTER_NUMBER = regex.compile(r"(?<=\d) ?\p{L}(?:\.\p{L}|\p{L}{0,3})\b(?![/'\u2019])")
 _MOST_PAIRS, _MOST_CHECKED = 10_000, 2000
 _LEAST_EXAMPLES, _LEAST_SHARE = 5, 0.005  # A habit must show in so many lines, and in this share.
 # A check is waived if more than this share of the references fail it. A noisy corpus fails the
@@ -42,7 +42,7 @@ _MOST_FAILURES = {Fault.NUMBERS: 0.15} | dict.fromkeys(
 class Conventions:
     letters: str = ""  # The signs and digits that the language writes as letters.
     word_shapes: Sequence[str] = ()  # The `shape_of` other tokens that are words, such as EU:n.
-    not_units: Sequence[str] = ()  # Short words after a number that the corpus translates.
+    not_units: Sequence[str] = ()  # What the corpus translates after a number, with its space.
     quotes: tuple[str, str] | None = None  # The usual pair, with any spaces inside it.
     single_quotes: bool = True  # Whether a mark at the edge of a word is no apostrophe.
     title_case: bool = False

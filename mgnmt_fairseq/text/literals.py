@@ -23,6 +23,8 @@ PRINTF = regex.compile(
 _VARIABLE = (
     rf"(?:{PRINTF.pattern})(?:[a-z]+|[A-Z]+(?![a-z]))?|%L?[1-9]\d?(?![\d$])"
     r"|[$%#]?\{(?:[^{}]++|\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\})*+\}"  # four deep
+    r"|[<\[](?P<sigil>[%?#=]).{1,200}?(?P=sigil)[>\]]|[$@#]\w*\([^()]{1,200}\)"
+    r"|\[\[[^\[\]]{1,200}\]\]|\(\([^()]{1,200}\)\)|<<[^<>]{1,200}>>"
     r"|\[[A-Z]+\d+[A-Z]*\]|\\(?<![A-Z]:[\w\\.-]{1,200})[nrt](?![a-z])"
 )
 _IN_URL = (
@@ -44,7 +46,8 @@ _TAG = (
 )
 _ENTITY = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}|#\d{1,7}|#[xX][0-9A-Fa-f]{1,6});"
 _PICTURE = r"(?:[\p{Extended_Pictographic}\p{Regional_Indicator}]|[0-9#*]\ufe0f?\u20e3)"
-_EMOJI = rf"(?:{_PICTURE}[\p{{Emoji_Modifier}}\ufe0e\ufe0f\u200d\U000e0020-\U000e007f]*+)++"
+_ONE_EMOJI = rf"{_PICTURE}[\p{{Emoji_Modifier}}\ufe0e\ufe0f\u200d\U000e0020-\U000e007f]*+"
+_EMOJI = rf"{_ONE_EMOJI}(?: ?{_ONE_EMOJI})*+"
 
 # `lastgroup` of a match names the kind of literal. A run of emoji is one literal.
 LITERAL = regex.compile(
@@ -52,7 +55,7 @@ LITERAL = regex.compile(
     rf"|(?P<variable>{_VARIABLE})|(?P<entity>{_ENTITY})|(?P<emoji>{_EMOJI})",
     regex.V1,
 )
-_NOT_PROSE = re.compile(r"[^\w ,.:;!?'\u2019\"()-]|[.:]\w|[_\u2139]|::|[!-~]{200}")
+_NOT_PROSE = re.compile(r"[^\w ,.:;!?'\u2019\"()-]|[.:]\w|[_\u2139]|::|\(\(|[!-~]{200}")
 
 # The mark of "&Open", "E&xit", "_Open" or "E_xit", but not that of "R&D", "max_size" or "_id".
 _SHORTCUT = regex.compile(

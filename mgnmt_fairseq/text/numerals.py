@@ -16,19 +16,19 @@ NUMBER = regex.compile(
     rf"\d{{1,3}}(?:[{_SPACES}'\u2019]\d{{3}}(?!\d))+(?:[.,]\d+)?|\d+(?:[.,\u066b\u066c]\d+)*"
 )
 _AMOUNT = (
-    r"[-+\u00b1\u2013\u2212]?(?:\p{Sc} ?-?)?"
+    r"(?:\(\d+\) ?)?[-+\u00b1\u2013\u2212]?(?:\p{Sc} ?-?)?"
     r"(?:(?<![\d.,])[.,]\d+|\d+(?:[.,'\u2019\u066b\u066c\u00a0\u202f]\d+)*\p{No}?|\p{No})"
 )
 # Numbers that belong together: a signed amount, a range, a date, a phone number or a table's row.
 FIGURES = (
-    rf"(?:[<>~\u2248\u2264\u2265]=? ?)?(?:(?<=\()\d+\) )?{_AMOUNT}"
+    rf"(?:[<>~\u2248\u2264\u2265]=? ?)?{_AMOUNT}"
     rf"(?:(?: ?[-/:x\u00b1\u00d7\u2013\u2212] ?| |\. (?=\d\d?\. |\d{{4}})){_AMOUNT})*"
 )
 # A unit that is written alike in all languages: a sign, or a symbol of the SI or of computing.
 # With a slash or a dot it may go on to any compound. Symbols that spell common words are left out.
 UNIT = regex.compile(
     r"(?:[%\uff05\u2030\u2103\p{Sc}]|\u00ba[CF]|\u00b0\p{L}{0,2}|(?!pm)[kKMGTmcd\u00b5\u03bcnp]?"
-    r"(?:[mglLshtWVAJNK\u03a9]|i?B|[WA]h|Hz|Pa|min|mol|bit|cal))[\u00b2\u00b3]?(?:[/\u00b7\u22c5]\S+)?"
+    r"(?:[mglLshdtWVAJNK\u03a9]|i?B|[WA]h|Hz|Pa|min|mol|bit|cal))[\u00b2\u00b3]?(?:[/\u00b7\u22c5]\S+)?"
 )
 # In East Asia, 3万5000 is 35,000. Korean 만 also means "only", but not before a unit.
 _MYRIAD = "[万萬亿億]|[만억](?= ?[\\d원명개달])"

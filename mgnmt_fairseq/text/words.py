@@ -25,7 +25,8 @@ _APART = rf"\s\u2014\u2026\u200b-\u200f{UNSPACED}{WIDE_PUNCTUATION}"
 _UNCASED = r"(?![\u00aa\u00ba])\p{Lo}[\p{Lo}\p{Lm}\p{M}\u200c\u200d]*"
 _PARTICLE = rf"(?![{UNSPACED}])\p{{Lo}}[\p{{M}}\u0640]*"
 _TOKEN = regex.compile(
-    rf"(?<![^\s(])(?:[#@]\w*\p{{Lo}}\w*|[\p{{S}}%&*:_/\\]+{_PARTICLE}\S*)|{_UNCASED}(*SKIP)(*FAIL)"
+    rf"(?<![^\s(])(?:[#@]\w*\p{{Lo}}\w*|[\p{{S}}%&*:_/\\]+{_PARTICLE}\S*)"
+    rf"|(?:{_UNCASED}|\.{{3,}})(*SKIP)(*FAIL)"
     rf"|(?:(?<=[!-~][/\\_=]){_UNCASED}|(?!\.{{3}})[^{_APART}\p{{Lo}}]|[\u00aa\u00ba\u200c\u200d])+"
 )
 # The ordinary punctuation at the edges of a token.

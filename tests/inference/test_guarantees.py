@@ -102,7 +102,9 @@ def test_spans_come_out_as_often_as_they_went_in(translate, chance):
     extras = [chance.choices(SPANS + UNSEEN, k=chance.choice([0, 1, 2, 3, 14])) for _ in range(40)]
     lines = [sentence(chance, *each) for each in extras]
     for line, output in zip(lines, translate(lines), strict=True):
-        assert Counter(literals_in(output)) == Counter(literals_in(line)), (line, output)
+        assert [*map(output.count, SPANS)] == [*map(line.count, SPANS)], (line, output)
+        found, wanted = (Counter("".join(literals_in(each))) for each in (output, line))
+        assert {**found, " ": 0} == {**wanted, " ": 0}, (line, output)
         assert [output.count(run) for run in UNSEEN] == [line.count(run) for run in UNSEEN]
 
 

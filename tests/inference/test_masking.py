@@ -82,8 +82,10 @@ def shown(masked):
         ("en", "see ⟨#grünerpark⟩ of ⟨@a@b.org⟩ in ⟨:smile:⟩ and ⟨:-)⟩"),
         ("en", 'see ⟨f(x)⟩ (in ⟨a[0]⟩) and "⟨key=value⟩" or ⟨<file>⟩.'),
         ("en", "see ⟨0.85.x⟩ and ⟨192.168.178.100⟩ or ⟨3.10⟩ in ⟨1,2,3⟩"),
-        ("en", "see ⟨5 mg/ml⟩, ⟨2 g⟩ and ⟨–5 °C⟩ of ⟨≥ 10 IU⟩ in ⟨mg/kg⟩"),
+        ("en", "see ⟨5 mg/ml⟩ or ⟨2 g⟩ and ⟨–5 °C⟩ of ⟨≥ 10 IU⟩ in ⟨mg/kg⟩"),
         ("en", "see ⟨3:30 am⟩ and ⟨120/80 mmHg⟩ or ⟨5–10 µg/m²/day⟩"),
+        ("en", "see ⟨(030) 123 456⟩ or ⟨6'2\"⟩ and ⟨5, 10 mg / kg⟩ in ⟨5 mg/2 ml⟩"),
+        ("en", "see ⟨<%= a dog %>⟩ or ⟨$(run dog)⟩ and ⟨\\run{dog}⟩ in...the ⟨M&auml;nner⟩"),
         ("en", "see ⟨+49 170 123 456⟩ or ⟨DE89 3704 0044 0532⟩."),
         ("en", "see 2 dogs and/or the dog's well-known team, e.g. a 5-year-old dog(s)."),
         ("en", "see the ⟨MP3⟩-dog and the ⟨{name}⟩-team of ⟨COVID-19⟩"),
@@ -118,9 +120,9 @@ def test_separators_change_only_in_a_quantity(mask, name, sentence, marked):
 
 def test_a_short_word_that_the_corpus_translates_is_no_unit(language, french):
     masker = Masker(
-        language("en", not_units=("s",), word_shapes=("0a",)), french, Glossary([], "en")
+        language("en", not_units=("s", " h"), word_shapes=("0a",)), french, Glossary([], "en")
     )
-    assert shown(masker.mask(("see the 20s and 5 g",))) == "see the 20s and ⟨5 g⟩"
+    assert shown(masker.mask(("see the 20s, 2 h and 5 s",))) == "see the 20s, 2 h and ⟨5 s⟩"
 
 
 @pytest.mark.parametrize(
@@ -145,6 +147,7 @@ def test_a_short_word_that_the_corpus_translates_is_no_unit(language, french):
         ("en", "see (C5-0100/2000 - 1999/0070(COD))", "see (_)", 1),
         ("en", "see Mr Okonkwo (A5-0115/2000)", "see Mr _ (_)", 2),
         ("en", 'see _a dog_ in [water](a "b") [run][1]', "see a dog in water run", 0),
+        ("en", "see [b]a dog[/b] in [X0X]the water[X8X]", "see a dog in the water", 0),
         ("en", "see <a@b.org> in '%s'", 'see _ in "_"', 2),
         ("de", "z. B. Okonkwo sieht J. K. Ada.", "z. B. _ sieht _.", 2),
         ("en", "dog&team", "_", 1),

@@ -1,6 +1,8 @@
 """Tuning ranks stored candidates as the decoder would."""
 
+import shutil
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import mgnmt_fairseq
 from mgnmt_fairseq.recipe.finish import tuning
 from mgnmt_fairseq.recipe.finish.decoding_cost import Trial, cheapest_of_the_best
+from mgnmt_fairseq.recipe.finish.retuning import retune
 from mgnmt_fairseq.recipe.finish.tuning import Tuner
 from mgnmt_fairseq.recipe.finish.validation import TrialModel
 from mgnmt_fairseq.recipe.finish.weight_search import GRIDS, CandidateTable, best_weights
@@ -152,3 +155,27 @@ def test_where_bleu_is_blind_chrf_chooses(model, text):
     ]
     tuned = tuning.tune(TrialModel(model, Manifest.read(model), "cpu"), valid)["de"]
     assert tuned.metric == "chrF" and tuned.after > 30 and tuned.decoding.valid["BLEU"] < 5
+
+
+def stored_model(folder):
+    folder = shutil.copytree(Path(__file__).parents[1] / "formats/2", folder / "model")
+    rows = [row.split("\t") for row in lines_of(folder / "output.tsv")]
+    return TrialModel(folder, Manifest.read(folder), "cpu"), [(row[0], row[-1]) for row in rows]
+
+
+def test_the_console_says_what_there_was_no_time_for_and_what_masking_costs(tmp_path, caplog):
+    """These references are the model's own outputs, in which it translates a tag as a word."""
+    model, valid = stored_model(tmp_path)
+    with caplog.at_level("INFO"):
+        tuning.tune(model, valid, seconds=0.01)
+    assert "de-en: there was no time to try EM decoding or fusion" in caplog.text
+    assert "de-en: protecting numbers, names and markup costs" in caplog.text
+
+
+def test_tuning_gives_an_older_model_its_conventions(tmp_path):
+    model, valid = stored_model(tmp_path)
+    (text := model.folder / "text").mkdir()
+    (text / "train.de").write_text("„hund katze“\n" * 9, encoding="utf-8")
+    (text / "train.en").write_text("«cat dog»\n" * 9, encoding="utf-8")
+    retune(model.folder, valid[:4], "cpu")
+    assert mgnmt_fairseq.load(model.folder).translate(['"hund katze'], "de", "en")[0][0] == "«"

@@ -20,7 +20,7 @@ LANGUAGES = st.sampled_from(["de", "en", "hi", "de_CH"])
         "|%s|, |%1$s|, |%(name)d|, |%.2f|, |%1|, 50%ig, 5 % de, |${a}|, |{{b}}|, |{n, one {c}}|",
         '|<a href="http://a.b/>">|a|</a>| < b > c|<br/>| |&amp;| R&D |&#39;| |`ls -l`|',
         "|``a ` b``|, Done.|\\n|Next, C:\\n, \\times",
-        "|👨\u200d👩\u200d👧🇩🇪| |1\ufe0f\u20e3| |👍🏽| 1 #",
+        "|👨\u200d👩\u200d👧🇩🇪 1\ufe0f\u20e3| a |👍🏽| 1 #",
     ],
 )
 def test_literals_in_end_where_a_reader_sees_them_end(marked):
@@ -79,3 +79,26 @@ def test_shares_count_each_number_and_span():
     outputs = ["1,500 and 77 and 3", "%s dog</b> {x1}", "yes yes yes"]
     assert list(fidelity(sources, outputs, outputs).values()) == [2 / 3, 3 / 4, 1 / 3]
     assert list(fidelity(["Hund"], ["dog"], ["dog"]).values()) == [None, None, 0]
+
+
+@pytest.mark.parametrize(
+    ("source", "right", "wrong"),
+    [
+        ("bei –5 °C", "at -5 °C", "at 5 °C"),
+        (".5 mg", "0,5 mg", "5 mg"),
+        ("mit 5 mg/ml", "with 5 mg/ml", "with 5 mg"),
+        ("mit 2 g", "with 2 g", "with 2"),
+        ("192.168.178.100", "192.168.178.100", "192,168,178,100"),
+        ("+49 170 123 456", "+49 170 123 456", "+49,170,123,456"),
+        ("0,25 0,50 1,00", "0.25 0.50 1.00", "0.50 0.25 1.00"),
+        ("10 000 Euro", "10,000 euros", "10 euros"),
+    ],
+)
+def test_a_number_is_kept_only_with_its_sign_unit_and_order(source, right, wrong):
+    shares = [fidelity([source], [output], [right])["numbers kept"] for output in (right, wrong)]
+    assert shares == [1, 0]
+
+
+def test_the_reference_shows_which_unknown_syntaxes_must_be_kept():
+    shares = fidelity(["T+ki na7a ¤x¤ -v"], ["The man -v"], ["The man ¤x¤ -v"])
+    assert (shares["protected spans kept"], shares["numbers kept"]) == (0.5, None)

@@ -10,7 +10,14 @@ from mgnmt_fairseq.text import numerals
 from mgnmt_fairseq.text.literals import LITERAL
 from mgnmt_fairseq.text.messages import Role
 from mgnmt_fairseq.text.numerals import FIGURES, UNIT
-from mgnmt_fairseq.text.words import TOKEN_END, TOKEN_START, WORD_TOKEN, capitalises_nouns, shape_of, token_cores
+from mgnmt_fairseq.text.words import (
+    TOKEN_END,
+    TOKEN_START,
+    WORD_TOKEN,
+    capitalises_nouns,
+    shape_of,
+    token_cores,
+)
 
 _LINK_END = r"\](?:\((?:[^\s()]|\([^\s()]*\))+(?: \"[^\"]*\")?\)|\[[\w .-]*\])"
 _UNDERSCORED = r"(?<!\w)(?!__\w+__)_{1,2}"  # but __item__ is a name in a program
@@ -19,21 +26,27 @@ _MARKUP = (
     rf"|{_UNDERSCORED}(?=[^\W_][^_]*(?<! )_{{1,2}}(?!\w))"
     rf"|(?=_)(?<={_UNDERSCORED}[^\W_][^_]*(?<! ))_{{1,2}}(?!\w))"
     rf"|(?P<link>(?<!\w)!?\[(?=(?:!\[)?[^\[\]]*{_LINK_END})|(?=\])(?<=(?<!\w)\[[^\[]*){_LINK_END})"
+    r"|(?P<bbcode>\[(?P<code_name>\w+)(?:=[^\[\]]*)?\](?=.*\[/(?P=code_name)\])|\[/\w+\])"
     r"|(?P<note>(?<![\w\]])\[\^?\d{1,3}\]|(?<=\w)::$)"
 )
 _NAMED = regex.compile(f"{_MARKUP}|{LITERAL.pattern}", regex.V1)
 _TAG_NAME = regex.compile(r"<(/?)(?!br\b)([\w:.-]+)(?:[^>]*[^/])?>")
-_WORD_BEFORE = regex.compile(r"(?<=(\p{Cased_Letter}{3,}))")
-_WORD_AFTER = regex.compile(r"(\p{Lu}\p{Ll}*|\p{Ll}{3,})\b")
+_NOT_READ = regex.compile(r"(?!&)[\p{Z}\p{P}\p{C}]")
+_WORD_BEFORE = regex.compile(r"(?<=(?<![^\s\"(\]>*])(\p{Cased_Letter}{3,}))")
+_WORD_AFTER = regex.compile(r"(\p{Lu}\p{Ll}*|\p{Ll}{3,})(?![\w/=]|[.:]\w)")
 
 # Figures, or a variable that may be a number, with the token that follows and may be their unit.
 _QUANTITY = regex.compile(
     rf"(?:{TOKEN_START}|(?<=\d ?\p{{L}}+/))(?:(?P<figures>(?>{FIGURES}))|{HIDDEN}(?= ?\w))"
-    r"(?=(?P<space> ?)(?P<next>(?:[^\d\s\p{P}\p{Lo}]|[/%\u2030\uff05\u00ba])\S{0,40}?)"
+    r"(?=(?P<space> ?)(?P<next>\p{L}{1,4} / \p{L}{1,3}\b"
+    r"|(?:[^\d\s\p{P}\p{Lo}]|[/%\u2030\uff05\u00ba])\S{0,40}?)"
     rf"{TOKEN_END}|{TOKEN_END})"
 )
+_INCHES = regex.compile(r"(?<=^(?:[^\"\u201c\u201e]|\d\")*)\"")  # a mark that closes no quotation
 _NO_VOWEL = regex.compile(r"[b-df-hj-np-tv-xz]{2,4}")
 _SYMBOL = regex.compile(f"(?=..)(?:{UNIT.pattern}|{_NO_VOWEL.pattern})")
+# A quick test that spares most sentences the search: a sign, or a short token that may be a symbol.
+_MAY_BE_NO_WORD = regex.compile(rf"[^\p{{L}} ,.]|[,.]\S|(?<!\S)(?:{_SYMBOL.pattern})\b")
 _ORDINAL = regex.compile(r"\d+(\p{Ll}{2,3})")
 # What joins whole words, as in and/or, in file(s), or where a space was forgotten.
 _BETWEEN_WORDS = regex.compile(
@@ -57,16 +70,20 @@ def hide_literals(draft: Draft, language: Language) -> None:
             role = Role.OPENS if before.strip() in ("", "(", '"') else Role.CLOSES
             is_emphasis = touches_word or before in tuple(".!?") or sentence.count(text) > 1
             return draft.hide_tag(text, role, text) if is_emphasis else text
-        if kind == "link":
-            return draft.hide_tag(text, Role.CLOSES if text[0] == "]" else Role.OPENS, "[")
+        if kind in ("link", "bbcode"):
+            role = Role.CLOSES if text.startswith(("]", "[/")) else Role.OPENS
+            return draft.hide_tag(text, role, kind)
         if kind == "tag" and (tag := _TAG_NAME.fullmatch(text)):
             is_alone = not (before.isalnum() or after.isalnum() or after == "<")
             if is_alone and text == f"<{tag[2]}>" and f"</{tag[2]}" not in sentence:
                 return draft.hide_text(text, Kind.VARIABLE)  # as in "open <file> now"
             return draft.hide_tag(text, Role.CLOSES if tag[1] else Role.OPENS, tag[2].lower())
-        if kind == "entity" and (html.unescape(text).isalpha() or text == "&amp;"):
-            return draft.hide_text(text, Kind.VARIABLE) if text == "&amp;" else text
-        if kind in ("tag", "note", "emoji", "entity") or (kind == "variable" and touches_word):
+        is_between_words = kind == "entity" and _NOT_READ.fullmatch(html.unescape(text))
+        if (
+            kind in ("tag", "note", "emoji")
+            or is_between_words
+            or (kind == "variable" and touches_word)
+        ):
             return draft.hide_tag(text)
         if text[0] == "%" and text[-1] in "diuf":
             return draft.hide_text(text, Kind.NUMBER)
@@ -91,9 +108,11 @@ def hide_quantities(draft: Draft, source: Language, target: Language) -> None:
     for found in _QUANTITY.finditer(draft.text):
         (start, end), following = found.span(), found["next"] or ""
         is_plain = found[0].isdecimal() and not any(start < tag.offset < end for tag in draft.tags)
-        if _is_unit(following, found, source):
+        if _is_unit(following.replace(" ", ""), found, source):
             end = found.end("next")
             end += "." in following and draft.text.startswith(". ", end)  # as in a.m.
+        elif found["figures"] and _INCHES.match(draft.text, end):
+            end += 1
         elif is_plain or not found["figures"] or (following and not found["space"]):
             continue
         if spans and start < spans[-1][1]:  # as in 5 mg/2 ml
@@ -104,6 +123,8 @@ def hide_quantities(draft: Draft, source: Language, target: Language) -> None:
 
 def hide_tokens(draft: Draft, language: Language) -> None:
     """Copies each token that is neither a word nor a plain number, without its punctuation."""
+    if not _MAY_BE_NO_WORD.search(draft.text):
+        return
     edits: list[Edit] = []
     for start, end, whole in token_cores(draft.text):
         if start < end and _is_word(draft.text[start:end], language):
@@ -118,7 +139,7 @@ def hide_tokens(draft: Draft, language: Language) -> None:
 
 def _is_unit(token: str, quantity: regex.Match[str], language: Language) -> bool:
     """Besides the symbols, a short token after a number is a unit if it is no ordinary word."""
-    if not token or token in language.conventions.not_units:
+    if not token or quantity["space"] + token in language.conventions.not_units:
         return False
     if UNIT.fullmatch(token) or not quantity["figures"]:
         return UNIT.fullmatch(token) is not None

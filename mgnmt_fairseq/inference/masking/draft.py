@@ -169,7 +169,9 @@ class Draft:
             text = self.text[low:high]
             for tag in reversed(taken):
                 before, after = text[: tag.offset - low], text[tag.offset - low :]
-                text = before + self.hide(tag) + after.removeprefix(" " * tag.parts_words)
+                after = after.removeprefix(" " * tag.parts_words)
+                space = " " * (tag.space_after and after[:1] not in ("", " "))
+                text = before + self.hide(tag) + space + after
             kinds = [each.kind for each in self.placeholders(text)]
             spaces = len(text) - len(text.lstrip(" ")), len(text) - len(text.rstrip(" "))
             if text.strip(" "):

@@ -21,12 +21,12 @@ from mgnmt_fairseq.text.numerals import MYRIADS, NUMBER, ascii_digits, conjuncti
 _HAS_SIGN = regex.compile(r"[^\p{L}\p{M} '\u2019-]")
 _OTHER_DIGITS = regex.compile(r"[^\D0-9]+")
 _EASY_NUMBER = 4  # A model mostly copies a number of so few subwords, and it is checked.
-_NUMBER_IN_A_ROW = regex.compile(rf"\d[-/ ]?{HIDDEN}|{HIDDEN}[-/ ]?\d|\d, \d+, \d")
+_NUMBER_IN_A_ROW = regex.compile(rf"\d(?:[-/ ]|, )?{HIDDEN}|{HIDDEN}[-/ ]?\d|\d, \d+, \d")
 # Placeholders that only punctuation parts, as in a list, or in a reference such as 2000/50 (CNS).
 _PUNCTUATED_RUN = regex.compile(
     rf"{HIDDEN}(?:(?:[-/:.'+=|_]*| [-/\u2013] ){HIDDEN})+|{HIDDEN}(?:, {HIDDEN}){{2,}}"
 )
-_NEIGHBOURS = regex.compile(rf"({HIDDEN})(?= ({HIDDEN})| \(({HIDDEN})\))")
+_NEIGHBOURS = regex.compile(rf"({HIDDEN})(?=( |, | \()({HIDDEN})(\)?))")
 _QUOTE_WITH_SPACES = regex.compile(rf" ?(?P<mark>{QUOTE.pattern})(?: (?!{QUOTE.pattern}))?")
 _OPENS = regex.compile(r"[\u201e\u300c\u300e]|\u00ab \w|(?<![^ (:\uff1a]).(?:[^\s.,]|(?<=^.))")
 _LOOSE_BRACKET = regex.compile(r"[(\uff08](?!.*[)\uff09])|[)\uff09](?<![(\uff08].*)")
@@ -133,11 +133,16 @@ def _phrases(draft: Draft) -> list[tuple[int, int]]:
     """Neighbouring placeholders that must keep their order, such as groups of digits or options."""
     spans: list[tuple[int, int]] = []
     for found in _NEIGHBOURS.finditer(draft.text):
-        first, second = draft.placeholders(found[1] + (found[2] or found[3]))
-        has_sign = not all(any(map(str.isalnum, written(each.parts))) for each in (first, second))
-        kinds = {first.kind, second.kind}
-        is_alike = kinds == {Kind.TOKEN, Kind.VARIABLE} or (len(kinds) == 1 and Kind.TERM not in kinds)
-        if (found[2] and (is_alike or has_sign)) or (found[3] and first.kind is Kind.NUMBER):
+        pair, joint = draft.placeholders(found[1] + found[3]), found[2]
+        kinds, texts = {each.kind for each in pair}, [written(each.parts) for each in pair]
+        if joint == " ":
+            is_alike = kinds in ({Kind.NAME}, {Kind.NUMBER}) or kinds <= {Kind.TOKEN, Kind.VARIABLE}
+            belongs = is_alike or not all(any(map(str.isalnum, text)) for text in texts)
+        elif joint == ", ":  # Two doses keep their order, but a day and its year need not.
+            belongs = kinds == {Kind.NUMBER} and not "".join(texts).isdecimal()
+        else:
+            belongs = pair[0].kind is Kind.NUMBER and bool(found[4])
+        if belongs:
             start = spans.pop()[0] if spans and spans[-1][1] > found.start() else found.start()
-            spans.append((start, found.end(2) if found[2] else found.end(3) + 1))
+            spans.append((start, found.end(4 if joint == " (" else 3)))
     return spans
