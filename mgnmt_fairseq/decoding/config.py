@@ -8,9 +8,7 @@ from typing import Optional, TypeVar
 from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.decoding.ensemble import Ensemble, ExternalModels
 from mgnmt_fairseq.decoding.reranking import Reranker, shortlist_size
-from mgnmt_fairseq.decoding.rules import Rules
-from mgnmt_fairseq.decoding.search import Search
-from mgnmt_fairseq.decoding.strategies import Best, Sample, Strategy
+from mgnmt_fairseq.decoding.search import Best, Rules, Sample, Search, Strategy
 from mgnmt_fairseq.flags import flag, or_default, refuse_given, refuse_if_set, require_range
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork

@@ -7,11 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mgnmt_fairseq.decoding.constraints import Constraints, constrained
 from mgnmt_fairseq.decoding.ensemble import Ensemble, Latents, latents_of
-from mgnmt_fairseq.decoding.hypotheses import Hypothesis, NBest
 from mgnmt_fairseq.decoding.reranking import Reranker
-from mgnmt_fairseq.decoding.search import Search
+from mgnmt_fairseq.decoding.scorers import Constraints, constrained
+from mgnmt_fairseq.decoding.search import Hypothesis, NBest, Search
 from mgnmt_fairseq.networks.posterior import Gaussian
 from mgnmt_fairseq.networks.tokens import trim
 

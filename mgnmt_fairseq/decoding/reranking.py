@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mgnmt_fairseq.decoding.ensemble import Ensemble, Latents, latents_of
-from mgnmt_fairseq.decoding.hypotheses import NBest, per_token
+from mgnmt_fairseq.decoding.search import NBest, per_token
 from mgnmt_fairseq.networks.tokens import lengths, trim
 
 TERMS = ("forward", "target_lm", "backward", "source_lm", "kl")

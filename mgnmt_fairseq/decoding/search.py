@@ -1,19 +1,211 @@
-"""The one search: beam, greedy and sampling, over any scorer."""
+"""The one search over any scorer: its results, its rules, and beam, greedy or sampled steps."""
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import lru_cache
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from mgnmt_fairseq.decoding.hypotheses import NBest, per_token
-from mgnmt_fairseq.decoding.rules import Rules, force_end
 from mgnmt_fairseq.decoding.scorers import Scorer
-from mgnmt_fairseq.decoding.strategies import Best, Continuations, Endings, Strategy
 from mgnmt_fairseq.networks.predictor import follow_beams, keep
-from mgnmt_fairseq.networks.tokens import EOS, PAD, lengths
+from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK, lengths, trim
+
+_BLOCK = 64
+
+
+class Hypothesis(NamedTuple):
+    tokens: Tensor  # ends in EOS
+    token_scores: Tensor
+    score: float
+
+
+@dataclass(frozen=True)
+class NBest:
+    """Candidates for a batch. A slot that the search could not fill has the score -inf."""
+
+    tokens: Tensor  # [sentences, candidates, length]
+    token_scores: Tensor  # the same shape, 0 at padding
+    scores: Tensor  # [sentences, candidates]
+    terms: Tensor | None = None  # [sentences, candidates, terms] that reranking added, if it did
+
+    def ranked_by(self, scores: Tensor) -> "NBest":
+        scores, order = scores.sort(dim=1, descending=True, stable=True)
+        places = torch.arange(len(order), device=order.device).unsqueeze(1), order
+        terms = None if self.terms is None else self.terms[places]
+        return NBest(self.tokens[places], self.token_scores[places], scores, terms)
+
+    def first(self, count: int) -> "NBest":
+        """The best of a search, before reranking has added any terms."""
+        return NBest(self.tokens[:, :count], self.token_scores[:, :count], self.scores[:, :count])
+
+    def best(self) -> Tensor:
+        """The first candidates, as a batch of sentences."""
+        return trim(self.tokens[:, 0])
+
+    def unbind(self) -> list[list[Hypothesis]]:
+        """Each sentence's candidates, without padding or empty slots, on the CPU."""
+        tokens, token_scores = self.tokens.cpu(), self.token_scores.cpu()
+        is_real, sizes = tokens.ne(PAD), lengths(tokens).flatten().tolist()
+        columns = tokens[is_real].split(sizes), token_scores[is_real].split(sizes)
+        slots = [*map(Hypothesis, *columns, self.scores.flatten().tolist())]
+        width = tokens.size(1)
+        return [
+            [each for each in slots[start : start + width] if each.score > -math.inf]
+            for start in range(0, len(slots), width)
+        ]
+
+
+def per_token(total: Tensor, length: Tensor | int, length_penalty: float) -> Tensor:
+    """A sentence's score under fairseq's length penalty; 0 leaves it as it is."""
+    return total / length**length_penalty
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Lengths count tokens without EOS. The limit is `max_len_a` * source + `max_len_b`."""
+
+    min_len: int = 1
+    max_len_a: float = 2.0
+    max_len_b: int = 10
+    unk_penalty: float = 0.0
+    no_repeat_ngram_size: int = 0
+
+    def limits(self, source_lengths: Tensor) -> Tensor:
+        return (self.max_len_a * source_lengths + self.max_len_b).long().clamp(min=self.min_len)
+
+    def apply(self, scores: Tensor, history: Tensor, prefix: Tensor | None) -> None:
+        """Rule out tokens in `scores` [sentences, beams, vocabulary], in place.
+
+        `history` [sentences, beams, steps] is the output so far, which must follow `prefix`.
+        """
+        step = history.size(2)
+        forced = None if prefix is None or step >= prefix.size(1) else prefix[:, step]
+        original = scores.clone() if forced is not None else scores
+        scores[:, :, PAD] = -math.inf
+        if self.unk_penalty:
+            scores[:, :, UNK] -= self.unk_penalty
+        if step < self.min_len:
+            scores[:, :, EOS] = -math.inf
+        if 0 < self.no_repeat_ngram_size <= step:
+            _ban_repeats(scores, history, self.no_repeat_ngram_size)
+        if forced is not None:
+            forced = forced[:, None, None]
+            others = torch.arange(scores.size(2), device=scores.device).ne(forced)
+            scores.copy_(scores.where(forced.eq(PAD), original.masked_fill(others, -math.inf)))
+
+
+def force_end(scores: Tensor, at_limit: Tensor) -> None:
+    """Leave only EOS to the sentences in the mask `at_limit`, in place."""
+    end = scores[:, :, EOS].clone()
+    scores.masked_fill_(at_limit[:, None, None], -math.inf)
+    scores[:, :, EOS] = end
+
+
+def _ban_repeats(scores: Tensor, history: Tensor, size: int) -> None:
+    ngrams = history.unfold(2, size, 1)
+    latest = history[:, :, None, history.size(2) - size + 1 :]
+    repeats = ngrams[..., :-1].eq(latest).all(3)
+    scores.scatter_(2, ngrams[..., -1].where(repeats, PAD), -math.inf)
+
+
+class Continuations(NamedTuple):
+    """Each [sentences, continuations]. A total of -inf marks one that does not count."""
+
+    totals: Tensor
+    beams: Tensor
+    tokens: Tensor
+
+
+class Endings(NamedTuple):
+    """The beams that end in EOS, each [sentences, places]. A total of -inf is an empty place."""
+
+    totals: Tensor
+    beams: Tensor
+
+
+class Strategy(Protocol):
+    def propose(self, scores: Tensor, totals: Tensor, width: int) -> tuple[Continuations, Endings]:
+        """Continue beams with `totals` [sentences, beams], given and overwriting their `scores`."""
+
+
+@dataclass(frozen=True)
+class Best:
+    """Beam search, which at width 1 is greedy search.
+
+    The `width` best without EOS go on, and a beam ends if that is among the `width` best of all.
+    """
+
+    def propose(self, scores: Tensor, totals: Tensor, width: int) -> tuple[Continuations, Endings]:
+        _, beams, vocabulary = scores.shape
+        ended = scores[:, :, EOS] + totals
+        scores[:, :, EOS] = -math.inf
+        best, index = top_sums(scores, totals, min(width, beams * vocabulary))
+        leading, place = torch.cat([ended, best], dim=1).topk(best.size(1))
+        endings = Endings(leading.masked_fill_(place >= beams, -math.inf), place)
+        return Continuations(best, index // vocabulary, index % vocabulary), endings
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Independent samples, from the `top_k` tokens or the nucleus of mass `top_p` if given."""
+
+    top_k: int | None = None
+    top_p: float | None = None
+
+    def propose(self, scores: Tensor, totals: Tensor, width: int) -> tuple[Continuations, Endings]:
+        scores = scores.expand(-1, width, -1)
+        cumulative = self._allowed(scores).softmax(2).nan_to_num_().cumsum_(2)
+        # One random number for each beam, where `multinomial` would draw one for each token.
+        threshold = (1 - torch.rand_like(cumulative[:, :, :1])) * cumulative[:, :, -1:]
+        tokens = torch.searchsorted(cumulative, threshold)
+        beams = torch.arange(totals.size(1), device=totals.device).expand(len(totals), width)
+        totals, tokens = totals + scores.gather(2, tokens).squeeze(2), tokens.squeeze(2)
+        ends = tokens.eq(EOS)
+        going_on = Continuations(totals.masked_fill(ends, -math.inf), beams, tokens)
+        return going_on, Endings(totals.where(ends, -math.inf), beams)
+
+    def _allowed(self, scores: Tensor) -> Tensor:
+        if self.top_k is not None:
+            floor = scores.topk(min(self.top_k, scores.size(2))).values[:, :, -1:]
+            scores = scores.masked_fill(scores < floor, -math.inf)
+        if self.top_p is not None:
+            ordered = scores.sort(descending=True).values
+            last = (ordered.softmax(2).cumsum(2)[:, :, :-1] < self.top_p).sum(2, keepdim=True)
+            scores = scores.masked_fill(scores < ordered.gather(2, last), -math.inf)
+        return scores
+
+
+def top_sums(scores: Tensor, totals: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The k largest of each sentence's `totals` plus `scores`, with their flat indices.
+
+    They must lie in the k blocks with the largest maxima, which cost a tenth of a selection.
+    """
+    sentences, beams, vocabulary = scores.shape
+    blocks = vocabulary // _BLOCK
+    if beams * blocks <= 2 * k:
+        best, index = (scores + totals.unsqueeze(2)).flatten(1).topk(k)
+        return best, index
+    peaks = scores[:, :, : blocks * _BLOCK].unflatten(2, (blocks, _BLOCK)).amax(3)
+    chosen = (peaks + totals.unsqueeze(2)).flatten(1).topk(k, sorted=False).indices
+    in_blocks, left_over = _layout(beams, vocabulary, scores.device)
+    shortlist = torch.cat(
+        [F.embedding(chosen, in_blocks).flatten(1), left_over.expand(sentences, -1)], dim=1
+    )
+    sums = scores.flatten(1).gather(1, shortlist) + totals.gather(1, shortlist // vocabulary)
+    best, index = sums.topk(k)
+    return best, shortlist.gather(1, index)
+
+
+@lru_cache(maxsize=8)
+def _layout(beams: int, vocabulary: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The flat indices in each whole block [blocks, block size], and those in none."""
+    indices = torch.arange(beams * vocabulary, device=device).view(beams, vocabulary)
+    in_blocks, left_over = indices.tensor_split([vocabulary - vocabulary % _BLOCK], dim=1)
+    return in_blocks.reshape(-1, _BLOCK), left_over.flatten()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import regex
 from torch import Tensor
 
 from mgnmt_fairseq.decoding.em import Translation
-from mgnmt_fairseq.decoding.rules import Rules
+from mgnmt_fairseq.decoding.search import Rules
 from mgnmt_fairseq.inference.backends import Decoder
 from mgnmt_fairseq.inference.masking.draft import Masked
 from mgnmt_fairseq.inference.masking.masker import Masker
@@ -18,9 +18,8 @@ from mgnmt_fairseq.inference.masking.placeholders import PlaceholderTokens
 from mgnmt_fairseq.inference.masking.restoring import restored
 from mgnmt_fairseq.inference.masking.tags import align_words
 from mgnmt_fairseq.inference.results import Candidate, Result
-from mgnmt_fairseq.text.checks import Fault
+from mgnmt_fairseq.text.checks import Fault, longest_repeat
 from mgnmt_fairseq.text.literals import with_shortcut, without_literals
-from mgnmt_fairseq.text.loops import longest_repeat
 from mgnmt_fairseq.text.messages import Message, written
 from mgnmt_fairseq.text.subwords import PLACEHOLDERS
 

@@ -13,18 +13,17 @@ import torch
 from torch import Tensor
 
 from mgnmt_fairseq.decoding.config import DecodingConfig
-from mgnmt_fairseq.decoding.constraints import Constraints
 from mgnmt_fairseq.decoding.em import Translation
-from mgnmt_fairseq.decoding.rules import Rules
+from mgnmt_fairseq.decoding.scorers import Constraints
+from mgnmt_fairseq.decoding.search import Rules
 from mgnmt_fairseq.inference.backends import Backend, Decoder
 from mgnmt_fairseq.inference.backends.pytorch import TorchBackend
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import stack
 from mgnmt_fairseq.store.checkpoints import Checkpoint
-from mgnmt_fairseq.store.exported_folder import REVERSE, ExportRecord
 from mgnmt_fairseq.store.external_models import ExternalModelLoader
-from mgnmt_fairseq.store.model_folder import DATA_BIN, Manifest
+from mgnmt_fairseq.store.model_folder import DATA_BIN, REVERSE, ExportRecord, Manifest
 from mgnmt_fairseq.store.subword_files import Tokenizer
 
 # The most tokens and sentences in a batch. Each sentence, however short, needs a step's scores.

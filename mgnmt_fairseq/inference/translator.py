@@ -17,8 +17,7 @@ from mgnmt_fairseq.inference.memory import MemoryLike, as_memory
 from mgnmt_fairseq.inference.results import Candidate, Result, SplitMessages
 from mgnmt_fairseq.inference.sentence_translator import Attempt, SentenceTranslator
 from mgnmt_fairseq.inference.token_translator import open_directions, open_exported
-from mgnmt_fairseq.store.exported_folder import ExportRecord, is_exported
-from mgnmt_fairseq.store.model_folder import Manifest, Settings
+from mgnmt_fairseq.store.model_folder import ExportRecord, Manifest, Settings, is_exported
 from mgnmt_fairseq.text.cleaning import clean
 from mgnmt_fairseq.text.languages import find_directions
 from mgnmt_fairseq.text.messages import Message

@@ -12,8 +12,7 @@ from torch import Tensor
 from mgnmt_fairseq.decoding.config import build_decoder
 from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.decoding.ensemble import Ensemble
-from mgnmt_fairseq.decoding.search import Search
-from mgnmt_fairseq.decoding.strategies import Sample
+from mgnmt_fairseq.decoding.search import Sample, Search
 from mgnmt_fairseq.flags import or_default, refuse_given
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mgnmt_fairseq.decoding.config import DecodingConfig, DecodingFlags
 from mgnmt_fairseq.decoding.em import EmDecoder, Translation
-from mgnmt_fairseq.decoding.hypotheses import Hypothesis, NBest, per_token
+from mgnmt_fairseq.decoding.search import Hypothesis, NBest, per_token
 from mgnmt_fairseq.flags import flag_name
 from mgnmt_fairseq.networks.tokens import EOS, PAD, lengths
 

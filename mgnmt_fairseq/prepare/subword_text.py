@@ -22,10 +22,10 @@ from mgnmt_fairseq.store.model_folder import subword_model
 from mgnmt_fairseq.store.subword_files import copy_subword_files, open_subwords, write_word_files
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 from mgnmt_fairseq.text.files import read_lines, write_lines
-from mgnmt_fairseq.text.preprocessing import Preprocessed
 from mgnmt_fairseq.text.subwords import (
     PLACEHOLDER_SYMBOLS,
     SCHEMES,
+    Preprocessed,
     Subwords,
     fitted_size,
     is_byte,

@@ -19,8 +19,13 @@ from mgnmt_fairseq.text.conventions import (
     letters_of_dictionary,
 )
 from mgnmt_fairseq.text.files import write_lines
-from mgnmt_fairseq.text.preprocessing import Preprocessed, Preprocessing
-from mgnmt_fairseq.text.subwords import PLACEHOLDER_SYMBOLS, SCHEMES, Subwords
+from mgnmt_fairseq.text.subwords import (
+    PLACEHOLDER_SYMBOLS,
+    SCHEMES,
+    Preprocessed,
+    Preprocessing,
+    Subwords,
+)
 from mgnmt_fairseq.text.words import Alphabet, listed_lexicon, ordinary_words
 
 

@@ -10,9 +10,9 @@ import numpy as np
 import regex
 from sacrebleu import BLEU, CHRF
 
+from mgnmt_fairseq.text.checks import loops
 from mgnmt_fairseq.text.languages import primary_code
 from mgnmt_fairseq.text.literals import literals_in, without_literals
-from mgnmt_fairseq.text.loops import loops
 from mgnmt_fairseq.text.numerals import MYRIADS, ascii_digits, written_out
 from mgnmt_fairseq.text.scripts import UNSPACED
 

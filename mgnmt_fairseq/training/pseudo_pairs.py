@@ -10,7 +10,7 @@ from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import as_teacher
 from mgnmt_fairseq.networks.tokens import BOS, EOS, stack
-from mgnmt_fairseq.text.loops import without_loops
+from mgnmt_fairseq.text.checks import without_loops
 
 
 def complete(

@@ -7,8 +7,14 @@ import sentencepiece
 
 import mgnmt_fairseq
 from mgnmt_fairseq.store.checkpoints import Checkpoint
-from mgnmt_fairseq.text.preprocessing import Preprocessed, Preprocessing, is_tokenised
-from mgnmt_fairseq.text.subwords import PLACEHOLDER_SYMBOLS, PLACEHOLDERS, SentencePiece
+from mgnmt_fairseq.text.subwords import (
+    PLACEHOLDER_SYMBOLS,
+    PLACEHOLDERS,
+    Preprocessed,
+    Preprocessing,
+    SentencePiece,
+    is_tokenised,
+)
 from tests.support import cli
 from tests.support.commands import generate, texts
 

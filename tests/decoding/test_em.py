@@ -9,8 +9,7 @@ from mgnmt_fairseq.decoding.config import DecodingConfig, build_decoder
 from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.decoding.ensemble import Ensemble, ExternalModels
 from mgnmt_fairseq.decoding.reranking import Reranker
-from mgnmt_fairseq.decoding.rules import Rules
-from mgnmt_fairseq.decoding.search import Search
+from mgnmt_fairseq.decoding.search import Rules, Search
 from tests.support import tiny
 from tests.support.tiny import DE_EN, EN_DE
 from tests.support.tiny import naive_log_likelihood as log_p

@@ -7,10 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from mgnmt_fairseq.decoding.rules import Rules
 from mgnmt_fairseq.decoding.scorers import Fusion, PredictorScorer, expectation, mean_probability
-from mgnmt_fairseq.decoding.search import Search
-from mgnmt_fairseq.decoding.strategies import Sample, top_sums
+from mgnmt_fairseq.decoding.search import Rules, Sample, Search, top_sums
 from mgnmt_fairseq.networks.output import FrozenOutputLayer, OutputLayer
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
 from tests.support import tiny

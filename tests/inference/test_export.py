@@ -6,11 +6,10 @@ import torch
 from click.testing import CliRunner
 
 from mgnmt_fairseq.cli.main import main
-from mgnmt_fairseq.convert.ctranslate2_weights import write_model
+from mgnmt_fairseq.convert.export import write_model
 from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.decoding.ensemble import Ensemble
-from mgnmt_fairseq.decoding.rules import Rules
-from mgnmt_fairseq.decoding.search import Search
+from mgnmt_fairseq.decoding.search import Rules, Search
 from mgnmt_fairseq.networks.embedding import Embedding
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.transformer import TransformerTranslator

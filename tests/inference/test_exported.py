@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import mgnmt_fairseq
-from mgnmt_fairseq.decoding.constraints import FORBIDDEN, Constraints
+from mgnmt_fairseq.decoding.scorers import FORBIDDEN, Constraints
 from mgnmt_fairseq.inference.token_translator import open_exported
 from mgnmt_fairseq.networks.tokens import PAD, stack
-from mgnmt_fairseq.store.exported_folder import ExportRecord
+from mgnmt_fairseq.store.model_folder import ExportRecord
 from tests.support import cli
 
 FORMATS = Path(__file__).parents[1] / "formats"

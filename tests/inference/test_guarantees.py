@@ -16,8 +16,8 @@ from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.store.external_models import ExternalModelLoader
 from mgnmt_fairseq.store.model_folder import DATA_BIN, Manifest, subword_model
 from mgnmt_fairseq.store.subword_files import Tokenizer, write_word_files
+from mgnmt_fairseq.text.checks import loops
 from mgnmt_fairseq.text.literals import literals_in, without_literals
-from mgnmt_fairseq.text.loops import loops
 from mgnmt_fairseq.text.subwords import PLACEHOLDER_SYMBOLS, SCHEMES
 from tests.support import tiny
 

@@ -10,8 +10,7 @@ import torch
 
 import mgnmt_fairseq
 from mgnmt_fairseq.decoding.em import Translation
-from mgnmt_fairseq.decoding.hypotheses import Hypothesis
-from mgnmt_fairseq.decoding.rules import Rules
+from mgnmt_fairseq.decoding.search import Hypothesis, Rules
 from mgnmt_fairseq.inference import translator as translator_module
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.networks.keyed import Direction

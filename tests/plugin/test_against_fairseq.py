@@ -10,8 +10,7 @@ from fairseq.sequence_generator import SequenceGenerator
 
 from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.decoding.ensemble import Ensemble
-from mgnmt_fairseq.decoding.rules import Rules
-from mgnmt_fairseq.decoding.search import Search
+from mgnmt_fairseq.decoding.search import Rules, Search
 from mgnmt_fairseq.networks.embedding import Embedding
 from mgnmt_fairseq.networks.fairseq_weights import load_from_fairseq, to_fairseq
 from mgnmt_fairseq.networks.mirror import MirrorNetwork

@@ -10,11 +10,16 @@ import pytest
 
 import mgnmt_fairseq
 from mgnmt_fairseq.recipe.finish import tuning
-from mgnmt_fairseq.recipe.finish.decoding_cost import Trial, cheapest_of_the_best
 from mgnmt_fairseq.recipe.finish.retuning import retune
 from mgnmt_fairseq.recipe.finish.tuning import Tuner
 from mgnmt_fairseq.recipe.finish.validation import TrialModel
-from mgnmt_fairseq.recipe.finish.weight_search import GRIDS, CandidateTable, best_weights
+from mgnmt_fairseq.recipe.finish.weight_search import (
+    GRIDS,
+    CandidateTable,
+    Trial,
+    best_weights,
+    cheapest_of_the_best,
+)
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 from mgnmt_fairseq.store.model_folder import Decoding, Manifest
 from mgnmt_fairseq.text.scoring import bleu_for

@@ -4,8 +4,8 @@ from babel.numbers import format_decimal, parse_decimal
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mgnmt_fairseq.text.checks import longest_repeat, loops, text_without_loops
 from mgnmt_fairseq.text.literals import literals_in
-from mgnmt_fairseq.text.loops import longest_repeat, loops, text_without_loops
 from mgnmt_fairseq.text.numerals import localise, numbers_in
 from mgnmt_fairseq.text.scoring import fidelity
 

@@ -3,8 +3,7 @@ from itertools import product
 import pytest
 import torch
 
-from mgnmt_fairseq.decoding.rules import Rules
-from mgnmt_fairseq.decoding.search import Search
+from mgnmt_fairseq.decoding.search import Rules, Search
 from mgnmt_fairseq.networks.tokens import EOS
 from mgnmt_fairseq.training.dual import DualLearning
 from mgnmt_fairseq.training.elbo import Elbo

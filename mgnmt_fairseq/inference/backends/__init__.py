@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from mgnmt_fairseq.decoding.config import DecodingConfig
-from mgnmt_fairseq.decoding.constraints import Constraints
 from mgnmt_fairseq.decoding.em import Translation
-from mgnmt_fairseq.decoding.rules import Rules
+from mgnmt_fairseq.decoding.scorers import Constraints
+from mgnmt_fairseq.decoding.search import Rules
 
 
 class Decoder(Protocol):

@@ -11,13 +11,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mgnmt_fairseq.decoding.config import DecodingConfig, build_search
-from mgnmt_fairseq.decoding.constraints import Constraints
 from mgnmt_fairseq.decoding.em import Translation
-from mgnmt_fairseq.decoding.hypotheses import Hypothesis, per_token
-from mgnmt_fairseq.decoding.rules import Rules
-from mgnmt_fairseq.decoding.search import Search
+from mgnmt_fairseq.decoding.scorers import Constraints
+from mgnmt_fairseq.decoding.search import Hypothesis, Rules, Search, per_token
 from mgnmt_fairseq.networks.tokens import EOS, PAD, lengths, stack
-from mgnmt_fairseq.store.exported_folder import MAX_POSITIONS
+from mgnmt_fairseq.store.model_folder import MAX_POSITIONS
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
 try:

@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 
 from mgnmt_fairseq.decoding.config import DecodingConfig, build_decoder
-from mgnmt_fairseq.decoding.constraints import Constraints
 from mgnmt_fairseq.decoding.em import EmDecoder, Translation
-from mgnmt_fairseq.decoding.hypotheses import per_token
 from mgnmt_fairseq.decoding.reranking import TERMS
-from mgnmt_fairseq.decoding.rules import Rules
+from mgnmt_fairseq.decoding.scorers import Constraints
+from mgnmt_fairseq.decoding.search import Rules, per_token
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import lengths, stack

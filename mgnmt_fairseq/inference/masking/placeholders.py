@@ -6,7 +6,7 @@ from functools import cache, cached_property
 import torch
 from torch import Tensor
 
-from mgnmt_fairseq.decoding.constraints import FORBIDDEN, Constraints
+from mgnmt_fairseq.decoding.scorers import FORBIDDEN, Constraints
 from mgnmt_fairseq.inference.masking.draft import Kind, Masked
 from mgnmt_fairseq.inference.masking.language import Language
 from mgnmt_fairseq.inference.token_translator import TokenTranslator

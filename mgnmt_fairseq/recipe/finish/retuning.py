@@ -7,10 +7,10 @@ from pathlib import Path
 
 from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
 from mgnmt_fairseq.prepare.prepared import TEXT
-from mgnmt_fairseq.recipe.finish.decoding_cost import cost
 from mgnmt_fairseq.recipe.finish.report import publish
 from mgnmt_fairseq.recipe.finish.tuning import Tuned, tune
 from mgnmt_fairseq.recipe.finish.validation import TrialModel, stored_valid
+from mgnmt_fairseq.recipe.finish.weight_search import cost
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 from mgnmt_fairseq.store.folders import claim
 from mgnmt_fairseq.store.model_folder import DATA_BIN, RECORD, Decoding, Manifest

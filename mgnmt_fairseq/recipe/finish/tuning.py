@@ -16,14 +16,20 @@ from mgnmt_fairseq.inference.backends.pytorch import TorchBackend
 from mgnmt_fairseq.inference.sentence_translator import Attempt, SentenceTranslator
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS
-from mgnmt_fairseq.recipe.finish.decoding_cost import Trial, cheapest_of_the_best, cost
 from mgnmt_fairseq.recipe.finish.validation import (
     TrialModel,
     greedy_outputs,
     oriented,
     unmasked_outputs,
 )
-from mgnmt_fairseq.recipe.finish.weight_search import GRIDS, CandidateTable, best_weights
+from mgnmt_fairseq.recipe.finish.weight_search import (
+    GRIDS,
+    CandidateTable,
+    Trial,
+    best_weights,
+    cheapest_of_the_best,
+    cost,
+)
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.model_folder import Decoding, Settings

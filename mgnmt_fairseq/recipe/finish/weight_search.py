@@ -1,4 +1,4 @@
-"""Choosing reranking weights by the score of the candidates that they would put first."""
+"""Choosing reranking weights on stored candidates, and judging whether they are worth the time."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass
@@ -7,8 +7,11 @@ from itertools import product
 
 import numpy as np
 
+from mgnmt_fairseq.decoding.config import DEFAULT_ROUNDS
 from mgnmt_fairseq.decoding.reranking import shortlist_size
-from mgnmt_fairseq.text.scoring import Metric
+from mgnmt_fairseq.flags import or_default
+from mgnmt_fairseq.store.model_folder import Settings
+from mgnmt_fairseq.text.scoring import Metric, approximate_randomisation
 
 Point = tuple[float, ...]  # a value on each axis of a grid
 
@@ -21,6 +24,14 @@ GRIDS = {
 }
 _GROWTH = 1.3  # of an axis whose largest value is the best
 _MOST_GROWTHS = 10  # by then, the search's own score has no say in the ranking
+
+# What each setting adds to a search unless it is 0, in plain passes, at the recipe's sizes.
+_FUSION = {"fusion_weight": 0.8, "lm_weight": 0.8}
+_RERANKING = {"rerank_backward_weight": 0.9, "rerank_lm_weight": 0.5}  # of the whole beam
+_DRAFT = 0.5
+_PRICE = 0.2  # the BLEU or chrF that the time of one more plain pass must earn
+_ONE_STANDARD_ERROR = 0.32  # as a two-sided p-value
+_RANDOMISATION_TRIALS = 300
 
 
 @dataclass(frozen=True)
@@ -89,3 +100,38 @@ def _best_neighbourhood(
     smoothed = dict(zip(points, scores.ravel().tolist(), strict=True))
     best = max(product(*axes), key=smoothed.__getitem__)
     return best, smoothed[best]
+
+
+def cost(settings: Settings) -> float:
+    """Roughly the time that decoding takes, where one plain pass takes 1."""
+    fusion, reranking = (
+        sum(extra for name, extra in extras.items() if settings.get(name))
+        for extras in (_FUSION, _RERANKING)
+    )
+    search = 1 + fusion + reranking * float(or_default(settings.get("rerank_share"), 1))
+    rounds = int(or_default(settings.get("em_iterations"), DEFAULT_ROUNDS))
+    # Each round leaves about half of its sentences to the next.
+    return _DRAFT + search * (2 - 0.5 ** (rounds - 1)) if rounds else search
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Settings, and how they did on valid."""
+
+    settings: Settings
+    score: float
+    counts: np.ndarray  # [sentences, counts], by `Metric.counts`
+
+
+def cheapest_of_the_best(trials: Sequence[Trial], metric: Metric) -> Trial:
+    """The cheapest trial within one standard error of the one that is best for its price."""
+    best = max(trials, key=lambda trial: trial.score - _PRICE * cost(trial.settings))
+
+    def is_as_good(trial: Trial) -> bool:
+        if metric.from_counts(trial.counts.sum(0)) >= metric.from_counts(best.counts.sum(0)):
+            return True
+        chance = approximate_randomisation(metric, trial.counts, best.counts, _RANDOMISATION_TRIALS)
+        return chance > _ONE_STANDARD_ERROR
+
+    by_cost = sorted(trials, key=lambda trial: (cost(trial.settings), -trial.score))
+    return next(filter(is_as_good, by_cost))
