@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
-# Translation add-ons, which the user has installed, unlike a page that they happen to visit.
+# Browser extensions are let in, because the user chose to install them.
 _EXTENSIONS = ("chrome-extension://", "moz-extension://", "safari-web-extension://")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -70,7 +70,7 @@ def is_loopback(host: str) -> bool:
 
 
 def _normalised(origin: str) -> str:
-    """As browsers write it."""
+    """The origin in the form in which browsers send it."""
     url = URL(origin)
     if not (url.scheme and url.host) or url.path_qs != "/":
         raise ValueError(f"--allow-origin takes one such as https://example.org, not {origin}")

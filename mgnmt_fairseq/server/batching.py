@@ -35,9 +35,7 @@ class _Job(Generic[Kind, Result]):
     sentences: Sequence[Message]
     answer: asyncio.Future[list[Result]]
     results: list[Result] = field(default_factory=list)  # of its first sentences
-    taken: list[Message] = field(
-        default_factory=list
-    )  # its next sentences, while they are in a batch
+    taken: list[Message] = field(default_factory=list)  # the next ones, while they are in a batch
 
 
 class Batcher(Generic[Kind, Result]):
@@ -60,14 +58,13 @@ class Batcher(Generic[Kind, Result]):
             raise Overloaded
         # Sentences of similar length need little padding, and their searches end together.
         order = sorted(range(len(sizes)), key=sizes.__getitem__)
-        job = _Job(
-            kind, [sentences[at] for at in order], asyncio.get_running_loop().create_future()
-        )
+        answer: asyncio.Future[list[Result]] = asyncio.get_running_loop().create_future()
+        job = _Job(kind, [sentences[at] for at in order], answer)
         self._room -= size
         self._jobs.append(job)
         self._arrival.set()
         try:
-            results = dict(zip(order, await job.answer, strict=True))
+            results = dict(zip(order, await answer, strict=True))
             return [results[at] for at in range(len(order))]
         finally:
             self._room += size
@@ -114,9 +111,8 @@ class Batcher(Generic[Kind, Result]):
     async def _translate(self, work: Work[Kind, Result], batch: list[_Job[Kind, Result]]) -> None:
         """If the batch fails, each job is tried alone, so that only the cause gets the error."""
         sentences = [sentence for job in batch for sentence in job.taken]
-        call = partial(
-            work, batch[0].kind, sentences, max(min(len(self._workers), len(self._jobs)), 1)
-        )
+        busy_workers = max(min(len(self._workers), len(self._jobs)), 1)
+        call = partial(work, batch[0].kind, sentences, busy_workers)
         try:
             results = iter(await asyncio.get_running_loop().run_in_executor(self._threads, call))
         except Exception as error:
