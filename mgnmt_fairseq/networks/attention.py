@@ -23,6 +23,11 @@ def padding_mask(tokens: Tensor, dtype: torch.dtype) -> Tensor:
     return mask[:, None, None, :]
 
 
+def attention_dtype(x: Tensor) -> torch.dtype:
+    """The type in which to attend over `x`: the CPU is several times as slow in 16 bits."""
+    return torch.float32 if x.is_cpu else x.dtype
+
+
 def in_whole_registers(keys: int) -> int:
     """The next count of keys that suits the CPU's kernel, which takes any left over one by one."""
     return keys + -keys % cpu.FLOATS_A_REGISTER
@@ -107,7 +112,8 @@ class GrowingCache:
         covered = in_whole_registers(end)
         if self._buffer is None or covered > self._buffer.size(1):
             capacity = max(2 * covered, self._INITIAL_CAPACITY)
-            grown = keys_values.new_empty(len(keys_values), capacity, keys_values.size(2))
+            shape = len(keys_values), capacity, keys_values.size(2)
+            grown = keys_values.new_empty(shape, dtype=attention_dtype(keys_values))
             if self._buffer is not None:
                 grown[:, :start] = self._buffer[:, :start]
             self._buffer = grown
@@ -147,7 +153,7 @@ class _Attention(nn.Module):
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
         dtype = queries.dtype
-        if queries.is_cpu:  # its kernel is several times as slow in 16 bits
+        if queries.is_cpu:  # see `attention_dtype`
             queries, keys, values = queries.float(), keys.float(), values.float()
             mask = None if mask is None else mask.float()
             missing = cpu.FLOATS_A_REGISTER - keys.size(2)

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from mgnmt_fairseq.networks.attention import (
     FixedCache,
     GrowingCache,
+    attention_dtype,
     in_whole_registers,
     move_rows,
     pad_mask,
@@ -72,9 +73,9 @@ class GrowingCursor:
 
 
 def _padded_copy(memory: Memory) -> Memory:
-    keys = in_whole_registers(memory.mask.size(3))
-    layers = [F.pad(layer, (0, 0, 0, keys - layer.size(1))) for layer in memory.keys_values]
-    return Memory(layers, pad_mask(memory.mask, keys))
+    keys, dtype = in_whole_registers(memory.mask.size(3)), attention_dtype(memory.mask)
+    layers = [F.pad(x.to(dtype), (0, 0, 0, keys - x.size(1))) for x in memory.keys_values]
+    return Memory(layers, pad_mask(memory.mask.to(dtype), keys))
 
 
 class FixedCursor:
