@@ -48,7 +48,7 @@ def _running_text(language: str, corpora: Sequence[Corpus]) -> Tensor:
 
 def _batches(corpora: Sequence[Corpus], most_tokens: int) -> Iterator[dict[str, Tensor]]:
     """Evenly spaced lines with about `most_tokens` or fewer, in batches of like length."""
-    tokens = sum(max(side.sizes.sum() for side in text.sides.values()) for text in corpora)
+    tokens = sum(text.tokens for text in corpora)
     for corpus in corpora:
         lines = np.arange(0, len(corpus), max(tokens / most_tokens, 1)).astype(int)
         lines = lines[corpus.sizes(lines) <= _LONGEST_LINE]

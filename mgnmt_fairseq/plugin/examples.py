@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, cast
 
 import torch
@@ -17,16 +17,10 @@ from mgnmt_fairseq.flags import or_default, refuse_given
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.plugin.criterion import Batch
-from mgnmt_fairseq.plugin.data.batch_stream import GROUP
 from mgnmt_fairseq.plugin.data.training import TrainingData
 from mgnmt_fairseq.plugin.generator import decoding_config
 from mgnmt_fairseq.plugin.model import MirrorModel
-from mgnmt_fairseq.plugin.task_config import (
-    PSEUDO_FLAGS,
-    TEACHER_FLAGS,
-    MirrorTaskConfig,
-    has_fixed_translations,
-)
+from mgnmt_fairseq.plugin.task_config import PSEUDO_FLAGS, TEACHER_FLAGS, MirrorTaskConfig
 from mgnmt_fairseq.store.architectures import system_of
 from mgnmt_fairseq.store.external_models import load_language_model, load_translators
 from mgnmt_fairseq.store.vocabulary import require_one_dictionary
@@ -39,7 +33,9 @@ from mgnmt_fairseq.training.terms import terms_for
 logger = logging.getLogger(__name__)
 
 _PSEUDO_BEAM = 2
+_CPU_SEARCH_TOKENS = 6000  # in a search of bulk translation: more would be no faster
 _GPU_SEARCH_BATCHES = 16  # searching them takes about the memory of training on two
+_KEPT_POOLS = 500  # of a frozen teacher's translations: about 200 MB at a CPU's batch sizes
 _LEAST_TEACHER_UPDATES = 100  # a model with fewer has nothing to teach
 _DUAL_CANDIDATES, _DUAL_LM_WEIGHT = 2, 0.005  # He et al. 2016
 
@@ -68,8 +64,8 @@ class ExampleMaker:
             partial(_pseudo_decoder, cfg),
             cast(Refresh, cfg.teacher_refresh or "update"),
             external,
-            keeps_translations=has_fixed_translations(cfg),
         )
+        self._translated_pool = lru_cache(_KEPT_POOLS)(self._translate_pool)
 
     def training_batch(self, sample: Mapping[str, Any]) -> Batch:
         parts = sample["parts"]
@@ -80,8 +76,11 @@ class ExampleMaker:
             return Batch(trips, self.mono_dropout_scale)
         if sample["begun_pass"] is not None:
             self.teacher.begin_pass(sample["begun_pass"])
-        self._translate_ahead(sample)
-        return Batch([self.complete(real) for real in parts], self.mono_dropout_scale)
+        if self.data is not None and self.data.in_bulk:
+            examples = [self._from_pool(*place) for place in self.data.locate(sample["number"])]
+        else:
+            examples = [self.complete(real) for real in parts]
+        return Batch(examples, self.mono_dropout_scale)
 
     def complete(self, real: Mapping[str, Tensor]) -> Example:
         """Add a sentence in each language that `real` lacks."""
@@ -98,15 +97,29 @@ class ExampleMaker:
         output = source if self.copies else self.teacher.translate(direction, source)
         return pseudo_pairs.tagged(output) if self.tags_pseudo_source else output
 
-    def _translate_ahead(self, sample: Mapping[str, Any]) -> None:
+    @property
+    def _device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def _from_pool(self, language: str, pool: int, place: int) -> Example:
+        batch = self._translated_pool(language, pool)[place]
+        sentences = {name: tokens.to(self._device, torch.long) for name, tokens in batch.items()}
+        return Example(sentences, terms_for(self.network, [language]))
+
+    def _translate_pool(self, language: str, pool: int) -> list[dict[str, Tensor]]:
         assert self.data is not None
-        count = _batches_a_search(self.data, next(self.network.parameters()).device)
-        for part, real in enumerate(sample["parts"]):
-            ((language, source),) = real.items()
-            neighbours = partial(self.data.neighbours, sample["number"], part, count)
-            for other in self.network.languages:
-                if other != language:
-                    self.teacher.translate_ahead(Direction(language, other), source, neighbours)
+        batches, search_tokens = self.data.pool(language, pool), _CPU_SEARCH_TOKENS
+        if self._device.type != "cpu":
+            search_tokens = _GPU_SEARCH_BATCHES * max(batch.numel() for batch in batches)
+        completed = pseudo_pairs.complete_in_bulk(
+            language,
+            batches,
+            self.network.languages,
+            self._translate,
+            search_tokens,
+            self.data.length_multiple,
+        )
+        return [{name: tokens.int() for name, tokens in batch.items()} for batch in completed]
 
     def _check_and_load_teacher(
         self, cfg: MirrorTaskConfig, model: MirrorModel, data: TrainingData
@@ -136,14 +149,6 @@ class ExampleMaker:
         for direction in directions:
             _pseudo_decoder(cfg, external or self.network, direction)
         return external
-
-
-def _batches_a_search(data: TrainingData, device: torch.device) -> int:
-    """Much of a step's time is the same for any number of sentences, and on a GPU nearly all."""
-    if device.type != "cpu":
-        return _GPU_SEARCH_BATCHES
-    # Processes that shared a language would each translate the other's batches too.
-    return GROUP if data.batches_per_update == data.turns else 1
 
 
 def _pseudo_decoder(

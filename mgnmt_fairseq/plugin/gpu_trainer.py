@@ -55,9 +55,10 @@ class GpuTrainer:
         metrics.log_start_time("train_wall", priority=800, round=0)
         for sample in samples:
             batch = self.task.examples.training_batch(sample)
+            is_monolingual = len(sample["parts"][0]) == 1
+            tokens = (is_monolingual and self.run.task.mono_max_tokens) or self.max_tokens
             max_tokens, max_sentences = (
-                limit and limit // len(batch.examples)
-                for limit in (self.max_tokens, self.max_sentences)
+                limit and limit // len(batch.examples) for limit in (tokens, self.max_sentences)
             )
             for real, example in zip(sample["parts"], batch.examples, strict=True):
                 assert isinstance(example, Example)

@@ -27,6 +27,7 @@ class MirrorTaskConfig(DecodingFlags, FairseqDataclass):
     mono_data: Optional[str] = flag(None, "folders of monolingual text, as A:B (default: DATA)")
     mono_langs: Optional[str] = flag(None, "use the monolingual text of these only, as de,en")
     mono_max_lines: Optional[int] = flag(None, "use this many lines of each language at most")
+    mono_max_tokens: Optional[int] = flag(None, "tokens in its batches (default: --max-tokens)")
     mono_ratio: Optional[float] = flag(None, "monolingual updates for each parallel one")
     mono_start_update: Optional[int] = flag(None, "parallel updates before the first of them")
     mono_dropout_scale: Optional[float] = flag(None, "share of the usual dropout that they get")
@@ -71,6 +72,7 @@ MONOLINGUAL_FLAGS = (
     "mono_data",
     "mono_langs",
     "mono_max_lines",
+    "mono_max_tokens",
     "mono_start_update",
     "mono_dropout_scale",
     "dual_learning",
@@ -95,7 +97,8 @@ def has_fixed_translations(cfg: MirrorTaskConfig) -> bool:
 
 def check_task_config(cfg: MirrorTaskConfig) -> None:
     require_range(cfg, ("mono_ratio", "mono_start_update"), 0)
-    require_range(cfg, ("pseudo_beam", "pseudo_sampling_topk", "mono_max_lines"), 1)
+    require_range(cfg, ("pseudo_beam", "pseudo_sampling_topk"), 1)
+    require_range(cfg, ("mono_max_lines", "mono_max_tokens"), 1)
     require_range(cfg, ("dual_candidates",), 2)
     if not 0 <= (cfg.mono_dropout_scale or 0) <= 1:
         raise ValueError(f"--mono-dropout-scale must be from 0 to 1, not {cfg.mono_dropout_scale}")

@@ -1,7 +1,7 @@
 """The network that makes pseudo translations: the student, its past, its average, or another."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import torch
@@ -11,7 +11,6 @@ from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.training import pseudo_pairs
-from mgnmt_fairseq.training.pseudo_store import PseudoStore
 
 Refresh = Literal["update", "average", "pass", "never"]
 
@@ -21,8 +20,7 @@ _AVERAGED_UPDATES = 200  # the time constant of the moving average
 class Teacher:
     """Only reads the student. `refresh` says when it takes the student's weights.
 
-    With `external`, that frozen network translates instead. With `keeps_translations`, a batch is
-    translated once, which is right only if a second search would find the same.
+    With `external`, that frozen network translates instead.
     """
 
     def __init__(
@@ -31,24 +29,18 @@ class Teacher:
         decoder_for: Callable[[MirrorNetwork, Direction], EmDecoder],
         refresh: Refresh = "update",
         external: MirrorNetwork | None = None,
-        keeps_translations: bool = False,
     ) -> None:
         self.student = student
         self.network = external or student
         self.refresh = refresh
         self._decoder_for = decoder_for
         self._has_snapshot = False
-        self._store = PseudoStore(self._search) if keeps_translations else None
 
     def translate(self, direction: Direction, source: Tensor) -> Tensor:
-        return (self._store or self._search)(direction, source)
-
-    def translate_ahead(
-        self, direction: Direction, source: Tensor, neighbours: Callable[[], Sequence[Tensor]]
-    ) -> None:
-        """If the translation of `source` will be kept, make those of `neighbours` in one search."""
-        if self._store is not None and self._store.would_add(direction, source):
-            self._store.add(direction, neighbours())
+        """The translations are on the device of `source`, wherever the network is."""
+        decoder = self._decoder_for(self.network, direction)
+        device = next(self.network.parameters()).device
+        return pseudo_pairs.best_translations(decoder, source.to(device)).to(source.device)
 
     def begin_pass(self, number: int) -> None:
         """Called as a pass over the monolingual text begins, counting from 0."""
@@ -76,9 +68,3 @@ class Teacher:
             self.network.to(torch.float32 if self.refresh == "average" else usual)
             self._has_snapshot = True
         self.network.load_state_dict(weights)
-
-    def _search(self, direction: Direction, source: Tensor) -> Tensor:
-        """The translations are on the device of `source`, wherever the network is."""
-        decoder = self._decoder_for(self.network, direction)
-        device = next(self.network.parameters()).device
-        return pseudo_pairs.best_translations(decoder, source.to(device)).to(source.device)

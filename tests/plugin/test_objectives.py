@@ -6,10 +6,9 @@ import pytest
 import torch
 
 from mgnmt_fairseq.networks.tokens import BOS
-from mgnmt_fairseq.plugin import examples
 from mgnmt_fairseq.plugin.criterion import Batch
 from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits
-from mgnmt_fairseq.training import pseudo_pairs, pseudo_store
+from mgnmt_fairseq.training import pseudo_pairs
 from tests.support import tiny
 from tests.support.in_process import build
 from tests.support.objectives import expected_loss
@@ -77,50 +76,47 @@ def test_only_the_pseudo_side_is_tagged(data):
     assert sentences["de"][:, 0].tolist() == [BOS, BOS]
 
 
+def passes_over_monolingual_text(data, flags):
+    """The task, and a function that makes the examples of an epoch."""
+    flags = f"mirror_transformer_tiny --translators all --mono-only {flags}"
+    task, _, _ = build(data, flags)
+    task.load_dataset("train", data_selector=None)
+    batches = task.training_data
+    batches.plan(BatchLimits(400, None, 1, {"de": 99, "en": 99}), seed=1, batches_per_update=1)
+
+    def examples_of(epoch):
+        made = (task.examples.training_batch(batches[number]) for number in batches.epoch(epoch))
+        return [example for batch in made for example in batch.examples]
+
+    return task, examples_of
+
+
 @pytest.mark.parametrize(
-    ("flags", "room", "searches"),
-    [
-        ("--teacher-refresh never", 1000, 3),
-        ("--teacher-refresh never", 1, 4),
-        ("--teacher-refresh never --pseudo-search sampling", 1000, 4),
-        ("--teacher-refresh pass", 1000, 4),
-    ],
+    ("flags", "is_kept"),
+    [("", True), ("--pseudo-search beam", True), ("--pseudo-search sampling", False)],
 )
-def test_a_frozen_teacher_translates_a_batch_once(data, monkeypatch, flags, room, searches):
+def test_a_frozen_teacher_translates_in_bulk_and_once(data, mgnmt, monkeypatch, flags, is_kept):
     search = Mock(wraps=pseudo_pairs.best_translations)
     monkeypatch.setattr(pseudo_pairs, "best_translations", search)
-    monkeypatch.setattr(pseudo_store, "_MOST_TOKENS", room)
-    task, _, _ = build(data, f"mirror_transformer_tiny --translators all {flags}")
-    text, other = tiny.batch(4, 2), tiny.batch(2, 4)
-    batches = [{"en": text}, {"de": text}, {"en": other}, {"en": text.clone()}]
-    first, *_, again = (task.examples.complete(batch).sentences["de"] for batch in batches)
-    assert search.call_count == searches
-    if "sampling" not in flags:
-        torch.testing.assert_close(again, first)
+    _, examples_of = passes_over_monolingual_text(data, f"--teacher-path {mgnmt} {flags}")
+    first, searches = examples_of(1), search.call_count
+    examples_of(2)
+    assert (searches < len(first) / 4) == (search.call_count == searches) == is_kept
 
 
-def test_reading_ahead_gives_the_same_examples_in_fewer_searches(data, mgnmt, monkeypatch):
-    search = Mock(wraps=pseudo_pairs.best_translations)
-    monkeypatch.setattr(pseudo_pairs, "best_translations", search)
-
-    def one_pass(reads_ahead):
-        monkeypatch.setattr(examples, "GROUP", 16 if reads_ahead else 1)
-        flags = f"--teacher-path {mgnmt} --mono-only --tag-pseudo-source"
-        task, model, criterion = build(data, f"mirror_transformer_tiny --translators all {flags}")
-        task.load_dataset("train", data_selector=None)
-        batches = task.training_data
-        batches.plan(BatchLimits(800, None, 1, {"de": 99, "en": 99}), seed=1, batches_per_update=1)
-        search.reset_mock()
-        made = (task.examples.training_batch(batches[number]) for number in batches.epoch(1))
-        losses = [criterion(model, batch)[0].item() for batch in made]
-        return losses, search.call_count
-
-    torch.manual_seed(0)
-    expected, one_by_one = one_pass(reads_ahead=False)
-    torch.manual_seed(0)
-    found, together = one_pass(reads_ahead=True)
-    assert found == pytest.approx(expected)
-    assert together < one_by_one / 4
+def test_bulk_translation_pairs_every_line_with_its_own_translation(data, mgnmt):
+    flags = f"--teacher-path {mgnmt} --tag-pseudo-source"
+    task, examples_of = passes_over_monolingual_text(data, flags)
+    state, examples = torch.get_rng_state(), examples_of(1)
+    assert torch.get_rng_state().equal(state)  # or a resumed run would draw other dropout
+    lines = set()
+    for example in examples:
+        (real,) = {term.language for term in example.terms}
+        alone = task.examples.complete({real: example.sentences[real]})
+        torch.testing.assert_close(example.sentences, alone.sentences)
+        lines |= {tuple(row.flatten().tolist()) for row in tiny.unpadded(example.sentences[real])}
+    texts = [c.sides[name] for name, (c,) in task.training_data.monolingual.items()]
+    assert lines == {tuple(line.tolist()) for text in texts for line in text.sentences}
 
 
 def test_frozen_lms_run_without_dropout_or_gradients(data):

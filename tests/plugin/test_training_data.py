@@ -1,5 +1,6 @@
 from collections import Counter
 from fractions import Fraction
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -43,16 +44,6 @@ def test_each_pass_holds_every_line_once_in_a_new_order(monkeypatch):
     everything = sorted((len(text), line) for text in corpora for line in range(len(text)))
     assert sorted(lines_of(0)) == sorted(lines_of(3)) == everything
     assert lines_of(0) != lines_of(3)
-
-
-@pytest.mark.parametrize("same_batches", [True, False])
-def test_passes_can_differ_in_nothing_but_the_order_of_batches(monkeypatch, same_batches):
-    monkeypatch.setattr(batch_stream, "_POOL_SENTENCES", 100)
-    stream = BatchStream("text", [corpus(403, "de")], LIMITS, 1, same_batches)
-    count = stream.batches_per_pass
-    first, later = ([stream[start + n][1].tolist() for n in range(count)] for start in (0, count))
-    assert first != later
-    assert (sorted(first) == sorted(later)) == same_batches
 
 
 def test_a_batch_is_the_same_whatever_was_read_before(monkeypatch):
@@ -135,11 +126,24 @@ def test_favoured_pairs_get_their_share_of_the_batches_and_the_others_are_all_re
     assert {line for text, rows in batches if text is not pairs for line in rows} == set(range(9))
 
 
-def test_batches_that_are_translated_together_are_soon_all_used():
-    stream = BatchStream("text", [corpus(2000, "de")], LIMITS, seed=1, same_batches=True)
-    group, translated, used = batch_stream.GROUP, set(), set()
-    for position in range(stream.batches_per_pass):
-        translated |= {rows[0] for _, rows in stream.neighbours(position, group)}
-        used.add(stream[position][1][0])
-        assert len(translated - used) < group**2
-    assert used == translated and len(used) == stream.batches_per_pass > 100
+def test_a_pool_is_used_up_before_the_next_begins_and_is_the_same_in_every_pass():
+    stream = BatchStream("text", [corpus(2000, "de")], LIMITS, seed=1, pool_tokens=1500)
+    count = stream.batches_per_pass
+    first, later = ([stream.locate(start + n) for n in range(count)] for start in (0, count))
+    everything = [(n, at) for n in range(stream.pools) for at in range(len(stream.batches_of(n)))]
+    assert sorted(first) == sorted(later) == everything and first != later
+    assert len(list(groupby(pool for pool, _ in first))) == stream.pools > 5
+
+
+def test_ranks_that_share_a_language_begin_in_different_pools():
+    data = TrainingData([], {"de": [corpus(20_000, "de")]}, Mixture(Fraction(1)), in_bulk=True)
+    data.plan(LIMITS, seed=1, batches_per_update=3)
+    assert len({pool for rank in range(3) for _, pool, _ in data.locate(rank)}) == 3
+
+
+def test_monolingual_batches_can_have_a_size_of_their_own():
+    pairs, text = [corpus(200, "de", "en")], {"de": [corpus(200, "de")]}
+    data = TrainingData(pairs, text, Mixture(Fraction(1, 2)), mono_max_tokens=400)
+    data.plan(LIMITS, seed=1, batches_per_update=1)
+    sizes = [data[number]["parts"][0]["de"].numel() for number in range(20)]
+    assert max(sizes[::2]) <= 120 and 300 < max(sizes[1::2]) <= 400

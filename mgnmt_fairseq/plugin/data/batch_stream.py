@@ -16,7 +16,6 @@ from mgnmt_fairseq.plugin.patches import split_into_batches
 logger = logging.getLogger(__name__)
 
 _POOL_SENTENCES = 1 << 16
-GROUP = 4  # batches of like length that come up soon after each other, with `same_batches`
 
 Batch = tuple[Corpus, np.ndarray]
 
@@ -47,8 +46,8 @@ class BatchStream:
     """Passes over some corpora, each a function of the seed and the number of the pass.
 
     The lines are dealt round into pools, and only one pool at a time is sorted by length and cut
-    into batches, so memory does not grow with the text. With `same_batches`, the passes differ
-    only in the order of their batches.
+    into batches, so memory does not grow with the text. A pool has the same lines in every pass.
+    `pool_tokens` sets the size of the pools.
     """
 
     def __init__(
@@ -57,14 +56,15 @@ class BatchStream:
         corpora: Sequence[Corpus],
         limits: BatchLimits,
         seed: int,
-        same_batches: bool = False,
+        pool_tokens: int | None = None,
     ) -> None:
-        self.same_batches = same_batches
         self.corpora = corpora
         self.limits = limits
         self.seed = [seed, zlib.crc32(name.encode())]
         lines = sum(map(len, corpora))
         self.pools = math.ceil(lines / _POOL_SENTENCES)
+        if pool_tokens:
+            self.pools = min(math.ceil(sum(text.tokens for text in corpora) / pool_tokens), lines)
 
         # Shuffling only breaks ties in length, so every pass cuts a pool into as many batches.
         counts, kept = [], 0
@@ -82,16 +82,19 @@ class BatchStream:
         self._current: tuple[tuple[int, int], _Pool] | None = None
 
     def __getitem__(self, position: int) -> Batch:
-        batches, place = self._find(position)
+        _, batches, place = self._find(position)
         return batches[place]
 
-    def neighbours(self, position: int, count: int) -> list[Batch]:
-        """The `count` batches of like length that the one at `position` is among."""
-        batches, place = self._find(position)
-        first = place - place % count
-        return batches[first : first + count]
+    def locate(self, position: int) -> tuple[int, int]:
+        """The pool of the batch at `position`, and its place among that pool's `batches_of`."""
+        pool, _, place = self._find(position)
+        return pool, place
 
-    def _find(self, position: int) -> tuple[list[Batch], int]:
+    def batches_of(self, pool: int) -> list[Batch]:
+        """All the lines of a pool, in batches from short to long."""
+        return self._cut(0, pool).batches
+
+    def _find(self, position: int) -> tuple[int, list[Batch], int]:
         pass_number, offset = divmod(position, self.batches_per_pass)
         order = np.random.default_rng([*self.seed, pass_number]).permutation(self.pools)
         ends = self.counts[order].cumsum()
@@ -101,14 +104,13 @@ class BatchStream:
         if current is None or current[0] != key:
             current = self._current = (key, self._cut(*key))
         _, pool = current
-        return pool.batches, int(pool.order[offset - ends[slot]])
+        return key[1], pool.batches, int(pool.order[offset - ends[slot]])
 
     def _cut(self, pass_number: int, pool: int) -> _Pool:
         random = np.random.default_rng([*self.seed, pass_number, pool + 1])
-        ties = np.random.default_rng([*self.seed, 0, pool + 1, 1]) if self.same_batches else random
         limits, batches = self.limits, []
         for corpus in self.corpora:
-            indices = ties.permutation(np.arange(pool, len(corpus), self.pools))
+            indices = random.permutation(np.arange(pool, len(corpus), self.pools))
             indices = indices[corpus.fits(indices, limits.max_lengths)]
             indices = indices[corpus.sizes(indices).argsort(kind="stable")]
             cuts = split_into_batches(
@@ -119,20 +121,7 @@ class BatchStream:
                 limits.size_multiple,
             )
             batches += [(corpus, cut) for cut in cuts]
-        if self.same_batches:
-            return _Pool(batches, _in_groups(random, len(batches)))
         return _Pool(batches, random.permutation(len(batches)))
-
-
-def _in_groups(random: np.random.Generator, batches: int) -> np.ndarray:
-    """A random order in which a `GROUP` of neighbours begins at every so many places.
-
-    A group can then be translated in one search, and little is unused when training stops.
-    Groups overlap, so that successive batches differ in length.
-    """
-    group, member = np.divmod(np.arange(batches), GROUP)
-    turn = random.permutation(math.ceil(batches / GROUP))[group]
-    return np.lexsort((member, turn + member))
 
 
 class WeightedStream:
@@ -143,13 +132,5 @@ class WeightedStream:
         self.batches_per_pass = math.ceil(usual.batches_per_pass / (1 - share))
 
     def __getitem__(self, position: int) -> Batch:
-        stream, place = self._find(position)
-        return stream[place]
-
-    def neighbours(self, position: int, count: int) -> list[Batch]:
-        stream, place = self._find(position)
-        return stream.neighbours(place, count)
-
-    def _find(self, position: int) -> tuple[BatchStream, int]:
         before, after = (math.ceil(count * self.share) for count in (position, position + 1))
-        return (self.favoured, before) if after > before else (self.usual, position - before)
+        return self.favoured[before] if after > before else self.usual[position - before]

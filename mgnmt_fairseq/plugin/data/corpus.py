@@ -74,6 +74,11 @@ class Corpus:
     def __len__(self) -> int:
         return len(next(iter(self.sides.values())).sizes)
 
+    @property
+    def tokens(self) -> int:
+        """The number of tokens on the side that has the most."""
+        return max(int(side.sizes.sum()) for side in self.sides.values())
+
     def head(self, lines: int) -> "Corpus":
         sides = self.sides.items()
         return Corpus({name: replace(side, sizes=side.sizes[:lines]) for name, side in sides})

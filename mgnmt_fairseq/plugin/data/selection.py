@@ -62,7 +62,13 @@ def find_training_data(
         first = _first_lines(parallel, int(weighted["lines"]))
         favoured = Favoured(first, Fraction(weighted["share"]))
     return TrainingData(
-        parallel, monolingual, mixture, length_multiple, has_fixed_translations(cfg), favoured
+        parallel,
+        monolingual,
+        mixture,
+        length_multiple,
+        has_fixed_translations(cfg),
+        favoured,
+        cfg.mono_max_tokens,
     )
 
 

@@ -6,8 +6,8 @@ beyond fairseq's position in the epoch, and ranks and loader workers agree witho
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -16,6 +16,11 @@ from torch import Tensor
 
 from mgnmt_fairseq.plugin.data.batch_stream import Batch, BatchLimits, BatchStream, WeightedStream
 from mgnmt_fairseq.plugin.data.corpus import Corpus
+
+# A pool that is translated in bulk must fill several searches with lines of like length. It must
+# also be small, since training may end with most of a pool unused.
+_LEAST_POOL_TOKENS = 32_000
+_POOL_BATCHES = 32
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,9 @@ class TrainingData(FairseqDataset):
     A monolingual update holds an equal share of each language (Zheng et al. 2020, Algorithm 1,
     line 2). If it has a batch for each, they take turns, since one large part is translated faster
     than two small ones. If not, each of its batches has a part for each language.
+
+    With `in_bulk`, the monolingual text comes in small pools, which a frozen teacher translates
+    whole.
     """
 
     def __init__(
@@ -57,14 +65,15 @@ class TrainingData(FairseqDataset):
         monolingual: Mapping[str, Sequence[Corpus]],
         mixture: Mixture,
         length_multiple: int = 1,
-        same_mono_batches: bool = False,  # in every pass, so that their translations can be kept
+        in_bulk: bool = False,
         favoured: Favoured | None = None,
+        mono_max_tokens: int | None = None,
     ) -> None:
         self.parallel, self.favoured = parallel, favoured
         self.monolingual = monolingual
         self.mixture = mixture
         self.length_multiple = length_multiple
-        self.same_mono_batches = same_mono_batches
+        self.in_bulk, self.mono_max_tokens = in_bulk, mono_max_tokens
         self._plan: tuple[BatchLimits, int, int] | None = None
 
     def plan(self, limits: BatchLimits, seed: int, batches_per_update: int) -> None:
@@ -75,11 +84,15 @@ class TrainingData(FairseqDataset):
         self.parallel_streams = [self._parallel_stream(limits, seed)] if self.parallel else []
         languages = max(len(self.monolingual), 1)
         self.turns = 1 if batches_per_update % languages else languages
-        share = limits.shared_by(languages // self.turns)
-        self.monolingual_streams = [
-            BatchStream(f"monolingual {name}", text, share, seed, self.same_mono_batches)
+        mono_limits = replace(limits, max_tokens=self.mono_max_tokens or limits.max_tokens)
+        share = mono_limits.shared_by(languages // self.turns)
+        pool_tokens = max(_POOL_BATCHES * (share.max_tokens or 0), _LEAST_POOL_TOKENS)
+        self.monolingual_streams = {
+            name: BatchStream(
+                f"monolingual {name}", text, share, seed, pool_tokens if self.in_bulk else None
+            )
             for name, text in sorted(self.monolingual.items())
-        ]
+        }
 
     def _parallel_stream(self, limits: BatchLimits, seed: int) -> BatchStream | WeightedStream:
         usual = BatchStream("parallel", self.parallel, limits, seed)
@@ -104,25 +117,38 @@ class TrainingData(FairseqDataset):
         return range(end_of(number - 1), end_of(number))
 
     def __getitem__(self, number: int) -> dict[str, Any]:
-        streams, position, begun_pass = self._find(number)
-        parts = [self._sentences(stream[position]) for stream in streams]
+        update, offset = divmod(number, self.batches_per_update)
+        if self.mixture.is_monolingual(update):
+            positions = self._monolingual_positions(number).items()
+            batches = [self.monolingual_streams[name][position] for name, position in positions]
+            begun_pass = self._pass_begun_by(self.mixture.monolingual_before(update))
+        else:
+            position = self.mixture.parallel_before(update) * self.batches_per_update + offset
+            batches, begun_pass = [stream[position] for stream in self.parallel_streams], None
+        parts = [self._sentences(batch) for batch in batches]
         return {"number": number, "parts": parts, "begun_pass": begun_pass}
 
-    def neighbours(self, number: int, part: int, count: int) -> list[Tensor]:
-        """A part of a monolingual batch, among others of its language and of like length."""
-        streams, position, _ = self._find(number)
-        batches = map(self._sentences, streams[part].neighbours(position, count))
-        return [tokens for batch in batches for tokens in batch.values()]
+    def locate(self, number: int) -> Iterator[tuple[str, int, int]]:
+        """For each part of a monolingual batch: its language, its pool, and its place there."""
+        for language, position in self._monolingual_positions(number).items():
+            yield language, *self.monolingual_streams[language].locate(position)
 
-    def _find(self, number: int) -> tuple[Sequence[BatchStream | WeightedStream], int, int | None]:
-        """The streams of a batch's parts, its position in them, and any pass that it begins."""
+    def pool(self, language: str, number: int) -> list[Tensor]:
+        """The batches of a pool of monolingual text, from short to long."""
+        batches = self.monolingual_streams[language].batches_of(number)
+        return [self._sentences(batch)[language] for batch in batches]
+
+    def _monolingual_positions(self, number: int) -> dict[str, int]:
+        """The languages of a monolingual batch, each with the position in its stream."""
         update, offset = divmod(number, self.batches_per_update)
-        if not self.mixture.is_monolingual(update):
-            before = self.mixture.parallel_before(update)
-            return self.parallel_streams, before * self.batches_per_update + offset, None
         before = self.mixture.monolingual_before(update)
-        position, turn = divmod(before * self.batches_per_update + offset, self.turns)
-        return self.monolingual_streams[turn :: self.turns], position, self._pass_begun_by(before)
+        readers = self.batches_per_update // self.turns  # of each language, in one update
+        reader, turn = divmod(offset, self.turns)
+        streams = list(self.monolingual_streams.items())[turn :: self.turns]
+        if not self.in_bulk:
+            return {name: before * readers + reader for name, _ in streams}
+        # Ranks that read neighbouring batches would all translate the same pools.
+        return {name: before + reader * each.batches_per_pass // readers for name, each in streams}
 
     def _sentences(self, batch: Batch) -> dict[str, Tensor]:
         corpus, rows = batch
@@ -139,7 +165,8 @@ class TrainingData(FairseqDataset):
     @property
     def _longest_pass(self) -> int:
         """The monolingual batches in one pass over the longest monolingual text."""
-        return self.turns * max(stream.batches_per_pass for stream in self.monolingual_streams)
+        streams = self.monolingual_streams.values()
+        return self.turns * max(stream.batches_per_pass for stream in streams)
 
     def __len__(self) -> int:
         texts = [self.parallel, *self.monolingual.values()]
