@@ -20,7 +20,7 @@ run_options = options.together(
         "--minutes",
         type=click.FloatRange(0, 1e7, min_open=True),
         metavar="M",
-        help="Time for everything.",
+        help="Time for everything.  [default: fitted to the text and the machine]",
     ),
     click.option(
         "--max-updates", type=click.IntRange(1), metavar="N", help="Updates, over all stages."
@@ -53,8 +53,6 @@ def train(data: Path | None, system: str, **text: Any) -> None:
 
 
 def take_run_options(given: dict[str, Any]) -> dict[str, Any]:
-    if not (given["minutes"] or given["max_updates"]):
-        raise click.UsageError("give a budget: --minutes or --max-updates")
     return {name: given.pop(name) for name in _OF_A_RUN}
 
 

@@ -17,18 +17,21 @@ from mgnmt_fairseq.plugin.parser import check_with_fairseq
 from mgnmt_fairseq.prepare import prepared
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.prepare.sources import Sources
+from mgnmt_fairseq.recipe import advice
 from mgnmt_fairseq.recipe.adapt.base_model import BaseModel
 from mgnmt_fairseq.recipe.adapt.finishing import AdaptationFinisher
 from mgnmt_fairseq.recipe.adapt.planning import (
     AdaptationArguments,
     Material,
+    adaptation_scale,
     adaptation_stages,
     plan_adaptation,
 )
 from mgnmt_fairseq.recipe.finish.finishing import Finisher
 from mgnmt_fairseq.recipe.finish.report import REPORT, publish
 from mgnmt_fairseq.recipe.plan import machine_speed
-from mgnmt_fairseq.recipe.plan.planning import is_too_short_for_a_teacher, plan
+from mgnmt_fairseq.recipe.plan.planning import plan
+from mgnmt_fairseq.recipe.plan.schedule import is_too_short_for_a_teacher, scheduled
 from mgnmt_fairseq.recipe.plan.sizing import GPU_DECODING_GAIN, Budget, Scale
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS, Stage
 from mgnmt_fairseq.recipe.run.arguments import TrainArguments
@@ -89,7 +92,7 @@ def train(request: Request, began: float) -> None:
     options = identity | _options(request) | (base.identity() if base else {})
     with claim(out):
         is_finished = (out / model_folder.RECORD).exists()
-        if request.minutes and not is_finished:
+        if (request.minutes or not request.max_updates) and not is_finished:
             budget = _with_measured_speed(budget)
         if is_finished or any(out.glob(f"{STAGES}/*/checkpoint*.pt")):
             if not (out / model_folder.RUN).exists():
@@ -97,23 +100,48 @@ def train(request: Request, began: float) -> None:
             state = RunState.reopen(out)
             require_same(out, "a model", state.options, options)
         else:
-            data = _prepared(request, identity)
-            planned = (
-                plan_adaptation(base, data, budget, passed)
-                if base
-                else plan(_affordable(stages, data, budget, passed), data, budget)
-            )
-            state = RunState(options, planned, time.monotonic() - began)
+            state = _planned(request, _prepared(request, identity), stages, budget, passed, options)
+            state.seconds = time.monotonic() - began
             state.write(out)
         if not is_finished:
-            _complete(request, state, arguments, budget)
+            budget = replace(budget, minutes=request.minutes or state.default_minutes)
+            _complete(request, state, arguments, budget, stages)
     logger.info(f"The model is {out}, and its report {out / REPORT}")
 
 
-def _complete(request: Request, state: RunState, arguments: TrainArguments, budget: Budget) -> None:
+def _planned(
+    request: Request,
+    data: Prepared,
+    stages: Sequence[Stage],
+    budget: Budget,
+    passed: PassedFlags,
+    options: dict[str, object],
+) -> RunState:
+    """Plan a new run, and tell the user what to expect of it."""
+    base, minutes = request.base, None
+    scale = adaptation_scale(base, data, budget) if base else Scale.largest(data, budget)
+    if not (budget.minutes or budget.updates):
+        minutes = advice.default_minutes(scale, any(stage.reads_monolingual for stage in stages))
+        scale = scale.with_budget(replace(budget, minutes=minutes))
+    if base:
+        planned = plan_adaptation(base, scale, Material.found(data), passed)
+    else:
+        affordable = _affordable(stages, scale, passed)
+        planned = plan(scheduled(affordable, scale, in_rounds=not passed.choose_the_teacher), scale)
+        logger.info(" ".join(advice.before_training(planned, scale, _back_translates(stages))))
+    return RunState(options, planned, 0, default_minutes=minutes)
+
+
+def _complete(
+    request: Request,
+    state: RunState,
+    arguments: TrainArguments,
+    budget: Budget,
+    stages: Sequence[Stage],
+) -> None:
     """Run the stages that are left, and make a model folder of their weights."""
     out, data = request.out, Prepared.read(request.out)
-    total = 60 * request.minutes if request.minutes else math.inf
+    total = 60 * budget.minutes if budget.minutes else math.inf
     slowness = 1 / GPU_DECODING_GAIN if budget.gpus else budget.slowness
     passes = _FINISHING_PASSES + _tuned_settings(request.system, state.plan.stages)
     finishing = _SECONDS_A_PASS * passes * slowness * data.sizes["valid"].tokens
@@ -129,9 +157,11 @@ def _complete(request: Request, state: RunState, arguments: TrainArguments, budg
     keep_freed_memory()
     seconds = total - state.seconds - _REPORT_SECONDS
     finisher = _finisher(request, data, device)
-    outcome = finisher.finish(state.plan.stages, seconds)
+    outcome = finisher.finish(state.plan, seconds)
     state.findings, state.old_domain = outcome.findings, outcome.old_domain
     state.seconds += time.monotonic() - began
+    if outlook := advice.after_training(out, state, data, _back_translates(stages)):
+        state.findings.append(outlook)
     state.write(out)
     publish(outcome.model, finisher.valid, state.findings)
     for stage in state.plan.stages:
@@ -172,18 +202,14 @@ def _stages(name: str, text: Sources | Prepared) -> Sequence[Stage]:
     return system.stages_without_monolingual
 
 
-def _affordable(
-    stages: Sequence[Stage], data: Prepared, budget: Budget, passed: PassedFlags
-) -> Sequence[Stage]:
-    """Without back-translation if it would not pay, unless a flag of the user's asks for it."""
-    scale, teaches = Scale.largest(data, budget), any(stage.teacher for stage in stages)
-    if not (teaches and is_too_short_for_a_teacher(scale) and passed.all_suit(stages[0])):
-        return stages
-    logger.info(
-        f"The budget is good for about {scale.passes:.1f} passes over the pairs, too few to repay "
-        "back-translation. The monolingual text gives the subwords and their first embeddings."
-    )
-    return stages[:1]
+def _back_translates(stages: Sequence[Stage]) -> bool:
+    return any(stage.teacher for stage in stages)
+
+
+def _affordable(stages: Sequence[Stage], scale: Scale, passed: PassedFlags) -> Sequence[Stage]:
+    """Leave out back-translation if it would not pay, unless a flag of the user's asks for it."""
+    is_too_short = _back_translates(stages) and is_too_short_for_a_teacher(scale)
+    return stages[:1] if is_too_short and passed.all_suit(stages[0]) else stages
 
 
 def _budget(request: Request, passed: PassedFlags) -> Budget:

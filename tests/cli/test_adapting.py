@@ -143,7 +143,7 @@ def test_two_networks_without_text_back_translate_for_each_other(text, new_domai
 def test_existing_weights_can_go_through_two_mixed_stages_and_fine_tuning(
     model, text, tmp_path, monkeypatch
 ):
-    _, mixed, finetune = SYSTEMS["mgnmt"].stages
+    *_, mixed, finetune = SYSTEMS["mgnmt"].stages
     stages = [
         replace(mixed, name="first", start=BASE),
         replace(mixed, name="second", start="first"),
@@ -175,7 +175,6 @@ def test_a_recurrent_model_with_two_vocabularies_keeps_its_shape(text, new_domai
 @pytest.mark.parametrize(
     ("flags", "system", "message"),
     [
-        ("--mono {mono}", "mgnmt", "give a budget"),
         ("--minutes 1 --mono {mono} --decoder-layers=3", "mgnmt", "the model keeps its shape"),
         ("--minutes 1 --mono {mono} --fp32 --bf16", "mgnmt", "--bf16 cannot be honoured"),
         ("--minutes 1", "other", "is of an unknown --system other"),

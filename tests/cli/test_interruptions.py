@@ -27,7 +27,7 @@ def test_the_same_command_finishes_a_killed_run_with_the_same_result(text, tmp_p
             printed = process.stderr.read()  # ends once no process of the run is left
         assert not (out / "model.json").exists()
         assert "Traceback" not in printed and "deprecat" not in printed
-    assert "Resuming stage 2 of 3" in printed
+    assert "Resuming stage 3 of 4" in printed
 
     for folder in (out, whole):
         cli.train(text, folder, FLAGS)
@@ -57,7 +57,7 @@ def test_a_second_run_on_a_folder_is_refused_and_two_ranks_can_share_one(text, t
             time.sleep(0.005)
         assert "is in use by another" in cli.train(text, out, flags, fails=True).stderr
     assert process.returncode == 0
-    assert (out / "commands.sh").read_text().count("--distributed-rank 1") == 3
+    assert (out / "commands.sh").read_text().count("--distributed-rank 1") == 4
 
 
 def test_no_code_is_imported_from_the_current_folder(text, tmp_path):

@@ -1,13 +1,17 @@
 """What follows from the data and the budget."""
 
+import re
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS, Size
-from mgnmt_fairseq.recipe.plan.planning import is_too_short_for_a_teacher, plan
+from mgnmt_fairseq.recipe import advice
+from mgnmt_fairseq.recipe.plan.planning import plan
+from mgnmt_fairseq.recipe.plan.schedule import is_too_short_for_a_teacher, scheduled
 from mgnmt_fairseq.recipe.plan.sizing import Budget, Scale
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 from mgnmt_fairseq.recipe.run.arguments import TrainArguments
@@ -23,8 +27,14 @@ def prepared(pairs, joint=True):
 def planned(
     pairs, minutes=None, updates=None, threads=2, gpus=0, system="mgnmt", joint=True, **machine
 ):
-    budget = Budget(minutes, updates, threads, gpus, **machine)
-    return plan(SYSTEMS[system].stages, prepared(pairs, joint), budget)
+    scale = Scale.largest(
+        prepared(pairs, joint), Budget(minutes, updates, threads, gpus, **machine)
+    )
+    return plan(scheduled(SYSTEMS[system].stages, scale), scale)
+
+
+def mixed_steps(found):
+    return [step for step in found.steps if step.stage.kind == "mixed"]
 
 
 def command(step):
@@ -50,10 +60,44 @@ def test_a_faster_gpu_gets_a_larger_model():
     assert slow["joint"].shape.encoder_embed_dim < fast["joint"].shape.encoder_embed_dim
 
 
-def test_more_time_goes_to_monolingual_text_and_brings_more_dropout():
-    short, long = (planned(10_000, minutes=minutes)["joint"] for minutes in (10, 100))
-    assert short.share < 0.5 < long.share
-    assert short.hyperparameters.dropout < long.hyperparameters.dropout
+def test_more_time_buys_more_and_longer_rounds():
+    runs = {minutes: mixed_steps(planned(5000, minutes=minutes)) for minutes in (6, 30, 120)}
+    counts = [len(rounds) for rounds in runs.values()]
+    lengths = [minutes * rounds[0].share for minutes, rounds in runs.items()]
+    assert 1 == counts[0] < counts[1] < counts[2] and lengths[0] < lengths[1] < lengths[2]
+
+
+@pytest.mark.parametrize("system", ["mgnmt", "jbt"])
+def test_each_round_goes_on_from_the_fine_tuning_before_it_and_reads_other_text(system):
+    steps = planned(5000, minutes=60, system=system).steps
+    kinds = [step.stage.kind for step in steps]
+    assert len(kinds) > 4 and kinds[:2] == ["parallel", "finetune"]
+    assert kinds[2:] == ["mixed", "finetune"] * (len(kinds) // 2 - 1)
+    assert all(later.stage.start == step.stage.name for step, later in pairwise(steps))
+    seeds = [words[words.index("--seed") + 1] for words in map(command, steps[2::2])]
+    assert len(set(seeds)) == len(seeds)
+
+
+def test_plain_back_translation_keeps_its_first_teacher():
+    assert len(mixed_steps(planned(5000, minutes=60, system="bt"))) == 1
+
+
+def test_z_and_the_lms_learn_in_the_last_round_alone():
+    steps = planned(5000, minutes=60).steps
+    assert [step for step in steps if "--translators-only" not in command(step)] == [steps[-2]]
+
+
+@pytest.mark.parametrize("system", ["transformer", "gnmt", "gated-fusion"])
+def test_a_long_run_on_the_pairs_alone_ends_with_fine_tuning(system):
+    short, long = (planned(10_000, minutes=minutes, system=system).steps for minutes in (2, 60))
+    assert [step.stage for step in short] == SYSTEMS[system].stages
+    parallel = {step.stage.name: step for step in long if step.stage.kind == "parallel"}
+    for step in long[len(short) :]:
+        start = parallel.pop(step.stage.start)
+        assert step.hyperparameters.dropout < start.hyperparameters.dropout
+        assert step.stage.direction == start.stage.direction
+        assert step.stage.gated_fusion == start.stage.gated_fusion
+    assert not parallel
 
 
 def test_only_a_long_stage_gets_a_long_momentum():
@@ -65,19 +109,12 @@ def test_a_slow_core_gets_the_plan_of_a_shorter_run():
     slow, fast = (planned(10_000, minutes=60, core_speed=speed) for speed in (3e9, 7.5e9))
     shorter = planned(10_000, minutes=24, core_speed=7.5e9)
     assert [s.share for s in slow.steps] == pytest.approx([s.share for s in shorter.steps])
-    assert slow["parallel"].share > 1.5 * fast["parallel"].share
+    assert len(slow.steps) < len(fast.steps)
 
 
-def test_a_probe_that_promises_more_than_a_usual_core_is_not_believed():
-    assert planned(10_000, minutes=60, core_speed=2e10) == planned(10_000, minutes=60)
-
-
-def test_the_teacher_gets_a_third_of_a_long_run_but_no_more_than_it_can_use():
-    long, longer = (planned(10_000, updates=updates) for updates in (9000, 30_000))
-    assert long["parallel"].share == pytest.approx(1 / 3)
-    chosen = longer["parallel"].hyperparameters
-    tokens = chosen.max_update * chosen.max_tokens * longer.ranks
-    assert tokens == pytest.approx(100 * 17 * 10_000, rel=0.01)
+def test_a_probe_that_promises_far_more_than_a_usual_core_is_not_believed():
+    fast, faster = (planned(10_000, minutes=60, core_speed=speed) for speed in (2e10, 2e11))
+    assert fast == faster != planned(10_000, minutes=60)
 
 
 @pytest.mark.parametrize(
@@ -91,12 +128,10 @@ def test_back_translation_begins_between_a_budget_where_it_lost_and_one_where_it
     assert is_too_short_for_a_teacher(scale) == is_too_short
 
 
-def test_text_that_is_seen_less_often_gets_less_dropout():
-    scales = [
-        planned(10_000, minutes=minutes)["joint"].hyperparameters.mono_dropout_scale
-        for minutes in (60, 600)
-    ]
-    assert 0 < scales[0] < scales[1] <= 1
+def test_real_and_pseudo_pairs_get_one_dropout_which_grows_as_the_text_is_read_again():
+    first, *_, last = mixed_steps(planned(5000, minutes=240))
+    assert first.hyperparameters.dropout < 0.1 < last.hyperparameters.dropout
+    assert "--mono-dropout-scale" not in command(last)
 
 
 def test_a_model_too_small_to_memorise_its_text_gets_less_dropout():
@@ -114,8 +149,10 @@ def test_a_model_too_small_to_memorise_its_text_gets_less_dropout():
 @pytest.mark.parametrize("system", ["mgnmt", "jbt", "lm-init"])
 def test_directions_with_one_vocabulary_share_a_network_until_pseudo_pairs_come(system):
     for joint in (True, False):
-        for step in planned(10_000, minutes=60, system=system, joint=joint).steps:
-            assert step.shape.share_networks == (joint and step.stage.name in ("lms", "parallel"))
+        for step in planned(10_000, minutes=60, system=system, joint=joint).steps[:-1]:
+            assert step.shape.share_networks == (
+                joint and step.stage.name.startswith(("lms", "parallel"))
+            )
 
 
 @pytest.mark.parametrize("system", ["mgnmt", "bt", "jbt", "dual"])
@@ -160,20 +197,9 @@ def test_back_translation_gets_the_recipe_of_mgnmt(systems):
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_the_stages_share_all_of_a_budget(system):
     steps = planned(10_000, updates=5000, system=system).steps
-    assert sum(step.hyperparameters.max_update for step in steps) == pytest.approx(5000, abs=1)
-
-
-def test_two_mixed_stages_share_what_one_would_get():
-    parallel, mixed, finetune = SYSTEMS["jbt"].stages
-    again = replace(mixed, name="again", start=mixed.name, weight=3)
-    stages = [parallel, mixed, again, replace(finetune, start="again")]
-    twice = plan(stages, prepared(10_000), Budget(60, None, 2, 0))
-    once = planned(10_000, minutes=60, system="jbt")
-    shares = [twice[name].share / once["jbt"].share for name in ("jbt", "again")]
-    assert shares == pytest.approx([0.25, 0.75])
-    assert twice["again"].hyperparameters.dropout == once["jbt"].hyperparameters.dropout
-    with pytest.raises(ValueError, match="stage again needs an earlier stage jbt"):
-        plan([parallel, again, mixed], prepared(10_000), Budget(60, None, 2, 0))
+    assert sum(step.hyperparameters.max_update for step in steps) == pytest.approx(
+        5000, abs=len(steps) / 2
+    )
 
 
 @pytest.mark.parametrize("threads", [1, 2, 6, 7, 64])
@@ -181,3 +207,22 @@ def test_every_core_is_used_and_every_sentence_fits_a_monolingual_batch(threads)
     found = planned(100_000, minutes=60, threads=threads)
     assert threads % found.ranks == 0 and found.ranks >= min(threads, 2)
     assert found["joint"].hyperparameters.max_tokens / 2 > MAX_SUBWORDS
+
+
+def test_the_default_budget_grows_with_the_text_and_on_a_slow_machine():
+    def minutes(pairs, reads_monolingual=True, **machine):
+        scale = Scale.largest(prepared(pairs), Budget(None, None, 2, 0, **machine))
+        return advice.default_minutes(scale, reads_monolingual)
+
+    assert minutes(1000) < minutes(10_000) < minutes(10_000, core_speed=2e9)
+    assert minutes(10_000, reads_monolingual=False) < minutes(10_000)
+    assert mixed_steps(planned(10_000, minutes=minutes(10_000)))
+    assert minutes(10**7) == 240
+
+
+def test_the_budget_that_is_named_for_back_translation_is_enough_for_it():
+    scale = Scale.largest(prepared(20_000), Budget(2, None, 1, 0))
+    told = " ".join(advice.before_training(plan(SYSTEMS["mgnmt"].stages[:1], scale), scale, True))
+    begins, pays = map(int, re.findall(r"--minutes (\d+)", told))
+    assert is_too_short_for_a_teacher(scale) and begins < pays
+    assert not is_too_short_for_a_teacher(scale.with_budget(Budget(begins, None, 1, 0)))

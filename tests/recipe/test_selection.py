@@ -2,6 +2,7 @@
 
 import math
 from argparse import Namespace
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -10,11 +11,16 @@ import torch
 from mgnmt_fairseq.prepare.subword_text import Size
 from mgnmt_fairseq.recipe.finish.averaging import save_mean
 from mgnmt_fairseq.recipe.finish.selection import Selection, Weights, affordable_sentences
-from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS, finetuning_of
+from mgnmt_fairseq.recipe.run.state import progress_file
+from mgnmt_fairseq.store.progress import Event, append_event
 
 # By stage and file: the updates made, and the one weight.
 CHECKPOINTS = {
     "parallel": {"last": (5, 2)},
+    "parallel-finetune": {"last": (2, 4)},
+    "round-1-finetune": {"last": (2, 30)},
+    "round-1": {"last": (2, 28)},
     "jbt": {"1_1": (1, 7), "best": (1, 7), **{f"1_{n}": (n, n) for n in (8, 9, 10, 11)}}
     | {"last": (11, 11)},
     "finetune": {"last": (2, 15)},
@@ -39,7 +45,7 @@ def saved(weights, folder):
     return torch.load(folder / "model.pt", weights_only=False)
 
 
-def chosen(run, ideals, starting=None, in_domain=True):
+def chosen(run, ideals, starting=None, in_domain=True, stages=SYSTEMS["jbt"].stages):
     """The weight that each direction keeps, where the nearer its ideal the better."""
 
     def value(weights):
@@ -52,19 +58,29 @@ def chosen(run, ideals, starting=None, in_domain=True):
         valid=range(10),
     )
     selection = Selection(run, scorer, Size(10, 100), math.inf, starting or {}, in_domain)
-    choices = selection.choose(SYSTEMS["jbt"].stages[bool(starting) or not in_domain :], [*ideals])
+    choices = selection.choose(stages[2 if starting or not in_domain else 0 :], [*ideals])
     return [value(choice.weights) for choice in choices.values()]
 
 
-@pytest.mark.parametrize("ideal", [2, 7, 9.5, 11, 13, 15])
+@pytest.mark.parametrize("ideal", [2, 3, 4, 7, 9.5, 11, 13, 15])
 def test_the_checkpoints_and_means_of_every_stage_compete(run, ideal):
     assert chosen(run, {"de": ideal, "en": ideal}) == [ideal, ideal]
 
 
 def test_a_gain_in_one_direction_does_not_hide_a_loss_in_the_other(run):
-    assert chosen(run, {"de": 20, "en": 2}) == [11, 2]
+    assert chosen(run, {"de": 20, "en": 2}) == [11, 4]
     starting = Weights("the starting weights", (run / "stages/parallel/checkpoint_last.pt",))
     assert chosen(run, {"de": 2, "en": 20}, {"de": starting, "en": starting}) == [2, 11]
+
+
+@pytest.mark.parametrize(("earlier_bleu", "expected"), [(20.2, 15), (22, 30)])
+def test_an_earlier_round_competes_only_if_it_was_clearly_better(run, earlier_bleu, expected):
+    *first, mixed, last = SYSTEMS["jbt"].stages
+    early = replace(mixed, name="round-1", round=1)
+    stages = [*first, early, finetuning_of(early), replace(mixed, round=2), last]
+    for stage, bleu in {"round-1-finetune": earlier_bleu, "finetune": 20}.items():
+        append_event(progress_file(run, stage), Event("valid", {"num_updates": 2, "bleu": bleu}))
+    assert chosen(run, {"de": 30, "en": 30}, stages=stages) == [expected, expected]
 
 
 def test_valid_of_another_domain_does_not_choose_the_least_adapted_checkpoint(run):

@@ -63,17 +63,31 @@ class BaseModel:
         """By stage."""
         return {new: Checkpoint.read(self.folder / old) for old, new in self.stage_names.items()}
 
+    @cached_property
+    def _run_on_pairs(self) -> RunState | None:
+        """The run that made the model, if its record is there and it had no mixed stage."""
+        if not all((self.folder / name).exists() for name in (RUN, prepared.RECORD)):
+            return None
+        state = RunState.read(self.folder)
+        return None if any(stage.kind == "mixed" for stage in state.plan.stages) else state
+
+    @property
+    def parallel_tokens(self) -> float:
+        """The tokens that a run on the pairs alone has trained on, or 0 after any other run."""
+        return self._run_on_pairs.parallel_tokens(self.folder) if self._run_on_pairs else 0
+
     @property
     def passes_without_mixing(self) -> float:
-        """Those of its last run over its pairs. Infinite if that run did more, or is unknown."""
-        if not all((self.folder / name).exists() for name in (RUN, prepared.RECORD)):
+        """The passes of a run on the pairs alone. They are infinite after any other run."""
+        if not self.parallel_tokens:
             return math.inf
-        plan = RunState.read(self.folder).plan
-        if [stage.kind for stage in plan.stages] != ["parallel"]:
-            return math.inf
-        history = self.checkpoints[BASE].state["optimizer_history"]
-        tokens = history[-1]["num_updates"] * plan.ranks * plan.steps[0].hyperparameters.max_tokens
-        return float(tokens / Prepared.read(self.folder).sizes["train"].tokens)
+        return self.parallel_tokens / Prepared.read(self.folder).sizes["train"].tokens
+
+    @property
+    def dropout_before_finetuning(self) -> float:
+        """A checkpoint names only the dropout of its last stage, which may be fine-tuning."""
+        steps = self._run_on_pairs.plan.steps if self._run_on_pairs else []
+        return max((step.hyperparameters.dropout for step in steps), default=0)
 
     def sources(
         self,

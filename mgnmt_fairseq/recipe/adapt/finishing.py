@@ -17,7 +17,7 @@ from mgnmt_fairseq.recipe.finish.finishing import Finisher, Outcome
 from mgnmt_fairseq.recipe.finish.selection import Choice, Comparison, Weights
 from mgnmt_fairseq.recipe.finish.tuning import Tuned
 from mgnmt_fairseq.recipe.finish.validation import TrialModel, oriented
-from mgnmt_fairseq.recipe.plan.systems import Stage
+from mgnmt_fairseq.recipe.plan.planning import Plan
 from mgnmt_fairseq.recipe.run.state import Change, last_checkpoint
 from mgnmt_fairseq.store.model_folder import DATA_BIN, Decoding
 from mgnmt_fairseq.text.corpora import Pair
@@ -55,14 +55,14 @@ class AdaptationFinisher(Finisher):
         text = TextFolder(out / prepared.TEXT, data.languages)
         self.old_valid = [(first, second) for first, second in text.rows(EARLIER_VALID)]
 
-    def finish(self, stages: Sequence[Stage], seconds: float) -> Outcome:
+    def finish(self, plan: Plan, seconds: float) -> Outcome:
         deadline = time.monotonic() + seconds
         if self.has_new_subwords:  # a run that was killed as it ended may have taken them back
             prepared.install_subwords(self.out / prepared.SUBWORD_TEXT, self.out, self.data)
         if self.system.decoding_lms and (lms := starting_lms(self.base)):
             copy_file(last_checkpoint(self.out, lms), self.lms_path)  # unless a stage has better
         share = 1 - _OLD_DOMAIN_SHARE if self.old_valid else 1
-        choices, tuned = self.choose_and_tune(stages, share * seconds, self.previous)
+        choices, tuned = self.choose_and_tune(plan.stages, share * seconds, self.previous)
         remarks = [_NEW_DOMAIN_UNCHECKED]
         if self.valid_is_in_domain:
             restored = self._undo_losses(choices, tuned)

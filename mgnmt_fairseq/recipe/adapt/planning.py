@@ -14,10 +14,10 @@ from mgnmt_fairseq.recipe.adapt.base_model import BaseModel, fixed_shape
 from mgnmt_fairseq.recipe.plan.planning import (
     Plan,
     PlannedStage,
-    is_too_short_for_a_teacher,
     learning_rate,
     plan,
 )
+from mgnmt_fairseq.recipe.plan.schedule import is_too_short_for_a_teacher, scheduled
 from mgnmt_fairseq.recipe.plan.sizing import Budget, Scale
 from mgnmt_fairseq.recipe.plan.systems import BASE, SYSTEMS, Family, Stage, Teacher
 from mgnmt_fairseq.recipe.run.arguments import Options, TrainArguments
@@ -35,7 +35,7 @@ _REHEARSAL_RATIO = 0.5  # for the model's own monolingual text, beside new pairs
 _LEAST_RATE_SHARE = 0.2  # of the usual learning rate, for a run much shorter than the last one
 _MOST_DROPOUT_FOR_NEW_PAIRS = 0.2  # their weight limits the passes over them
 _LMS_SHARE = 0.2  # of the budget, for LMs that are separate from the translators
-_FROZEN = Teacher("never", search="beam", tags_sources=False)
+_FROZEN = Teacher("never", tags_sources=False)
 
 
 @dataclass(frozen=True)
@@ -134,18 +134,24 @@ def _family(base: BaseModel, stage: str) -> Family:
     return cast(Family, system_of(base.checkpoints[stage].config.architecture))
 
 
-def plan_adaptation(base: BaseModel, data: Prepared, budget: Budget, passed: PassedFlags) -> Plan:
-    material = Material.found(data)
-    if not material.has_pairs:  # the batches and the passes then follow the monolingual text
+def adaptation_scale(base: BaseModel, data: Prepared, budget: Budget) -> Scale:
+    if not Material.found(data).has_pairs:  # batches and passes then follow the monolingual text
         data = _with_train(data, Size(1, data.monolingual_tokens))
-    stages = _affordable(base, material, Scale(base.size, data, budget), passed)
+    return Scale(base.size, data, budget, is_fixed=True)
+
+
+def plan_adaptation(base: BaseModel, scale: Scale, material: Material, passed: PassedFlags) -> Plan:
+    stages = _affordable(base, material, scale, passed)
+    if not material.has_new_pairs:
+        earlier_passes, in_rounds = base.passes_without_mixing, not passed.choose_the_teacher
+        stages = scheduled(stages, scale, earlier_passes, in_rounds)
     steps, ranks = [], 1
     parts: list[tuple[list[Stage], float]] = [(stages, 1)]
     if stages[0].kind == "lms":  # `plan` would give them the share that new LMs need
         parts = [(stages[:1], _LMS_SHARE), (stages[1:], 1 - _LMS_SHARE)]
     for part, share in parts:
-        planner = _Planner(base, material, Scale(base.size, data, _part_of(budget, share)), passed)
-        usual = plan([*map(planner.with_mono_ratio, part)], data, planner.scale.budget, base.size)
+        planner = _Planner(base, material, scale.with_budget(scale.budget.part(share)), passed)
+        usual = plan([*map(planner.with_mono_ratio, part)], planner.scale)
         steps += [replace(planner.adjusted(step), share=share * step.share) for step in usual.steps]
         ranks = max(ranks, usual.ranks)
     return Plan(ranks, steps)
@@ -154,7 +160,7 @@ def plan_adaptation(base: BaseModel, data: Prepared, budget: Budget, passed: Pas
 def _affordable(
     base: BaseModel, material: Material, scale: Scale, passed: PassedFlags
 ) -> list[Stage]:
-    """A run that was too short for back-translation goes on without it while both together are."""
+    """If the first run had no time for back-translation, add it once both runs together have."""
     stages = adaptation_stages(base, material)
     if material.is_monolingual_new or not (material.has_pairs and stages[0].teacher):
         return stages
@@ -166,11 +172,6 @@ def _affordable(
 
 def _with_train(data: Prepared, size: Size) -> Prepared:
     return replace(data, sizes={**data.sizes, "train": size})
-
-
-def _part_of(budget: Budget, share: float) -> Budget:
-    updates = budget.updates and max(round(share * budget.updates), 1)
-    return replace(budget, minutes=budget.minutes and share * budget.minutes, updates=updates)
 
 
 def weight_of_new_pairs(batches: float, parallel_updates: float) -> float:
@@ -219,16 +220,20 @@ class _Planner:
         if self.material.has_new_pairs:
             return learning_rate(replace(step.stage, kind="mixed"), self.base.size.width)
         history = self._start(step).state.get("optimizer_history") or [{"num_updates": 0}]
-        share = math.sqrt(updates / max(history[-1]["num_updates"], 1))
+        earlier = max(history[-1]["num_updates"], self.base.parallel_tokens / self.scale.batch, 1)
+        share = math.sqrt(updates / earlier)
         return round(step.hyperparameters.lr * min(max(share, _LEAST_RATE_SHARE), 1), 6)
 
     def _dropout(self, step: PlannedStage) -> float:
         """The model's own, or more if the pairs that this run dwells on would need more alone."""
-        data, budget = self.scale.data, _part_of(self.scale.budget, step.share)
+        data, budget = self.scale.data, self.scale.budget.part(step.share)
         data = _with_train(data, data.sizes.get(NEW_PAIRS, data.sizes["train"]))
-        (alone,) = plan([replace(step.stage, start=None)], data, budget, self.base.size).steps
+        (alone,) = plan(
+            [replace(step.stage, start=None)], Scale(self.base.size, data, budget)
+        ).steps
         most = _MOST_DROPOUT_FOR_NEW_PAIRS if self.material.has_new_pairs else 1
-        return max(self._start(step).config.dropout, min(alone.hyperparameters.dropout, most))
+        own = max(self._start(step).config.dropout, self.base.dropout_before_finetuning)
+        return max(own, min(alone.hyperparameters.dropout, most))
 
     def _start(self, step: PlannedStage) -> Checkpoint:
         return self.base.checkpoints.get(step.stage.start or BASE, self.base.checkpoints[BASE])

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 
 from mgnmt_fairseq.prepare.prepared import Prepared
@@ -17,6 +18,7 @@ from mgnmt_fairseq.recipe.finish.selection import (
 )
 from mgnmt_fairseq.recipe.finish.tuning import Tuned, tune
 from mgnmt_fairseq.recipe.finish.validation import TrialModel, stored_valid
+from mgnmt_fairseq.recipe.plan.planning import Plan
 from mgnmt_fairseq.recipe.plan.sizing import GPU_DECODING_GAIN
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS, Stage
 from mgnmt_fairseq.recipe.run.state import Change
@@ -49,13 +51,14 @@ class Finisher:
         self.starting_weights: dict[str, Weights] = {}  # by source, if the run began from a model
         self.valid_is_in_domain = True
 
-    def finish(self, stages: Sequence[Stage], seconds: float) -> Outcome:
-        choices, tuned = self.choose_and_tune(stages, seconds)
+    def finish(self, plan: Plan, seconds: float) -> Outcome:
+        choices, tuned = self.choose_and_tune(plan.stages, seconds)
         findings = [
             f"{self.manifest.direction(source)}: {finding}."
             for source, choice in choices.items()
             if (finding := _gain_from_monolingual(choice))
         ]
+        findings += [_explanation_of_gains(plan)] if findings else []
         return Outcome(self.tuned_model(choices, tuned), findings)
 
     def choose_and_tune(
@@ -122,3 +125,14 @@ def _gain_from_monolingual(choice: Choice) -> str | None:
     outcome = "helped" if found.after > found.before else "gained nothing"
     kept = f", so this direction keeps {choice.weights.description}" if choice.is_baseline else ""
     return f"training with monolingual text {outcome}: {found}{kept}"
+
+
+def _explanation_of_gains(plan: Plan) -> str:
+    """The pairs alone had only a part of the budget, so the gain overstates that of the text."""
+    first = list(takewhile(lambda step: step.stage.kind != "mixed", plan.steps))
+    finetuned = " and the same fine-tuning" if first[-1].stage.kind == "finetune" else ""
+    return (
+        f"Each first score is that of the pairs alone, after {sum(s.share for s in first):.0%} of "
+        f"the budget{finetuned}. With the whole budget (--system transformer), they would probably "
+        "score somewhat higher."
+    )

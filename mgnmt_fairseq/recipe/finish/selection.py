@@ -12,7 +12,7 @@ from mgnmt_fairseq.prepare.subword_text import Size
 from mgnmt_fairseq.recipe.finish.averaging import AVERAGED, save_mean, updates_in
 from mgnmt_fairseq.recipe.finish.validation import greedy_outputs, oriented
 from mgnmt_fairseq.recipe.plan.systems import Stage
-from mgnmt_fairseq.recipe.run.state import last_checkpoint, stage_folder
+from mgnmt_fairseq.recipe.run.state import best_stage, final_bleu, last_checkpoint, stage_folder
 from mgnmt_fairseq.store.model_folder import Decoding, Manifest
 from mgnmt_fairseq.text.corpora import Pair
 from mgnmt_fairseq.text.scoring import Metric, selection_metric
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 _TRIAL = "candidate.pt"  # holds each candidate while it is scored
 _SENTENCES = (50, 2000)  # that score a candidate: at least, and at most
 _TOKENS_A_SECOND = 750  # of valid, summed over the candidates, for each second that is left
+_CLEAR_LEAD = 0.5  # BLEU
 _FINAL_FACTOR = 3  # the two finalists are few, so they are scored on this many times the text
 
 
@@ -152,8 +153,7 @@ class Selection:
         first_mixed = next((n for n, stage in enumerate(stages) if stage.kind == "mixed"), 0)
         first_mixed = 0 if self.starting_weights else first_mixed
         supervised, later = (
-            [w for s in part for w in stage_candidates(self.out, s, self.valid_is_in_domain)]
-            for part in (stages[:first_mixed], stages[first_mixed:])
+            self._candidates(part) for part in (stages[:first_mixed], stages[first_mixed:])
         )
         count = affordable_sentences(self.valid_size, self.seconds, len(supervised + later))
         self.scorer.scores(later[-1], sources, count)  # a typical candidate sets the metric
@@ -173,6 +173,21 @@ class Selection:
             else Choice(best)
             for source in sources
         }
+
+    def _candidates(self, stages: Sequence[Stage]) -> list[Weights]:
+        """An earlier round competes only if training's own validation found it clearly the best.
+
+        The last round is preferred, since it alone trains z and the LMs.
+        """
+        last_round = max((n for n, stage in enumerate(stages) if stage.round), default=0)
+        competing = list(stages[last_round:])
+        earlier = best_stage(self.out, [s for s in stages[:last_round] if s.kind == "finetune"])
+        if earlier:
+            lead = final_bleu(self.out, earlier.name) - final_bleu(self.out, stages[-1].name)
+            competing = [earlier, *competing] if lead > _CLEAR_LEAD else competing
+        return [
+            w for s in competing for w in stage_candidates(self.out, s, self.valid_is_in_domain)
+        ]
 
     def _best(self, candidates: Sequence[Weights], sources: Sequence[str], count: int) -> Weights:
         means = {}

@@ -1,25 +1,24 @@
-"""From stages, data and a budget to a plan: each stage's share, shape and hyperparameters."""
+"""From stages, data and a budget to a plan of each stage's shape and hyperparameters."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-from mgnmt_fairseq.prepare.prepared import Prepared
-from mgnmt_fairseq.recipe.plan.sizing import Budget, ModelSize, Preset, Scale
+from mgnmt_fairseq.recipe.plan.schedule import MOST_PASSES, shares
+from mgnmt_fairseq.recipe.plan.sizing import LEAST_BATCH, ModelSize, Preset, Scale, within
 from mgnmt_fairseq.recipe.plan.systems import Stage, check_order
 
 # The work of one update, relative to that of two plain translators.
 _COSTS = {"mgnmt": 1.3, "mgnmt_rnmt": 1.3, "gnmt_m_ssl": 1.3, "gnmt": 0.8, "mirror_lm": 0.4}
-_PASSES_BEFORE_MIXING = 30  # until then, real pairs teach more for their time than pseudo pairs
-_PASSES_AFTER_MIXING = 7
-_PASSES_FOR_A_TEACHER = 20  # that the whole budget must be good for, or none is worth having
-_MOST_PASSES = 100
-_WEIGHTS_TO_MEMORISE = 5  # for each token of a text
+_TEACHER_COST = 0.5  # added to that in a stage that back-translates
+_PASSES_OF_A_TRAINED_MODEL = 30
 _UPDATES_FOR_MORE_MOMENTUM = 1000
-_MONO_RATIOS = (0.5, 6)  # at least, and at most
+_MONO_RATIOS = (0.5, 4)  # at least, and at most
+_DROPOUTS = (0.03, 0.3)  # at least, and at most
+_LEAST_MIXED_DROPOUT = 0.05
 _NOISE_ON_COPIES = 0.1  # of words: without it, translating a text into itself teaches nothing
 _VALIDATIONS = (4, 12)  # in a stage: at least, and at most
 _GPU_VALIDATION_COST = 20  # a token's, in training tokens: a GPU speeds up searching far less
@@ -60,7 +59,8 @@ class Hyperparameters:
     log_interval: int
     weight_decay: float = 0.1
     momentum: float = 0.9  # for a stored plan that names none
-    mono_dropout_scale: float | None = None
+    mono_max_tokens: int | None = None
+    mono_dropout_scale: float | None = None  # only in a stored plan of an earlier release
     label_smoothing: float | None = None
     word_dropout: float | None = None
     kl_anneal_updates: int | None = None
@@ -96,67 +96,35 @@ class Plan:
         return [step.stage for step in self.steps]
 
 
-def plan(
-    stages: Sequence[Stage], data: Prepared, budget: Budget, base_size: ModelSize | None = None
-) -> Plan:
-    """`base_size` is that of the existing model, if a stage starts from one."""
+def plan(stages: Sequence[Stage], scale: Scale) -> Plan:
     check_order(stages)
-    scale = Scale(base_size, data, budget) if base_size else Scale.largest(data, budget)
     # One LM for each language may start both an encoder and a decoder.
     size = scale.size.balanced() if any(stage.kind == "lms" for stage in stages) else scale.size
-    shares, steps = _shares(stages, scale), []
-    # By stage, what its last weights are. An existing model is taken to know its pairs well.
-    passes: dict[str, float] = {}
+    share_of, steps = shares(stages, scale), []
+    # These describe the last weights of each stage, keyed by the stage's name.
+    passes: dict[str, Passes] = {}
     shapes: dict[str, Shape | None] = {}
     for stage in stages:
-        earlier_passes = passes.get(stage.start, _PASSES_BEFORE_MIXING) if stage.start else 0
-        exposure = _Exposure(stage, scale, shares[stage.name], earlier_passes)
-        passes[stage.name] = earlier_passes + exposure.parallel_passes
-        shape = shapes.get(stage.start) if stage.start else _new_shape(stage, size, data.joint)
+        earlier = Passes(0, 0)
+        if stage.start:
+            earlier = passes.get(stage.start, Passes(_PASSES_OF_A_TRAINED_MODEL, 0))
+        exposure = _Exposure(stage, scale, share_of[stage.name], earlier)
+        passes[stage.name] = exposure.passes
+        shape = (
+            shapes.get(stage.start) if stage.start else _new_shape(stage, size, scale.data.joint)
+        )
         if shape and shape.share_networks and stage.kind == "mixed":
             # Few pairs teach one network more than two, but with pseudo pairs it runs out of room.
             shape = replace(shape, share_networks=False, language_tags=True)
         shapes[stage.name] = shape
-        steps.append(PlannedStage(stage, shares[stage.name], shape, exposure.hyperparameters()))
+        steps.append(PlannedStage(stage, share_of[stage.name], shape, exposure.hyperparameters()))
     return Plan(scale.ranks, steps)
-
-
-def is_too_short_for_a_teacher(scale: Scale, earlier_passes: float = 0) -> bool:
-    """Whether more passes over the pairs would gain more than back-translation.
-
-    A budget in updates never is, since it is promised to every stage.
-    """
-    return not scale.budget.updates and earlier_passes + scale.passes < _PASSES_FOR_A_TEACHER
 
 
 def learning_rate(stage: Stage, width: int) -> float:
     """Lower on pseudo pairs, and lowest in fine-tuning, which must not undo what they taught."""
-    rate = {"mixed": 0.004, "finetune": 0.002}.get(stage.kind, 0.01)
+    rate = {"mixed": 0.005, "finetune": 0.002}.get(stage.kind, 0.01)
     return round(rate * 128 / width, 5)
-
-
-def _shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
-    """Each stage's part of the budget. Mixed stages get what the others have no use for."""
-    supervised, mixed, finetuning = (
-        [stage for stage in stages if stage.kind in kinds]
-        for kinds in (("lms", "parallel"), ("mixed",), ("finetune",))
-    )
-    if not (supervised or mixed):
-        return _by_weight(finetuning, 1)
-    one_pass = 1 / scale.passes
-    after = _within(_PASSES_AFTER_MIXING * one_pass, 0.01, 0.08) if finetuning else 0
-    before = 1 - after if supervised else 0
-    if supervised and mixed:
-        # Time to spare is better spent on the teacher than on more passes over its translations.
-        least = _within(len(supervised) * _MOST_PASSES * one_pass, 0.1, 1 / 3)
-        before = _within(len(supervised) * _PASSES_BEFORE_MIXING * one_pass, least, 0.7)
-    rest = 1 - before - after
-    return _by_weight(supervised, before) | _by_weight(mixed, rest) | _by_weight(finetuning, after)
-
-
-def _by_weight(stages: Sequence[Stage], share: float) -> dict[str, float]:
-    total = sum(stage.weight for stage in stages)
-    return {stage.name: share * stage.weight / total for stage in stages}
 
 
 def _new_shape(stage: Stage, size: ModelSize, joint_vocabulary: bool) -> Shape:
@@ -181,6 +149,13 @@ def _new_shape(stage: Stage, size: ModelSize, joint_vocabulary: bool) -> Shape:
     )
 
 
+class Passes(NamedTuple):
+    """How often a set of weights has read each kind of text."""
+
+    parallel: float
+    monolingual: float
+
+
 @dataclass(frozen=True)
 class _Exposure:
     """How often a stage will see its text, and the hyperparameters that follow from that."""
@@ -188,7 +163,13 @@ class _Exposure:
     stage: Stage
     scale: Scale
     share: float  # of the budget
-    earlier_passes: float  # that its starting weights have made over the parallel text
+    earlier: Passes  # that its starting weights have made
+
+    @property
+    def batch(self) -> int:
+        """The tokens of an update. A short stage gets the small batch of a short run."""
+        alone = replace(self.scale, budget=self.scale.budget.part(self.share))
+        return max(alone.batch, LEAST_BATCH * self.scale.ranks)
 
     @property
     def mono_ratio(self) -> float:
@@ -196,50 +177,55 @@ class _Exposure:
         if self.stage.mono_ratio is not None:
             return self.stage.mono_ratio
         excess = self.scale.data.monolingual_tokens / self.scale.data.sizes["train"].tokens
-        ratios = {"mixed": _within(excess / 2, *_MONO_RATIOS), "lms": max(excess, 0.01)}
+        ratios = {"mixed": within(excess / 2, *_MONO_RATIOS), "lms": max(excess, 0.01)}
         return ratios.get(self.stage.kind, 0)
+
+    @property
+    def mono_batch(self) -> int:
+        """A pseudo pair trains one direction and a real one both, so twice as many take as long."""
+        return 2 * self.batch if self.stage.teacher else self.batch
 
     @property
     def max_updates(self) -> int:
         """Upper bound on this stage's updates. The clock may end it sooner."""
         data, budget = self.scale.data, self.scale.budget
-        if budget.updates:
-            return max(round(self.share * budget.updates), 1)
+        if updates := budget.part(self.share).updates:
+            return updates
         text = data.sizes["train"].tokens + (data.monolingual_tokens if self.mono_ratio else 0)
-        return max(round(_MOST_PASSES * text / self.scale.batch), 200)
+        return max(round(MOST_PASSES * text / self.batch), 200)
 
     @property
     def expected_updates(self) -> float:
         cost = 1 if self.stage.translators_only else _COSTS.get(self.stage.family, 1)
-        return min(self.share * self.scale.updates(cost), self.max_updates)
+        cost += _TEACHER_COST if self.stage.teacher else 0
+        tokens = self.scale.tokens_a_minute * self.share * (self.scale.budget.minutes or math.inf)
+        return min(tokens / (cost * self.batch), self.max_updates)
 
     @property
-    def parallel_passes(self) -> float:
-        tokens = self.expected_updates * self.scale.batch / (1 + self.mono_ratio)
-        return tokens / self.scale.data.sizes["train"].tokens
-
-    @property
-    def monolingual_passes(self) -> float:
-        tokens = self.expected_updates * self.scale.batch * self.mono_ratio / (1 + self.mono_ratio)
-        return tokens / self.scale.data.monolingual_tokens
+    def passes(self) -> Passes:
+        """The passes of its last weights, with those of the stages before it."""
+        data, parallel_updates = self.scale.data, self.expected_updates / (1 + self.mono_ratio)
+        mono_tokens = parallel_updates * self.mono_ratio * self.mono_batch
+        return Passes(
+            self.earlier.parallel + parallel_updates * self.batch / data.sizes["train"].tokens,
+            self.earlier.monolingual + mono_tokens / max(data.monolingual_tokens, 1),
+        )
 
     def hyperparameters(self) -> Hyperparameters:
-        stage, scale, dropout = self.stage, self.scale, self._parallel_dropout()
-        interval, is_mixed = self._checkpoint_interval(), stage.kind == "mixed"
-        lighter = min(_dropout(self.monolingual_passes) / dropout, 1) if is_mixed else None
-        learns_from_copies = is_mixed and stage.family == "gnmt_m_ssl"
+        stage, scale, interval = self.stage, self.scale, self._checkpoint_interval()
+        learns_from_copies = stage.kind == "mixed" and stage.family == "gnmt_m_ssl"
         word_dropout = _NOISE_ON_COPIES if learns_from_copies else 0
         return Hyperparameters(
             lr=learning_rate(stage, scale.size.width),
-            max_tokens=scale.batch // scale.ranks,
+            max_tokens=self.batch // scale.ranks,
             max_update=self.max_updates,
             mono_ratio=round(self.mono_ratio, 2),
-            dropout=round(dropout, 2),
+            dropout=round(self._dropout(), 2),
             save_interval_updates=interval,
             validate_interval_updates=interval,
-            log_interval=round(_within(self.expected_updates / 100, 1, 100)),
+            log_interval=round(within(self.expected_updates / 100, 1, 100)),
             momentum=0.95 if self.expected_updates >= _UPDATES_FOR_MORE_MOMENTUM else 0.9,
-            mono_dropout_scale=lighter and round(lighter, 2),
+            mono_max_tokens=self.mono_batch // scale.ranks if stage.teacher else None,
             label_smoothing=None if stage.kind == "lms" else 0.1,
             word_dropout=word_dropout if stage.has_latent else None,
             kl_anneal_updates=self._kl_anneal_updates(),
@@ -253,14 +239,19 @@ class _Exposure:
             return None
         return "all" if self.stage.counts_monolingual and self.scale.data.monolingual else "pairs"
 
-    def _parallel_dropout(self) -> float:
-        """A model too small to memorise all the parallel text overfits more slowly."""
-        data = self.scale.data
-        weights = self.scale.size.multiplications(data.symbols)  # each is used once for a token
-        memorable = min(weights / (_WEIGHTS_TO_MEMORISE * data.sizes["train"].tokens), 1)
-        # Fine-tuning is too short to overfit, and is better for the lighter dropout.
-        earlier = 0 if self.stage.kind == "finetune" else self.earlier_passes
-        return _dropout(memorable * (earlier + self.parallel_passes))
+    def _dropout(self) -> float:
+        """The more often a text is seen, the more noise it takes not to learn it by heart.
+
+        A mixed stage goes by its monolingual text, and gives the real pairs the same dropout. With
+        more on them, the model would never see real input with as little noise as in its use.
+        """
+        least, most = _DROPOUTS
+        if self.stage.kind == "finetune":  # it is too short to overfit
+            return least
+        passes = self.scale.memorable * self.passes.parallel
+        if self.stage.kind == "mixed":
+            passes, least = self.passes.monolingual, _LEAST_MIXED_DROPOUT
+        return within(0.06 * math.log2(1 + passes) - 0.15, least, most)
 
     def _kl_anneal_updates(self) -> int | None:
         """Only a model that learns z from random weights has its KL annealed."""
@@ -271,20 +262,13 @@ class _Exposure:
     def _checkpoint_interval(self) -> int:
         """Validation may take a thirtieth of the time, and a kill should cost only minutes."""
         scale, updates = self.scale, self.expected_updates
-        tokens = updates * scale.batch
+        tokens = updates * self.batch
+        # Fine-tuning replaces the weights of a round, so only their last state is of interest.
+        is_brief = self.stage.kind == "finetune" or self.stage.round
         cost = _GPU_VALIDATION_COST if scale.budget.gpus else 1
         affordable = tokens / (30 * cost * scale.data.sizes["valid"].tokens)
         checkpoints = max(
-            1 if self.stage.kind == "finetune" else _within(affordable, *_VALIDATIONS),
+            1 if is_brief else within(affordable, *_VALIDATIONS),
             tokens / scale.tokens_a_minute / _MINUTES_BETWEEN_CHECKPOINTS,
         )
         return max(round(updates / checkpoints), 10)
-
-
-def _dropout(passes: float) -> float:
-    """The more often a text is seen, the more noise it takes not to learn it by heart."""
-    return _within(0.075 * math.log2(1 + passes) - 0.15, 0.03, 0.3)
-
-
-def _within(value: float, low: float, high: float) -> float:
-    return min(max(value, low), high)

@@ -16,6 +16,8 @@ _CORE_SPEED, _GPU_SPEED = 7.5e9, 5e12
 _BF16_GAIN = 1.3
 _BF16_LEAST_TOKENS = 1e6  # in a run: a shorter one would not repay the compiling of kernels
 _GPU_TOKENS_A_SECOND = 5e4  # what launching kernels holds a small model to
+_LEAST_SLOWNESS = 0.6  # on faster cores, the work that the probe leaves out takes up the gain
+_WEIGHTS_TO_MEMORISE = 5  # for each token of a text
 _GPU_USEFUL_SHARE = 0.6  # of the probe's speed: padding and the optimizer take the rest
 
 
@@ -27,19 +29,18 @@ class Budget:
     updates: int | None
     threads: int
     gpus: int
-    has_bf16: bool = (
-        False  # whether the device is fast in it, and the user has left the choice to us
-    )
+    has_bf16: bool = False  # the device is fast in it, and the user has left the choice to us
     core_speed: float = _CORE_SPEED  # in float32
     gpu_speed: float = _GPU_SPEED  # at the precision of training, on `GPU_PROBE`
 
     @property
     def slowness(self) -> float:
-        """How many times longer than on a usual core a piece of work takes.
+        """How many times longer than on a usual core a piece of work takes."""
+        return max(_CORE_SPEED / self.core_speed, _LEAST_SLOWNESS)
 
-        At least 1: on faster cores, what the probe leaves out takes up the time that they save.
-        """
-        return max(_CORE_SPEED / self.core_speed, 1)
+    def part(self, share: float) -> "Budget":
+        updates = self.updates and max(round(share * self.updates), 1)
+        return replace(self, minutes=self.minutes and share * self.minutes, updates=updates)
 
 
 @dataclass(frozen=True)
@@ -84,11 +85,21 @@ class Scale:
     size: ModelSize
     data: Prepared
     budget: Budget
+    is_fixed: bool = False  # the size is that of an existing model, whatever the budget
 
     @classmethod
     def largest(cls, data: Prepared, budget: Budget) -> "Scale":
         smallest, *others = (cls(size, data, budget) for size in _SIZES)
         return next((scale for scale in reversed(others) if scale._is_worth_it()), smallest)
+
+    def with_budget(self, budget: Budget) -> "Scale":
+        return replace(self, budget=budget) if self.is_fixed else Scale.largest(self.data, budget)
+
+    @property
+    def memorable(self) -> float:
+        """The share of the parallel text that the model has the weights to memorise."""
+        weights = self.size.multiplications(self.data.symbols)  # each is used once for a token
+        return min(weights / (_WEIGHTS_TO_MEMORISE * self.data.sizes["train"].tokens), 1)
 
     @property
     def tokens_a_minute(self) -> float:
@@ -137,3 +148,7 @@ class Scale:
         needed = self.size.tokens_a_multiplication * self.size.multiplications(self.data.symbols)
         has_text = self.data.sizes["train"].tokens >= self.size.least_tokens
         return has_text and self.updates() * self.batch >= needed
+
+
+def within(value: float, low: float, high: float) -> float:
+    return min(max(value, low), high)

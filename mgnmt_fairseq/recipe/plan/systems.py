@@ -25,11 +25,12 @@ Family = Literal[
 
 @dataclass(frozen=True)
 class Teacher:
-    """How a mixed stage back-translates. The values are those of the task's flags."""
+    """How a mixed stage back-translates."""
 
-    refresh: Literal["update", "average", "pass", "never"]
-    search: Literal["greedy", "sampling", "beam", "em"] | None = None
+    refresh: Literal["update", "average", "pass", "never"]  # as --teacher-refresh
+    search: Literal["greedy", "sampling", "beam", "em"] | None = None  # as --pseudo-search
     tags_sources: bool = True
+    is_renewed: bool = False  # in each of several rounds, by the best model so far
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Stage:
     counts_monolingual: bool = False  # for its first embeddings, besides the pairs
     mono_ratio: float | None = None  # None follows from the sizes of the texts
     weight: float = 1  # its part of the budget, relative to the other stages of its kind
+    round: int = 0  # the number of a round of back-translation, from 1; 0 for any other stage
 
     @property
     def has_latent(self) -> bool:
@@ -74,6 +76,22 @@ class Stage:
         """The stages whose weights it needs."""
         names = (self.start, self.initial_lms, self.fusion_lms, self.reward_lms)
         return {name for name in names if name}
+
+
+def finetuning_of(stage: Stage, name: str | None = None) -> Stage:
+    """A short return to the real pairs after `stage`.
+
+    z and the LMs sit it out, so that they keep what monolingual text taught them.
+    """
+    return Stage(
+        name or f"{stage.name}-finetune",
+        stage.family,
+        "finetune",
+        stage.direction,
+        start=stage.name,
+        gated_fusion=stage.gated_fusion,
+        translators_only=stage.has_latent,
+    )
 
 
 def is_base(name: str) -> bool:
@@ -108,9 +126,8 @@ class System:
         return [replace(s, translators_only=False) for s in self.stages if s.kind == "parallel"]
 
 
-# A teacher that learns from its own translations can drift towards translating word by word.
-_FROZEN = Teacher("never", search="beam")
-_AVERAGED = Teacher("average")
+_FROZEN = Teacher("never")
+_RENEWED = Teacher("never", is_renewed=True)
 _NOISY_CHANNEL = ("lenpen", "rerank_backward_weight")
 _EM = (*_NOISY_CHANNEL, "fusion_weight", "rerank_lm_weight")
 _ADAPTATION_MONO_RATIO = 6  # the old domain's pairs are well learnt, and are kept to the least
@@ -125,18 +142,27 @@ _FROM_LMS = replace(_TRANSFORMERS, family="lm_init_transformer", initial_lms="lm
 def _semi_supervised(
     parallel: Stage, name: str, teacher: Teacher | None = None, reward_lms: str | None = None
 ) -> list[Stage]:
-    """Real pairs, then monolingual text too, then real pairs again."""
-    family = parallel.family
+    """Real pairs, then monolingual text too, with the same fine-tuning after each.
+
+    The first fine-tuning gives a better teacher, and a fair measure of what monolingual text adds.
+    """
+    pairs_alone = finetuning_of(parallel)
     mixed = Stage(
-        name, family, "mixed", start=parallel.name, teacher=teacher, reward_lms=reward_lms
+        name,
+        parallel.family,
+        "mixed",
+        start=pairs_alone.name,
+        teacher=teacher,
+        reward_lms=reward_lms,
     )
-    # z and the LMs sit out the fine-tuning, so that they keep what monolingual text taught them.
-    finetune = Stage("finetune", family, "finetune", start=name, translators_only=mixed.has_latent)
-    return [replace(parallel, counts_monolingual=True), mixed, finetune]
+    first = replace(parallel, counts_monolingual=True)
+    return [first, pairs_alone, mixed, finetuning_of(mixed, "finetune")]
 
 
 def _adaptation(family: Family, teacher: Teacher | None) -> list[Stage]:
-    """Without tags, which would set the new domain apart from real input."""
+    """The stage for a new domain. It has no tags, which would set that apart from real input."""
+    if teacher and teacher.is_renewed:  # a moving average learns the domain's words as it goes
+        teacher = Teacher("average")
     untagged = teacher and replace(teacher, tags_sources=False)
     stage = Stage("adaptation", family, "mixed", start=BASE, teacher=untagged)
     return [replace(stage, mono_ratio=_ADAPTATION_MONO_RATIO)]
@@ -145,10 +171,8 @@ def _adaptation(family: Family, teacher: Teacher | None) -> list[Stage]:
 def _mirror(family: Family, tuned: Sequence[str], teacher: Teacher | None) -> System:
     # z and the LMs would slow the first stage by a third, and they learn fast later.
     parallel = Stage("parallel", family, "parallel", translators_only=True)
-    # A frozen teacher would never learn a new domain's words.
-    adaptation = _adaptation(family, teacher and _AVERAGED)
     stages = _semi_supervised(parallel, "joint", teacher)
-    return System(stages, tuned, adaptation=adaptation, needs_monolingual=False)
+    return System(stages, tuned, adaptation=_adaptation(family, teacher), needs_monolingual=False)
 
 
 def _back_translation(parallel: Stage, name: str, teacher: Teacher) -> System:
@@ -157,8 +181,8 @@ def _back_translation(parallel: Stage, name: str, teacher: Teacher) -> System:
 
 
 SYSTEMS = {
-    "mgnmt": _mirror("mgnmt", _EM, _FROZEN),
-    "mgnmt-rnmt": _mirror("mgnmt_rnmt", _EM, _FROZEN),
+    "mgnmt": _mirror("mgnmt", _EM, _RENEWED),
+    "mgnmt-rnmt": _mirror("mgnmt_rnmt", _EM, _RENEWED),
     "transformer": System([_TRANSFORMERS], needs_monolingual=False),
     "rnmt": System([_RNMTS], needs_monolingual=False),
     "gnmt": System(
@@ -174,8 +198,8 @@ SYSTEMS = {
         needs_joint_vocabulary=True,
     ),
     "bt": _back_translation(_TRANSFORMERS, "bt", _FROZEN),
-    "jbt": _back_translation(_TRANSFORMERS, "jbt", _AVERAGED),
-    "jbt-rnmt": _back_translation(_RNMTS, "jbt", _AVERAGED),
+    "jbt": _back_translation(_TRANSFORMERS, "jbt", _RENEWED),
+    "jbt-rnmt": _back_translation(_RNMTS, "jbt", _RENEWED),
     "dual": System(
         [_LMS, *_semi_supervised(_TRANSFORMERS, "dual", reward_lms="lms")], _NOISY_CHANNEL
     ),

@@ -58,10 +58,20 @@ class TrainArguments:
         return self._command(stage, {"arch": f"{stage.family}_{self.passed.preset or 'tiny'}"})
 
     def for_ranks(
-        self, step: PlannedStage, minutes: float | None, ranks: int, rendezvous: Path
+        self,
+        step: PlannedStage,
+        minutes: float | None,
+        ranks: int,
+        rendezvous: Path,
+        teacher: str | None = None,
     ) -> list[list[str]]:
-        """One command line for each process. They find each other by the file `rendezvous`."""
+        """One command line for each process. They find each other by the file `rendezvous`.
+
+        `teacher` names a stage whose weights back-translate in the place of the starting weights.
+        """
         planned = {**asdict(step.hyperparameters), **self._network(step), "budget_minutes": minutes}
+        if teacher:
+            planned |= {"teacher_path": last_checkpoint(self.out, teacher), "teacher_refresh": None}
         command = self._command(step.stage, planned)
         return [[*command, *words(launch)] for launch in self._launches(ranks, rendezvous)]
 
@@ -71,7 +81,7 @@ class TrainArguments:
             **_EVERY_STAGE,
             "save_dir": stage_folder(self.out, stage.name),
             "progress_file": progress_file(self.out, stage.name),
-            "seed": self.seed,
+            "seed": self.seed + stage.round,  # so that each round reads other text
             "cpu": not self.gpus,
             "softmax_samples": None if self.gpus else SOFTMAX_SAMPLES,
             **self._method(stage),
@@ -127,6 +137,8 @@ class TrainArguments:
             "counted_embeddings"
         ):
             changes["counted_embeddings"] = "pairs"  # the rest of the text is not to be read
+        if passed.first_of("--max-tokens"):
+            changes["mono_max_tokens"] = None
         if passed.first_of("--pseudo-beam") and stage.kind == "mixed":
             changes["pseudo_search"] = "beam"
         return changes

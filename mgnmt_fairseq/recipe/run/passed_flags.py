@@ -57,6 +57,12 @@ class PassedFlags:
         values = [value for name, given in self.flags if name == wanted for value in given]
         return values[-1] if values else None
 
+    @property
+    def choose_the_teacher(self) -> bool:
+        """Whether the flags say who back-translates, which rounds would overrule."""
+        copies = self.value_of("--pseudo-search") == "copy"
+        return copies or bool(self.first_of("--teacher-path", "--teacher-refresh"))
+
     def all_suit(self, stage: Stage) -> bool:
         return all(_suits(name, stage) for name, _ in self.flags)
 
@@ -86,4 +92,6 @@ def _suits(name: str, stage: Stage) -> bool:
         return not stage.translators_only
     if name == "--counted-embeddings":
         return stage.begins_with_random_translators
+    if name in ("--source-lm", "--target-lm"):
+        return not stage.start
     return stage.kind != "lms" or not _NOT_FOR_LMS.fullmatch(name)

@@ -13,7 +13,13 @@ from mgnmt_fairseq.recipe.finish.averaging import updates_in
 from mgnmt_fairseq.recipe.plan.sizing import Budget
 from mgnmt_fairseq.recipe.run.arguments import TrainArguments
 from mgnmt_fairseq.recipe.run.progress import StageProgress
-from mgnmt_fairseq.recipe.run.state import RunState, last_checkpoint, log_file, progress_file
+from mgnmt_fairseq.recipe.run.state import (
+    RunState,
+    best_stage,
+    last_checkpoint,
+    log_file,
+    progress_file,
+)
 from mgnmt_fairseq.store.progress import EventReader
 
 logger = logging.getLogger(__name__)
@@ -50,6 +56,14 @@ class StageRunner:
         left = 60 * total_minutes - self.state.seconds - self.reserve
         return round(max(left * shares[0] / sum(shares) - _OVERHEAD_SECONDS, 1) / 60, 3)
 
+    def _better_teacher(self, place: int) -> str | None:
+        """For a round, the best stage so far, unless the round starts from its weights anyway."""
+        stages = self.state.plan.stages
+        if not stages[place].round:
+            return None
+        best = best_stage(self.out, [each for each in stages[:place] if each.kind != "mixed"])
+        return best.name if best and best.name != stages[place].start else None
+
     def _run(self, place: int) -> None:
         plan = self.state.plan
         step, name = plan.steps[place], plan.stages[place].name
@@ -65,7 +79,8 @@ class StageRunner:
         progress = StageProgress(name, events, start, start + step.share, self.reserve)
         with tempfile.TemporaryDirectory() as scratch, closing(progress):
             minutes, rendezvous = self.state.allotted.get(name), Path(scratch) / "rendezvous"
-            ranks = self.arguments.for_ranks(step, minutes, plan.ranks, rendezvous)
+            teacher = self._better_teacher(place)
+            ranks = self.arguments.for_ranks(step, minutes, plan.ranks, rendezvous, teacher)
             note_command(self.out, fairseq_commands.shell_line("train", ranks))
             threads = max(self.budget.threads // len(ranks), 1)
             fairseq_commands.run("train", ranks, log, threads, progress.update)

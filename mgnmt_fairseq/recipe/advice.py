@@ -1,0 +1,92 @@
+"""Choosing a budget, and telling the user what it is good for and whether more time would help."""
+
+import logging
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from mgnmt_fairseq.prepare.prepared import Prepared
+from mgnmt_fairseq.recipe.plan.planning import Plan
+from mgnmt_fairseq.recipe.plan.schedule import PASSES_FOR_A_TEACHER
+from mgnmt_fairseq.recipe.plan.sizing import Scale
+from mgnmt_fairseq.recipe.run.state import RunState, final_bleu
+
+logger = logging.getLogger(__name__)
+
+_USUAL_MINUTES = (1, 2, 3, 5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 240)
+_LONG_MINUTES = (360, 480, 720, 1440, 2880)  # a run takes these only if the user asks for them
+_PASSES_TO_CONVERGE = 40  # on the pairs alone
+_PASSES_FOR_A_CLEAR_GAIN = 60  # from back-translation, over the pairs alone in the same time
+_CHANCE = 0.3  # BLEU: a smaller gain on valid says nothing
+
+
+def default_minutes(scale: Scale, reads_monolingual: bool) -> float:
+    """Enough to learn the pairs and any monolingual text well, but at most four hours."""
+    passes = _PASSES_FOR_A_CLEAR_GAIN if reads_monolingual else _PASSES_TO_CONVERGE
+    minutes = min(_minutes_for(passes, scale) or _USUAL_MINUTES[-1], _USUAL_MINUTES[-1])
+    logger.info(f"No budget was given, so this run takes --minutes {minutes}.")
+    return minutes
+
+
+def before_training(plan: Plan, scale: Scale, could_back_translate: bool) -> Iterator[str]:
+    """Sentences on what the budget is good for, and on when monolingual text would pay."""
+    rounds = sum(stage.kind == "mixed" and bool(stage.teacher) for stage in plan.stages)
+    use = f", and includes {rounds} round{'s' * (rounds > 1)} of back-translation" if rounds else ""
+    yield f"The budget is good for about {_rough(scale.passes)} passes over the pairs{use}."
+    if not could_back_translate or not scale.budget.minutes:
+        return
+    begins, pays = (
+        _minutes_for(n, scale) for n in (PASSES_FOR_A_TEACHER, _PASSES_FOR_A_CLEAR_GAIN)
+    )
+    if not rounds:
+        yield (
+            "That is too few to repay back-translation, so the monolingual text gives only the "
+            f"subwords and their first embeddings. Back-translation begins at {_budget(begins)}."
+        )
+    if scale.passes < _PASSES_FOR_A_CLEAR_GAIN:
+        yield f"On this machine, the monolingual text should pay clearly from {_budget(pays)}."
+
+
+def after_training(out: Path, state: RunState, data: Prepared, could_back_translate: bool) -> str:
+    """A sentence on whether more time would still help, if the run gives a sign of that."""
+    stages = state.plan.stages
+    ends = [final_bleu(out, stage.name) for stage in stages if stage.kind == "finetune"]
+    if any(stage.kind == "mixed" for stage in stages):
+        if len(ends) < 2:
+            return ""
+        gain = ends[-1] - max(ends[:-1])
+        helps, reason = gain > _CHANCE, f"The last round changed greedy valid BLEU by {gain:+.1f}"
+    elif could_back_translate:
+        helps, reason = True, "There was no time for back-translation"
+    else:
+        passes = state.parallel_tokens(out) / data.sizes["train"].tokens
+        helps = passes < _PASSES_TO_CONVERGE / 2
+        reason = f"This run made about {_rough(passes)} passes over the pairs"
+    if not helps:
+        return f"{reason}, so more text is likely to help more than more time."
+    longer = shlex.quote(f"{out}-longer") if out.name else "../longer"
+    minutes = next((n for n in _USUAL_MINUTES if n >= 0.9 * state.seconds / 60), None)
+    command = (
+        f"mgnmt adapt {shlex.quote(str(out))} --minutes {minutes or round(state.seconds / 60)}"
+    )
+    return f"{reason}, so more time should help: {command} --out {longer}"
+
+
+def _minutes_for(passes: float, scale: Scale) -> int | None:
+    """The least round number of minutes that is good for so many passes, up to two days."""
+    enough = (
+        minutes
+        for minutes in (*_USUAL_MINUTES, *_LONG_MINUTES)
+        if scale.with_budget(replace(scale.budget, minutes=minutes)).passes >= passes
+    )
+    return next(enough, None)
+
+
+def _budget(minutes: int | None) -> str:
+    return f"about --minutes {minutes}" if minutes else "a budget of more than two days"
+
+
+def _rough(number: float) -> str:
+    """With two significant digits, since the machine's speed is known no better."""
+    return f"{float(f'{number:.2g}'):,g}"

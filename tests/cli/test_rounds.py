@@ -1,0 +1,76 @@
+"""mgnmt train with several rounds of back-translation, and without a budget."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+from torch.testing import assert_close
+
+from mgnmt_fairseq.recipe import advice
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS, Teacher, finetuning_of
+from mgnmt_fairseq.recipe.run import runner
+from mgnmt_fairseq.recipe.run.state import RunState, progress_file
+from mgnmt_fairseq.store.progress import Event, append_event
+from tests.support import cli
+from tests.support.checkpoints import weights
+
+FLAGS = "--max-updates 60 --save-interval-updates 5 --validate-interval-updates 100"
+
+
+@pytest.fixture(autouse=True)
+def two_rounds(monkeypatch):
+    """The planner gives a second round only to thousands of updates."""
+    *first, mixed, last = SYSTEMS["mgnmt"].stages
+    early = replace(mixed, name="round-1", round=1, translators_only=True)
+    late = replace(mixed, start="round-1-finetune", round=2, teacher=Teacher("never"))
+    stages = [*first, early, finetuning_of(early), late, last]
+    monkeypatch.setitem(SYSTEMS, "mgnmt", replace(SYSTEMS["mgnmt"], stages=stages))
+
+
+def test_a_run_that_stops_in_the_middle_of_a_round_resumes_exactly(text, tmp_path, monkeypatch):
+    whole, stopped = tmp_path / "whole", tmp_path / "stopped"
+    with monkeypatch.context() as patched:  # this keeps the numbered checkpoints
+        patched.setattr("mgnmt_fairseq.recipe.train.publish", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            cli.train(text, whole, FLAGS)
+    assert RunState.read(whole).finished[2:] == ["round-1", "round-1-finetune", "joint", "finetune"]
+    ages = [weights(whole / "stages" / name)["version.updates"] for name in ("round-1", "joint")]
+    assert ages[0] == 0 < ages[1]  # z learns in the last round alone
+
+    shutil.copytree(whole, stopped)
+    state, first_round = RunState.read(stopped), stopped / "stages/round-1"
+    for name in state.finished[3:]:
+        shutil.rmtree(stopped / "stages" / name)
+    (midway,) = first_round.glob("checkpoint_*_5.pt")
+    midway.replace(first_round / "checkpoint_last.pt")
+    del state.finished[2:]
+    state.write(stopped)
+    assert "Resuming stage 3 of 6" in cli.train(text, stopped, FLAGS).stderr
+    assert_close(*(weights(run / "stages/finetune") for run in (stopped, whole)), atol=0, rtol=0)
+
+
+def test_a_round_that_did_harm_does_not_teach_the_next(text, tmp_path, monkeypatch):
+    run = runner.fairseq_commands.run
+
+    def with_scores(command, ranks, log, *others):
+        run(command, ranks, log, *others)
+        if command == "train":
+            bleu = 50 if log.parent.name == "parallel-finetune" else 10
+            event = Event("valid", {"num_updates": 99, "bleu": bleu})
+            append_event(progress_file(tmp_path, log.parent.name), event)
+
+    monkeypatch.setattr(runner.fairseq_commands, "run", with_scores)
+    printed = cli.train(text, tmp_path, "--max-updates 6").stderr
+    *_, first, _, second, _ = cli.lines_of(tmp_path / "commands.sh")
+    assert "--teacher-refresh never" in first and "--teacher-path" not in first
+    assert f"--teacher-path {tmp_path}/stages/parallel-finetune/" in second
+    assert "changed greedy valid BLEU by -40.0, so more text is likely to help more" in printed
+
+
+def test_a_run_without_a_budget_chooses_one_and_keeps_it(text, tmp_path, monkeypatch):
+    monkeypatch.setattr(advice, "_USUAL_MINUTES", (0.001,))
+    flags = "--system transformer"
+    assert "this run takes --minutes 0.001" in cli.train(text, tmp_path, flags).stderr
+    assert "--budget-minutes" in cli.lines_of(tmp_path / "commands.sh")[-1]
+    assert RunState.read(tmp_path).default_minutes == 0.001
+    assert "Training" not in cli.train(text, tmp_path, flags).stderr
