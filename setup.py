@@ -5,6 +5,7 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "mgnmt_fairseq/__init__.py").read_text())[0]
+DEPENDENCIES = (HERE / "dependencies.txt").read_text().splitlines()
 
 # The official release cannot be imported from Python 3.11 on; see docs/install.md.
 FAIRSEQ = [
@@ -26,38 +27,9 @@ setup(
     python_requires=">=3.10",
     packages=find_packages(include=["mgnmt_fairseq*"]),
     package_data={"mgnmt_fairseq": ["py.typed", "recipe/finish/*.jinja", "server/page/*"]},
-    install_requires=[
-        *FAIRSEQ,
-        "torch>=2.6",
-        "numpy",
-        "sacrebleu[ja]>=2.2",
-        "sacremoses",
-        "sentencepiece",
-        "subword-nmt",
-        "click>=8.0",
-        "babel",
-        "filelock>=3.8",
-        "ftfy>=6.0",
-        "jinja2",
-        "lxml>=5.0",
-        "markdown-it-py>=3.0",
-        "mdit-py-plugins>=0.4.1",
-        "matplotlib>=3.6",
-        "joblib>=1.3",
-        "langcodes[data]",
-        "msgspec>=0.18",
-        "polib",
-        "protobuf",
-        "pysubs2>=1.7",
-        "pyyaml",
-        "regex",
-        "sentencex>=1.0",
-        "tqdm",
-        "wrapt",
-        "xopen[zstd]>=2.0",
-    ],
+    install_requires=[*FAIRSEQ, *(line for line in DEPENDENCIES if not line.startswith("#"))],
     extras_require={
-        "export": ["ctranslate2>=4.0"],
+        "export": ["ctranslate2>=4.5"],
         "parquet": ["pyarrow"],
         "serve": ["aiohttp>=3.9", "py3langid>=0.4"],
         "strings": ["moz.l10n[xml]~=0.15.0"],

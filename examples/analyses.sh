@@ -22,14 +22,35 @@ awk 'BEGIN { srand(1) } {
 cp "$data/subwords/valid.$tgt" "$noisy/text.$tgt"
 fairseq-preprocess -s "$src" -t "$tgt" --validpref "$noisy/text" --destdir "$noisy" \
     --srcdict "$data/dict.$src.txt" --tgtdict "$data/dict.$tgt.txt"
+train_gnmt
+translate gnmt "$src" "$tgt" "$gnmt"
+data=$noisy translate gnmt_noisy "$src" "$tgt" "$gnmt"
 data=$noisy translate noisy "$src" "$tgt" "$model"
 
-# The joint stage again, with monolingual text on one side (Figure 5) or less of it (Figure 4).
+# retrain STAGE FLAGS...: the joint stage of mgnmt.sh again, with other flags.
 retrain() {
     train "$1" $((2 * updates)) --arch mgnmt_tiny --dropout 0.1 --mono-ratio 2 --lr 0.003 \
         --kl-anneal-updates $((updates / 2)) --finetune-from-model "$out/parallel/checkpoint_last.pt" \
         "${@:2}"
     translate_both_ways "$1" "$out/$1/checkpoint_last.pt"
 }
+
+# Monolingual text on one side only (Figure 5).
 retrain one_side --mono-langs "$tgt"
-retrain quarter --mono-max-lines $(($(wc -l < "$data/subwords/mono.$tgt") / 4))
+
+# MGNMT and joint back-translation on each percentage of the monolingual text in SHARES (Figure 4).
+lines=$(wc -l < "$data/subwords/mono.$tgt")
+for share in ${SHARES:-25 50 100}; do
+    retrain "mgnmt_$share" --mono-max-lines $((lines * share / 100))
+    train_jbt "jbt_$share" --mono-max-lines $((lines * share / 100)) \
+        --max-update $((2 * updates)) --total-num-update $((2 * updates))
+    translate_both_ways "jbt_$share" "$out/jbt_$share/checkpoint_last.pt"
+done
+
+# BLEU against the KL of z (Figure 6). Each number of free nats in KLS holds the KL near that level.
+for nats in ${KLS:-0 3 8 16}; do
+    retrain "kl_$nats" --free-bits "$nats"
+    fairseq-validate "$data" "${plugin[@]}" --path "$out/kl_$nats/checkpoint_last.pt" \
+        --max-tokens 2048 --log-format simple 2>&1 | grep -o '| kl [0-9.]*' | tail -n 1 |
+        sed "s/| kl/kl_$nats: the KL on valid is/"
+done

@@ -48,3 +48,29 @@ lms=$out/lms/checkpoint_last.pt
 train_lms() {
     train lms $((2 * updates)) --arch mirror_lm_tiny --dropout 0.1 --label-smoothing 0
 }
+
+bt=$out/bt/checkpoint_last.pt
+train_back_translation() {
+    train_transformers
+    train bt "$updates" --arch mirror_transformer_tiny --translators all --dropout 0.1 --lr 0.003 \
+        --finetune-from-model "$transformers" --teacher-path "$transformers" \
+        --mono-ratio 2 --pseudo-search beam --pseudo-beam 2
+}
+
+# train_jbt STAGE FLAGS...
+train_jbt() {
+    train_transformers
+    train "$1" "$updates" --arch mirror_transformer_tiny --translators all --dropout 0.1 \
+        --lr 0.003 --finetune-from-model "$transformers" --mono-ratio 2 "${@:2}"
+}
+
+gnmt=$out/gnmt/checkpoint_last.pt
+train_gnmt() {
+    train gnmt "$updates" --arch gnmt_tiny --kl-anneal-updates $((updates / 2))
+}
+
+gnmt_m_ssl=$out/gnmt_m_ssl/checkpoint_last.pt
+train_gnmt_m_ssl() {
+    train gnmt_m_ssl "$updates" --arch gnmt_m_ssl_tiny --dropout 0.1 --mono-ratio 0.5 \
+        --kl-anneal-updates $((updates / 2))
+}

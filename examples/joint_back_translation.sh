@@ -3,7 +3,5 @@
 source "$(dirname "$0")/common.sh"
 
 # For the paper's settings, add: --teacher-refresh pass --pseudo-search beam --pseudo-beam 2
-train_transformers
-train jbt "$updates" --arch mirror_transformer_tiny --translators all --dropout 0.1 --lr 0.003 \
-    --finetune-from-model "$transformers" --mono-ratio 2
+train_jbt jbt
 translate_both_ways jbt "$out/jbt/checkpoint_last.pt"

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -32,7 +31,8 @@ def run(data, tmp_path_factory):
         def script(name, *arguments):
             done = subprocess.run(
                 [EXAMPLES / f"{name}.sh", *arguments],
-                env=os.environ | {"PATH": path, "UPDATES": "4", "PIECES": "80"},
+                env=os.environ
+                | {"PATH": path, "UPDATES": "4", "PIECES": "80", "SHARES": "50", "KLS": "8"},
                 cwd=folder,
                 capture_output=True,
                 text=True,
@@ -51,6 +51,9 @@ def test_a_recipe_translates_and_scores_the_valid_set(run, recipe):
     printed, out = run(recipe)
     results = re.findall(r"^(\w+) \w+-(\w+): Generate valid .* BLEU = \d", printed, re.MULTILINE)
     assert results
+    if recipe == "analyses":
+        assert {"gnmt_noisy", "jbt_50", "kl_8"} <= {name for name, _ in results}
+        assert re.search(r"^kl_8: the KL on valid is \d", printed, re.MULTILINE)
     for name, language in results:
         assert (out / f"{name}.{language}").read_text().count("\n") == 3
 
@@ -66,9 +69,12 @@ def test_an_unknown_row_of_the_lm_methods_is_refused(tmp_path):
 
 
 def test_the_paper_scale_recipe_runs_at_toy_size(text, tmp_path):
-    for split in ("train", "valid", "mono"):
+    for split in ("train", "valid", "test", "mono"):
         for language, name in (("en", "en"), ("de", "zh")):
-            shutil.copy(text / f"{split}.{language}", tmp_path / f"{split}.{name}")
+            lines = (text / f"{split}.{language}").read_text().splitlines(True)
+            (tmp_path / f"{split}.{name}").write_text(
+                "".join(lines[: 3 if split in ("valid", "test") else 100])
+            )
     small = f"{SMALL} --lm-hidden-dim 8 --posterior-hidden-dim 8 --max-tokens 100 --num-workers 0"
     with fairseq_on_the_path(tmp_path / "bin") as path:
         printed = subprocess.check_output(
@@ -77,3 +83,4 @@ def test_the_paper_scale_recipe_runs_at_toy_size(text, tmp_path):
             text=True,
         )
     assert "tok:zh" in printed and "tok:13a" in printed
+    assert (tmp_path / "out/test.zh-en").read_text().count("\n") == 3

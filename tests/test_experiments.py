@@ -4,7 +4,7 @@ import shutil
 
 from click.testing import CliRunner
 
-from mgnmt_fairseq.plugin.parser import check_with_fairseq
+from mgnmt_fairseq.plugin.launch import check_with_fairseq
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 from mgnmt_fairseq.recipe.run.passed_flags import PassedFlags
 from mgnmt_fairseq.recipe.run.state import RunState

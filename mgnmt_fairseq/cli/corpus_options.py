@@ -56,6 +56,11 @@ text = together(
     encoding,
     _checks,
     click.option(
+        "--exact-pairs",
+        is_flag=True,
+        help="Train on the pairs exactly as they are, and learn the subwords from them alone.",
+    ),
+    click.option(
         "--subwords",
         type=click.Choice(["sentencepiece", "subword-nmt"]),
         help="[default: sentencepiece]",

@@ -28,7 +28,11 @@ from mgnmt_fairseq.store.model_folder import (
     Manifest,
     subword_model,
 )
-from mgnmt_fairseq.store.stock_checkpoints import converted, require_stock_transformer
+from mgnmt_fairseq.store.stock_checkpoints import (
+    converted,
+    require_stock_transformer,
+    without_extension,
+)
 from mgnmt_fairseq.store.subword_files import (
     Tokenizer,
     copy_word_files,
@@ -138,7 +142,7 @@ class Import:
         for stored, default in zip(self._stored, permutations(self._codes), strict=False):
             names = stored.direction or default
             if is_ours(stored.weights):
-                ours.append(stored)
+                ours.append(without_extension(stored))
             elif set(names) != set(self._codes):
                 raise ValueError(f"{stored.path} is of other languages than {self.paths[0]}")
             else:

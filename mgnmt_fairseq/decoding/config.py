@@ -74,10 +74,12 @@ def build_decoder(
     seed: int = 1,
     external: ExternalModels | None = None,
     search: Search | None = None,
+    translators_only: bool = False,
 ) -> EmDecoder:
     """Defaults use the parts that the networks have. A setting for any other part is refused.
 
     `external` holds the models that `config` names, and `search` replaces the one it describes.
+    `translators_only` says that z and the LMs are untrained, so that they count as missing.
     """
     for network in networks:
         network.translator(direction)
@@ -86,7 +88,7 @@ def build_decoder(
 
     _check_external(config, external)
     external = external or ExternalModels()
-    lacking = _unusable_flags(networks, direction, external)
+    lacking = _unusable_flags(networks, direction, external, translators_only)
     for name, part in lacking.items():
         refuse_if_set(config, [name], f"the model has no {part}")
 
@@ -138,7 +140,10 @@ def _check_external(config: DecodingConfig, external: ExternalModels | None) -> 
 
 
 def _unusable_flags(
-    networks: Sequence[MirrorNetwork], direction: Direction, external: ExternalModels
+    networks: Sequence[MirrorNetwork],
+    direction: Direction,
+    external: ExternalModels,
+    translators_only: bool,
 ) -> dict[str, str]:
     """The flags that cannot be used, each with the part that it would need."""
     source, target = direction
@@ -154,7 +159,10 @@ def _unusable_flags(
         "rerank_source_lm_weight",
         "rerank_kl_weight",
     )
+    untrained = "trained z or LMs, since it has had only --translators-only"
     needs = [
+        ([*latent_flags, "fusion_weight"], not translators_only, untrained),
+        (["rerank_lm_weight"], not translators_only or external.language_model, untrained),
         (latent_flags, latent, "latent variable"),
         (["print_gates"], gates, "gates"),
         (["fusion_weight"], target_lm, f"{target} language model"),

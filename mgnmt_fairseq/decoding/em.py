@@ -12,6 +12,7 @@ from mgnmt_fairseq.decoding.reranking import Reranker
 from mgnmt_fairseq.decoding.scorers import Constraints, constrained
 from mgnmt_fairseq.decoding.search import Hypothesis, NBest, Search
 from mgnmt_fairseq.networks.posterior import Gaussian
+from mgnmt_fairseq.networks.predictor import keep
 from mgnmt_fairseq.networks.tokens import trim
 
 
@@ -43,6 +44,24 @@ class EmDecoder:
     @torch.no_grad()
     def __call__(
         self, source: Tensor, prefix: Tensor | None = None, constraints: Constraints | None = None
+    ) -> list[Translation]:
+        """A batch that does not fit the GPU's memory is translated in halves."""
+        try:
+            return self._translate(source, prefix, constraints)
+        except torch.OutOfMemoryError:
+            if len(source) == 1:
+                raise
+        # Only out here are the failed attempt's tensors freed, which its traceback held.
+        return [
+            translation
+            for rows in torch.arange(len(source), device=source.device).tensor_split(2)
+            for translation in self(
+                trim(source[rows]), keep(prefix, rows), constraints and constraints.keep(rows)
+            )
+        ]
+
+    def _translate(
+        self, source: Tensor, prefix: Tensor | None, constraints: Constraints | None
     ) -> list[Translation]:
         latents = self._from_priors(source)
         no_history: list[list[Hypothesis]] = [[] for _ in range(len(source))]

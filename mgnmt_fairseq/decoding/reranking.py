@@ -12,7 +12,8 @@ from mgnmt_fairseq.networks.tokens import lengths, trim
 
 TERMS = ("forward", "target_lm", "backward", "source_lm", "kl")
 
-_CPU_GROUP_SIZE = 120  # candidates scored together: few enough to keep the caches warm
+# Candidates that are scored together: on a CPU, few enough to keep its caches warm.
+_CPU_GROUP_SIZE, _GPU_GROUP_SIZE = 120, 500
 
 
 def shortlist_size(share: float, beam: int) -> int:
@@ -61,7 +62,7 @@ class Reranker:
             found = found.first(self.shortlist)
         real = found.scores.isfinite()
         terms = found.scores.new_zeros(*real.shape, len(TERMS))
-        group_size = _CPU_GROUP_SIZE if source.is_cpu else real.numel()
+        group_size = _CPU_GROUP_SIZE if source.is_cpu else _GPU_GROUP_SIZE
         # Like lengths make for little padding, and a sentence's candidates stay together.
         order = lengths(found.tokens).amax(1).argsort(stable=True)
         for group in real[order].nonzero().split(group_size):

@@ -103,7 +103,7 @@ class SentenceTranslator:
 
     def _job(self, masked: Masked, earlier: Attempt | None = None) -> _Job:
         """`earlier` is the sentence's first search, if this is its second."""
-        symbols, rules = self.tokens.choose(masked), self.decoder.rules
+        symbols, rules = self.tokens.choose(masked), self.decoder.search.rules
         source = self.tokens.encode(masked.text, 0, symbols)
         has_looped = earlier is not None and Fault.LOOP in earlier.faults
         has_words = len(self.translator.target.vocabulary) >= _FEWEST_SUBWORDS

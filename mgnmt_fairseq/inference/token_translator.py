@@ -20,13 +20,14 @@ from mgnmt_fairseq.inference.backends import Backend, Decoder
 from mgnmt_fairseq.inference.backends.pytorch import TorchBackend
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
+from mgnmt_fairseq.networks.output import MOST_LOGITS
 from mgnmt_fairseq.networks.tokens import stack
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.external_models import ExternalModelLoader
 from mgnmt_fairseq.store.model_folder import DATA_BIN, REVERSE, ExportRecord, Manifest
 from mgnmt_fairseq.store.subword_files import Tokenizer
 
-# The most tokens and sentences in a batch. Each sentence, however short, needs a step's scores.
+# The most tokens and sentences in a batch. A wide beam or a large vocabulary allows fewer.
 _CPU_BATCH, _GPU_BATCH = (2500, 200), (8000, math.inf)
 
 
@@ -55,9 +56,9 @@ class TokenTranslator:
     ) -> list[Translation]:
         """`rules` replace the decoder's own. `constraints_for` is given the indices of a batch."""
         results: dict[int, Translation] = {}
-        for indices in self.batches([len(sentence) for sentence in sentences]):
+        for indices in self.batches([*map(len, sentences)], decoder.search.width):
             batch = self._batch(sentences, indices)
-            found = decoder(batch, rules or decoder.rules, constraints_for(indices))
+            found = decoder(batch, rules or decoder.search.rules, constraints_for(indices))
             results.update(zip(indices, found, strict=True))
         return [results[index] for index in range(len(sentences))]
 
@@ -70,9 +71,10 @@ class TokenTranslator:
             results.update(zip(indices, self.backend.log_probs(x, y).cpu(), strict=True))
         return [results[index][: len(target)] for index, target in enumerate(targets)]
 
-    def batches(self, sizes: Sequence[int]) -> Iterator[list[int]]:
+    def batches(self, sizes: Sequence[int], beam: int = 1) -> Iterator[list[int]]:
         """Groups sentences of similar size, and gives the indices of each group."""
         tokens, sentences = _CPU_BATCH if self.device.type == "cpu" else _GPU_BATCH
+        sentences = min(sentences, MOST_LOGITS / (beam * len(self.target.vocabulary)))
         indices: list[int] = []
         for index in sorted(range(len(sizes)), key=sizes.__getitem__):
             if indices and len(indices) + 1 > min(tokens / sizes[index], sentences):

@@ -16,6 +16,8 @@ from mgnmt_fairseq.networks.kernels.softmax import (
 )
 from mgnmt_fairseq.networks.tokens import PAD
 
+MOST_LOGITS = 1 << 25  # that decoding computes at once: 128 MB in float32
+
 
 @dataclass(frozen=True)
 class OutputLayer:
@@ -82,7 +84,9 @@ class FrozenOutputLayer:
         On a CPU, equal states share one softmax: an LM has them wherever candidates begin alike.
         """
         if not states.is_cpu or states.dtype != torch.float32:
-            return self.layer.log_probs_of(tokens, states)[0]
+            rows = max(MOST_LOGITS // (tokens.size(1) * len(self.layer.weight)), 1)
+            chunks = zip(tokens.split(rows), states.split(rows), strict=True)
+            return torch.cat([self.layer.log_probs_of(*chunk)[0] for chunk in chunks])
         is_real = tokens.ne(PAD)
         wanted, (distinct, places) = tokens[is_real], _distinct_rows(states.detach()[is_real])
         scores, chunk_of = states.new_empty(len(wanted)), places // CPU_CHUNK_ROWS

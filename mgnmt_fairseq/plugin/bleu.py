@@ -15,9 +15,7 @@ from sacrebleu import BLEU
 from torch import Tensor
 
 from mgnmt_fairseq.decoding.config import build_decoder
-from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.flags import flag_name, refuse_if_set
-from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import PAD
 from mgnmt_fairseq.plugin.data.corpus import Corpus, Side
@@ -42,10 +40,9 @@ class BleuValidator:
         config = decoding_config(cfg, given)
         refuse_if_set(SimpleNamespace(**given), GENERATE_ONLY, "use fairseq-generate for that")
         refuse_if_set(config, ["print_gates"], "use fairseq-generate for that")
-        self.decoders: dict[Direction, EmDecoder] = {
-            direction: build_decoder([network], direction, config)
-            for direction in network.translators
-        }
+        for direction in network.translators:  # a wrong flag is refused before any training
+            build_decoder([network], direction, config)
+        self.network, self.config = network, config
         self.cfg = cfg
         self.vocabularies = vocabularies
         self.languages: dict[str, _Language] = {}
@@ -55,13 +52,18 @@ class BleuValidator:
             if name not in self.languages:
                 self.languages[name] = _Language(self.cfg, name, self.vocabularies[name], side)
 
-    def statistics(self, sentences: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def statistics(
+        self, sentences: Mapping[str, Tensor], translators_only: bool
+    ) -> dict[str, Tensor]:
         """Counts that can be summed over batches and ranks."""
         counts = {}
-        for direction, decoder in self.decoders.items():
+        for direction in self.network.translators:
             if not sentences.keys() >= set(direction):
                 continue
             target = self.languages[direction.target]
+            decoder = build_decoder(
+                [self.network], direction, self.config, translators_only=translators_only
+            )
             translations = decoder(sentences[direction.source])
             outputs = [target.text(each.candidates[0].tokens, "<unk>") for each in translations]
             # Spelled differently, so that two unknown words do not count as a match.

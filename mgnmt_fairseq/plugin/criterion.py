@@ -15,8 +15,8 @@ from mgnmt_fairseq.flags import flag, or_default, refuse_given, refuse_if_set, r
 from mgnmt_fairseq.networks.dropout import scaled_dropout
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import PAD, count_sentences
+from mgnmt_fairseq.plugin.launch import is_on_cpu
 from mgnmt_fairseq.plugin.model import MirrorModel
-from mgnmt_fairseq.plugin.patches import is_on_cpu
 from mgnmt_fairseq.plugin.training_log import latent_statistics, log_metrics
 from mgnmt_fairseq.store.checkpoints import CRITERION
 from mgnmt_fairseq.training.dual import RoundTrips

@@ -13,7 +13,7 @@ from fairseq.logging import metrics
 from fairseq.trainer import Trainer
 from torch import Tensor
 
-from mgnmt_fairseq.plugin import patches
+from mgnmt_fairseq.plugin import launch, patches
 from mgnmt_fairseq.plugin.criterion import Batch
 from mgnmt_fairseq.training.elbo import Example
 from mgnmt_fairseq.training.fixed_updates import FixedShapeUpdates, in_fixed_shape
@@ -23,7 +23,7 @@ def suits_gpu_trainer(run: FairseqConfig) -> bool:
     """Loss scalers, other optimizers and round trips all wait for the device."""
     common = run.common
     return (
-        not patches.is_on_cpu(common)
+        not launch.is_on_cpu(common)
         and run.distributed_training.distributed_world_size == 1
         and run.optimizer._name == "mirror_muon"
         and not (common.fp16 or common.amp or common.memory_efficient_bf16 or run.ema.store_ema)

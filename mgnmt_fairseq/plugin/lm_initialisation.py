@@ -37,7 +37,7 @@ def initialise_from_lms(model: MirrorModel, cfg: MirrorModelFlags, finetuning: b
             _require_one_table(lms, paths)
         _fill_network(network, lms, paths)
         model.version.lm_initialised.fill_(1)
-    elif system_of(cfg._name) == "lm_init_transformer":
+    elif system_of(model.config.architecture) == "lm_init_transformer":
         raise ValueError(f"--arch {cfg._name} needs --source-lm, --target-lm or both")
     if network.gates:
         _fill_gated_lms(model, cfg, paths)

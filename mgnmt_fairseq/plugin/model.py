@@ -15,16 +15,17 @@ from torch import Tensor
 
 from mgnmt_fairseq.flags import flag, flag_name
 from mgnmt_fairseq.networks.keyed import Direction
-from mgnmt_fairseq.plugin import patches
+from mgnmt_fairseq.plugin import launch
 from mgnmt_fairseq.plugin.optimizer import mark_embeddings
 from mgnmt_fairseq.store.architectures import ARCHITECTURES, with_preset
 from mgnmt_fairseq.store.assembly import build_network
-from mgnmt_fairseq.store.checkpoints import TASK, TEACHER_PREFIX
+from mgnmt_fairseq.store.checkpoints import MODEL, TASK
 from mgnmt_fairseq.store.config import ModelConfig
 from mgnmt_fairseq.store.metadata import (
     Metadata,
     WrongWeights,
     check_weights,
+    is_translators_only,
     require_same_positions,
     require_same_ties,
 )
@@ -62,12 +63,15 @@ _NetworkFlags: Any = make_dataclass(
 
 @dataclass
 class MirrorModelFlags(_NetworkFlags):
+    base_arch: Optional[str] = flag(
+        None, "recorded in training: the --arch of ours that it extends"
+    )
     source_lm: Optional[str] = flag(None, "LM checkpoint to initialise the source side from")
     target_lm: Optional[str] = flag(None, "LM checkpoint to initialise the target side from")
     fusion_lm: Optional[str] = flag(None, "LM checkpoint for the gates (default: --target-lm)")
 
 
-@register_model("mirror", dataclass=MirrorModelFlags)
+@register_model(MODEL, dataclass=MirrorModelFlags)
 class MirrorModel(BaseFairseqModel):
     def __init__(self, config: ModelConfig, vocabularies: Mapping[str, Vocabulary]) -> None:
         super().__init__()
@@ -80,16 +84,21 @@ class MirrorModel(BaseFairseqModel):
         mark_embeddings(self.network)
         self.version = Metadata(vocabularies, local_positions=config.positions == "local")
         self.restored: set[str] = set()  # the parts of the network that a checkpoint has filled
-        self.restored_teacher: dict[str, Tensor] = {}  # the teacher's weights in that checkpoint
 
     @classmethod
     def build_model(cls, cfg: DictConfig, task: FairseqTask) -> "MirrorModel":
         if not hasattr(task, "vocabulary"):
             raise ValueError(f"a {cfg._name} model needs --task mirror_translation")
+        architecture = cfg._name if cfg._name in ARCHITECTURES else cfg.get("base_arch")
+        if architecture not in ARCHITECTURES:
+            raise ValueError(
+                f"the function of --arch {cfg._name} must end by calling that of one of ours, "
+                'as in ARCH_CONFIG_REGISTRY["mgnmt_tiny"](args)'
+            )
         with open_dict(cfg):  # it is saved with the weights, so it must be complete
-            _apply_preset(cfg._name, cfg)
+            _apply_preset(architecture, cfg)
             cfg.model_languages = cfg.model_languages or ",".join(task.languages)
-        config = ModelConfig.from_flags(cfg._name, _values(cfg))
+        config = ModelConfig.from_flags(architecture, _values(cfg))
         return cls(config, {name: task.vocabulary(name) for name in config.languages})
 
     @classmethod
@@ -98,9 +107,8 @@ class MirrorModel(BaseFairseqModel):
         return super().from_pretrained(*args, **overrides | {"task": TASK})
 
     @property
-    def has_untrained_latent(self) -> bool:
-        """As after --translators-only, which adds no age to the weights."""
-        return self.network.posterior is not None and not self.version.updates
+    def is_translators_only(self) -> bool:
+        return is_translators_only(self.state_dict())
 
     def forward(self, compute: Callable[..., Result], **inputs: Tensor) -> Result:
         """Run `compute` on the network. Distributed training needs one call for the whole loss."""
@@ -110,16 +118,6 @@ class MirrorModel(BaseFairseqModel):
         """For fairseq-eval-lm, whose `compute` gives log-probabilities."""
         return net_output[0] if log_probs else net_output[0].exp()
 
-    def save_teacher_too(self, weights_of_teacher: Callable[[], Mapping[str, Tensor]]) -> None:
-        """Add them to every checkpoint, so that a resumed run makes the same pseudo pairs."""
-
-        def add(_: object, weights: dict[str, Tensor], prefix: str, __: object) -> None:
-            weights.update(
-                {prefix + TEACHER_PREFIX + k: v for k, v in weights_of_teacher().items()}
-            )
-
-        self.register_state_dict_post_hook(add)
-
     def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
         origin = getattr(state_dict, "origin", "the checkpoint")
         stock = getattr(state_dict, "stock_config", None)
@@ -127,10 +125,7 @@ class MirrorModel(BaseFairseqModel):
         check_weights(
             state_dict, {k: v for k, v in self.vocabularies.items() if k in known}, origin
         )
-        weights = {k: v for k, v in state_dict.items() if not k.startswith(TEACHER_PREFIX)}
-        self.restored_teacher = {
-            k.removeprefix(TEACHER_PREFIX): state_dict[k] for k in state_dict if k not in weights
-        }
+        weights = dict(state_dict)
         self.restored = {key.split(".")[1] for key in weights if key.startswith("network.")}
         if stock:
             self._require_shape(stock, origin)
@@ -178,16 +173,19 @@ def _values(flags: Namespace | DictConfig) -> dict[str, Any]:
 
 
 def _apply_preset(architecture: str, flags: Namespace | DictConfig) -> None:
+    if getattr(flags, "base_arch", None) not in (None, architecture):
+        raise ValueError(f"--base-arch cannot be honoured: --arch is built on {architecture}")
+    flags.base_arch = architecture
     for name, value in with_preset(architecture, _values(flags)).items():
         setattr(flags, name, value)
 
 
 def _configure(architecture: str, args: Namespace) -> None:
     """fairseq calls this as it parses a command line, which is before it starts any rank."""
-    patches.keep_bf16_off_the_tpu(args)
-    patches.choose_launch(args)
+    launch.keep_bf16_off_the_tpu(args)
+    launch.choose_launch(args)
     _apply_preset(architecture, args)
 
 
 for _name in ARCHITECTURES:
-    register_model_architecture("mirror", _name)(partial(_configure, _name))
+    register_model_architecture(MODEL, _name)(partial(_configure, _name))

@@ -3,8 +3,6 @@
 `install` acts on the whole process, so on other tasks too. Translating with `mgnmt` never calls it.
 """
 
-import argparse
-import logging
 import os
 import sys
 import warnings
@@ -20,26 +18,24 @@ from fairseq import checkpoint_utils, utils
 from fairseq.data import data_utils
 from fairseq.data.indexed_dataset import MMapIndexedDataset
 from fairseq.dataclass import FairseqDataclass
-from fairseq.dataclass.configs import CommonConfig, FairseqConfig
+from fairseq.dataclass.configs import FairseqConfig
 from fairseq.file_io import PathManager
 from fairseq.logging import progress_bar
+from fairseq.models.ema.ema import EMA
 from fairseq.optim import FairseqOptimizer
+from fairseq.tasks import TASK_REGISTRY
 from fairseq.trainer import Trainer
 from omegaconf import DictConfig
 from torch import nn
 
 from mgnmt_fairseq.atomic import copy_file, replacing
-from mgnmt_fairseq.flags import refuse_if_set
 from mgnmt_fairseq.networks.keyed import Direction
-from mgnmt_fairseq.plugin.loading import Recipient, loading_for, state_for_fairseq
+from mgnmt_fairseq.plugin.loading import Recipient, is_our_task, loading_for, state_for_fairseq
 from mgnmt_fairseq.store.checkpoints import TASK
-from mgnmt_fairseq.store.metadata import WrongWeights
+from mgnmt_fairseq.store.metadata import WrongWeights, is_ours
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
-logger = logging.getLogger(__name__)
-
 _PACKAGE = "mgnmt_fairseq"
-_DDP_BACKENDS = ("pytorch_ddp", "c10d", "legacy_ddp", "no_c10d")
 
 
 def install() -> None:
@@ -50,6 +46,8 @@ def install() -> None:
     wrapt.wrap_function_wrapper(PathManager, "copy", _copy)
     wrapt.wrap_function_wrapper(utils, "move_to_cpu", _move_to_cpu)
     wrapt.wrap_function_wrapper(Trainer, "train_step", _train_step)
+    wrapt.wrap_function_wrapper(Trainer, "get_train_iterator", _get_train_iterator)
+    wrapt.wrap_function_wrapper(EMA, "_step_internal", _step_average)
     accept_user_dir_by_name()
     _hide_warnings_about_fairseq()
 
@@ -80,61 +78,6 @@ def split_into_batches(
     )
     rest = indices[sum(map(len, batches)) :]
     return [*batches, rest] if len(rest) else batches
-
-
-def keep_bf16_off_the_tpu(args: argparse.Namespace) -> None:
-    """fairseq's parser takes --bf16 to mean --tpu, though CPUs and GPUs have the type too."""
-    if isinstance(args, argparse.Namespace) and getattr(args, "bf16", False):
-        args.tpu = False
-
-
-def choose_launch(args: argparse.Namespace) -> None:
-    """Set up ranks on a CPU, where fairseq would spawn one for each GPU, and so none."""
-    if not isinstance(args, argparse.Namespace) or getattr(args, "distributed_world_size", 1) < 2:
-        return
-    if is_on_cpu(args):
-        if not args.distributed_init_method:
-            raise ValueError(
-                "on a CPU, start each rank yourself, with --distributed-rank and "
-                "--distributed-init-method"
-            )
-        args.distributed_backend, args.distributed_no_spawn = "gloo", True
-
-
-def choose_ddp(run: FairseqConfig) -> None:
-    """Set up data parallelism. fairseq assumes GPUs, and batches that use every weight."""
-    ranks = run.distributed_training
-    unsupported = {
-        f"--ddp-backend {ranks.ddp_backend}": str(ranks.ddp_backend) not in _DDP_BACKENDS,
-        f"--zero-sharding {ranks.zero_sharding}": str(ranks.zero_sharding) != "none",
-        "--pipeline-model-parallel": ranks.pipeline_model_parallel,
-        "--model-parallel-size": run.common.model_parallel_size > 1,
-        "--use-bmuf": run.optimization.use_bmuf,
-    }
-    for name, given in unsupported.items():
-        if given:
-            raise ValueError(f"{name} cannot be honoured: each rank must hold the same whole model")
-    if ranks.distributed_world_size == 1:
-        return
-    # fairseq's broadcast of a checkpoint cannot pass `weights_only`.
-    run.checkpoint.load_checkpoint_on_all_dp_ranks = True
-    ranks.find_unused_parameters = True  # a monolingual batch may leave some out
-    if is_on_cpu(run.common) and str(ranks.ddp_backend) in ("pytorch_ddp", "c10d"):
-        logger.info("using --ddp-backend legacy_ddp, as fairseq's other backends need a GPU")
-        ranks.ddp_backend = "legacy_ddp"
-
-
-def choose_precision(run: FairseqConfig) -> None:
-    """Refuse or complete a training run's flags of precision, before the optimizer is built."""
-    common = run.common
-    if is_on_cpu(common):  # fairseq's loss scalers move tensors to a GPU, or do nothing
-        refuse_if_set(common, ["fp16", "amp"], "on a CPU, train in float32 or with --bf16")
-    if run.optimizer._name == "mirror_muon" or run.criterion.translators_only:
-        common.fp16_no_flatten_grads = True  # one flat tensor has no matrices, and moves as a whole
-
-
-def is_on_cpu(common: CommonConfig) -> bool:
-    return common.cpu or not torch.cuda.is_available()
 
 
 def weights_and_masters(
@@ -233,7 +176,7 @@ def _load_models(load: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> An
     """
     given = dict(zip(("filenames", "arg_overrides", "task"), args, strict=False)) | kwargs
     overrides, recipient = given.get("arg_overrides") or {}, _recipient(given.get("task"))
-    if recipient is None and overrides.get("task") == TASK:
+    if recipient is None and is_our_task(overrides.get("task")):
         folder = Path(str(overrides.get("data")).split(os.pathsep)[0])
         names = [overrides.get(f"{side}_lang") for side in ("source", "target")]
         direction = Direction(*map(str, names)) if all(names) else None
@@ -243,15 +186,42 @@ def _load_models(load: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> An
 
 
 def _recipient(task: Any, only: str | None = None) -> Recipient | None:
-    is_our_task = getattr(getattr(task, "cfg", None), "_name", None) == TASK
-    return Recipient(task.direction, task.vocabulary, only) if is_our_task else None
+    return Recipient(task.direction, task.vocabulary, only) if _is_ours(task) else None
+
+
+def _is_ours(task: object) -> bool:
+    return isinstance(task, TASK_REGISTRY[TASK])
 
 
 def _train_step(step: Callable[..., Any], trainer: Trainer, args: Any, kwargs: Any) -> Any:
     """Let our task run the whole update. fairseq offers a task only the loss and the last step."""
-    if not hasattr(trainer.task, "run_update"):
+    if not _is_ours(trainer.task):
         return step(*args, **kwargs)
     return trainer.task.run_update(trainer, step, args[0] if args else kwargs["samples"])
+
+
+def _get_train_iterator(get: Callable[..., Any], trainer: Trainer, args: Any, kwargs: Any) -> Any:
+    """Tell our task that it is to train. Other commands may only evaluate on the same split."""
+    given = dict(zip(("epoch", "combine", "load_dataset"), args, strict=False)) | kwargs
+    if not (_is_ours(trainer.task) and given.get("load_dataset", True)):
+        return get(*args, **kwargs)
+    split, combine = trainer.cfg.dataset.train_subset, given.get("combine", True)
+    trainer.task.load_dataset(split, combine, for_training=True)
+    return get(**given | {"load_dataset": False})
+
+
+def _step_average(step: Callable[..., Any], ema: EMA, args: Any, kwargs: Any) -> Any:
+    """For --store-ema. fairseq would decay a tied weight once for each of its names."""
+    new = args[0].state_dict()
+    if not is_ours(new):
+        return step(*args, **kwargs)
+    own = ema.get_model().state_dict()
+    exact = ema.fp32_params or own
+    for key in {weight.data_ptr(): key for key, weight in own.items()}.values():
+        if own[key].is_floating_point():
+            own[key].copy_(exact[key].lerp_(new[key].to(exact[key]), 1 - ema.get_decay()))
+        else:
+            own[key].copy_(new[key])
 
 
 def _resume(resume: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:

@@ -10,15 +10,15 @@ from mgnmt_fairseq.decoding.config import DecodingConfig, DecodingFlags
 from mgnmt_fairseq.flags import refuse_given, refuse_if_set
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.plugin.generator import GENERATE_ONLY
+from mgnmt_fairseq.plugin.loading import is_our_architecture, is_our_criterion
 from mgnmt_fairseq.plugin.model import MirrorModelFlags
 from mgnmt_fairseq.plugin.task_config import TRAINING_FLAGS
-from mgnmt_fairseq.store.architectures import ARCHITECTURES, KNOWN_ARCHITECTURES
-from mgnmt_fairseq.store.checkpoints import CRITERION
+from mgnmt_fairseq.store.architectures import KNOWN_ARCHITECTURES
 
 
 def require_our_model(cfg: FairseqDataclass) -> None:
     name = getattr(cfg, "_name", None) or cfg.arch
-    if name not in ARCHITECTURES:
+    if not is_our_architecture(name):
         raise ValueError(
             f"--task mirror_translation cannot use a {name} model: "
             f"--arch must be {KNOWN_ARCHITECTURES}"
@@ -27,8 +27,10 @@ def require_our_model(cfg: FairseqDataclass) -> None:
 
 def require_our_criterion(cfg: FairseqDataclass) -> None:
     name = getattr(cfg, "_name", None) or cfg.criterion
-    if name != CRITERION:
-        raise ValueError(f"--task mirror_translation needs --criterion mirror_elbo, not {name}")
+    if not is_our_criterion(name):
+        raise ValueError(
+            f"--task mirror_translation needs --criterion mirror_elbo or a subclass, not {name}"
+        )
 
 
 def refuse_batching_flags(run: FairseqConfig) -> None:

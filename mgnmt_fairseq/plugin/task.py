@@ -20,7 +20,7 @@ from mgnmt_fairseq.decoding.config import FOLLOW_THE_SOURCE, build_decoder
 from mgnmt_fairseq.networks.kernels.process import keep_freed_memory
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
-from mgnmt_fairseq.plugin import patches, run_checks
+from mgnmt_fairseq.plugin import launch, patches, run_checks
 from mgnmt_fairseq.plugin.bleu import BleuValidator, log_bleu
 from mgnmt_fairseq.plugin.counting import initialise_from_counts
 from mgnmt_fairseq.plugin.criterion import Batch, MirrorElbo, MirrorElboConfig
@@ -72,7 +72,7 @@ class MirrorTranslationTask(FairseqTask):
         super().__init__(cfg)
         check_task_config(cfg)
         self.run = patches.run_config(cfg)
-        patches.choose_ddp(self.run)
+        launch.choose_ddp(self.run)
         self.monitor, self.patience = TrainingMonitor(), Patience(self.run)
         self.folder = folders(cfg.data)[0]
         if cfg.source_lang is None and cfg.target_lang is None:
@@ -100,6 +100,7 @@ class MirrorTranslationTask(FairseqTask):
     def add_args(cls, parser: ArgumentParser) -> None:
         super().add_args(parser)
         parser.set_defaults(max_len_b=FOLLOW_THE_SOURCE)
+        launch.mark_default_world_size(parser)
 
     @classmethod
     def load_dictionary(cls, filename: str) -> Dictionary:
@@ -122,6 +123,11 @@ class MirrorTranslationTask(FairseqTask):
     def network(self) -> MirrorNetwork:
         return self.model.network
 
+    @property
+    def _lacks_trained_lms(self) -> bool:
+        """Whether z and the LMs are untrained, and will stay so in this run."""
+        return self.run.criterion.translators_only and self.model.is_translators_only
+
     def max_positions(self) -> tuple[int, int]:
         return self.cfg.max_source_positions, self.cfg.max_target_positions
 
@@ -136,7 +142,7 @@ class MirrorTranslationTask(FairseqTask):
     def build_criterion(self, cfg: MirrorElboConfig, **_: Any) -> MirrorElbo:
         run_checks.require_our_criterion(cfg)
         if not self.run.common_eval.path and self.run.optimizer is not None:
-            patches.choose_precision(self.run)
+            launch.choose_precision(self.run)
         self.examples = ExampleMaker(self.cfg, self.model)
         if self.cfg.eval_bleu:
             self.bleu = BleuValidator(self.cfg, self.network, self.vocabularies)
@@ -146,11 +152,12 @@ class MirrorTranslationTask(FairseqTask):
         """All the folders of DATA are memory-mapped at once, so no epoch needs a reload."""
         return False
 
-    def load_dataset(self, split: str, combine: bool = False, **kwargs: Any) -> None:
+    def load_dataset(
+        self, split: str, combine: bool = False, for_training: bool = False, **_: Any
+    ) -> None:
         finder = CorpusFinder(self.vocabularies, self.run.dataset.dataset_impl, combine)
         multiple = self.run.dataset.required_seq_len_multiple
-        # Only the trainer passes this argument; other commands may evaluate on "train" too.
-        if "data_selector" in kwargs:
+        if for_training:
             self.training_data = self._begin_training(finder, split, multiple)
             self.datasets[split] = self.training_data
             return
@@ -169,6 +176,8 @@ class MirrorTranslationTask(FairseqTask):
 
     def _begin_training(self, finder: CorpusFinder, split: str, multiple: int) -> TrainingData:
         """Set up what training needs. The trainer calls for its text just after any checkpoint."""
+        if not launch.is_on_cpu(self.run.common):
+            self.model.cuda()  # with several ranks fairseq does so too late for what follows here
         run_checks.refuse_batching_flags(self.run)
         run_checks.refuse_counting_in_vain(self.run, self.model_cfg, self.network)
         if self.cfg.progress_file and self.run.distributed_training.distributed_rank == 0:
@@ -180,9 +189,9 @@ class MirrorTranslationTask(FairseqTask):
         if self.cfg.counted_embeddings and not self.model.restored:
             texts = find_counted_text(finder, self.cfg, split, self.network)
             initialise_from_counts(self.network, data.parallel, texts)
+        if self.cfg.pseudo_search == "em" and self._lacks_trained_lms and not self.cfg.teacher_path:
+            raise ValueError("--pseudo-search em cannot be honoured: z and the LMs are untrained")
         self.examples = ExampleMaker(self.cfg, self.model, data)
-        self.examples.teacher.load_state_dict(self.model.restored_teacher)
-        self.model.save_teacher_too(self.examples.teacher.state_dict)
         self.uses_gpu_trainer = suits_gpu_trainer(self.run)
         return data
 
@@ -227,7 +236,7 @@ class MirrorTranslationTask(FairseqTask):
         )
         batches_per_update = batching["num_shards"] * self.run.optimization.update_freq[0]
         dataset.plan(limits, self.run.common.seed, batches_per_update)
-        return TrainingIterator(dataset, self.patience, **batching)
+        return TrainingIterator(dataset, self.patience, self.examples.teacher, **batching)
 
     def run_update(
         self, trainer: Trainer, train_step: Callable[..., Any], samples: Sequence[Sample]
@@ -274,7 +283,7 @@ class MirrorTranslationTask(FairseqTask):
         batch = Batch([self.examples.complete(sentences)])
         loss, sample_size, log = super().valid_step(batch, model, criterion)
         if self.bleu is not None:
-            log |= self.bleu.statistics(sentences)
+            log |= self.bleu.statistics(sentences, self._lacks_trained_lms)
         return loss, sample_size, log
 
     def reduce_metrics(
@@ -292,10 +301,16 @@ class MirrorTranslationTask(FairseqTask):
         config = decoding_config(self.cfg, given)
         config.lm_path = config.lm_path or self.lm_path
         networks = [model.network for model in models]
-        if config.em_iterations is None and any(model.has_untrained_latent for model in models):
-            config.em_iterations = 0
+        is_untrained = any(model.is_translators_only for model in models)
         external = self.external.for_decoding(config, self.direction, next(models[0].parameters()))
-        decoder = build_decoder(networks, self.direction, config, self.run.common.seed, external)
+        decoder = build_decoder(
+            networks,
+            self.direction,
+            config,
+            self.run.common.seed,
+            external,
+            translators_only=is_untrained,
+        )
         if given.get("score_reference"):
             run_checks.refuse_search_flags(config, args)
             return ReferenceScorer(decoder)

@@ -87,7 +87,7 @@ class _Preparation:
                 sentences.update((twin_key(pair[side]), reasons[split]) for pair in pairs)
         overlap = f"also in {' or '.join(held) or 'valid'}"
         if self.train:
-            self._write_training_pairs(barred, overlap)
+            self._write_training_pairs([{}, {}] if self.sources.exact_pairs else barred, overlap)
         for language, texts in self.sources.monolingual.items():
             side = self.sources.languages.index(language)
             tallied = [(each, Tally(is_quiet=len(texts) > _MOST_SHOWN)) for each in texts]

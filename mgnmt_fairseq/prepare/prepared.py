@@ -177,7 +177,9 @@ def _split(
         write_lines([out / SUBWORD_TEXT / f"dict.{language}.txt"], ([f"{s} 1"] for s in known))
         subwords[language] = open_subwords(out / DATA_BIN, sources.subwords, language, known)
     are_new = sources.inheritance is None
-    splitter = Splitter(subwords, symbols, out / TEXT, out / SUBWORD_TEXT, new_pairs, are_new)
+    splitter = Splitter(
+        subwords, symbols, out / TEXT, out / SUBWORD_TEXT, new_pairs, are_new, sources.exact_pairs
+    )
     sizes = {"train": Size()}  # an imported model may have no pairs
     sizes |= {split: splitter.split(split, text.languages) for split in _SPLITS if text.has(split)}
     sizes |= {f"mono.{name}": splitter.split("mono", [name]) for name in text.monolingual_languages}

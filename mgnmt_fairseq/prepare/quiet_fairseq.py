@@ -2,7 +2,13 @@
 
 import importlib
 import logging
+from unittest import mock
+
+import torch
 
 logging.basicConfig(handlers=[logging.NullHandler()])  # fairseq logs as it is imported
-for _module in ("fairseq_cli.train", "torch._dynamo"):
-    importlib.import_module(_module)
+importlib.import_module("torch._dynamo")
+# fairseq counts the GPUs as it is imported. On some, such as MIG slices, that initialises CUDA,
+# which no forked process could then use. Every stage is told its number of ranks anyway.
+with mock.patch.multiple(torch.cuda, device_count=lambda: 0, is_available=lambda: False):
+    importlib.import_module("fairseq_cli.train")

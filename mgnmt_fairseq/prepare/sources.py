@@ -24,6 +24,7 @@ class Sources:
     encoding: str | None = None
     insist: bool = False  # go on with text that fails the checks
     keep_all_pairs: bool = False  # and not only those that pass them
+    exact_pairs: bool = False  # none is mended, left out or given placeholders
 
     @classmethod
     def find(
@@ -39,6 +40,7 @@ class Sources:
         vocab_size: int | None = None,
         insist: bool = False,
         keep_all_pairs: bool = False,
+        exact_pairs: bool = False,
     ) -> "Sources":
         languages = [language.strip() for language in langs.split(",")]
         check_languages(languages)
@@ -47,6 +49,10 @@ class Sources:
             for split, paths in (("train", train), ("valid", valid), ("test", test))
             if paths
         }
+        if exact_pairs:
+            if encoding or not valid:
+                raise ValueError("--exact-pairs needs --valid, and text in UTF-8")
+            parallel = {split: [*map(_taken_as_it_is, each)] for split, each in parallel.items()}
         monolingual: dict[str, list[MonolingualCorpus]] = {}
         for label, path in mono:
             place = find_language(label, languages)
@@ -67,6 +73,7 @@ class Sources:
             encoding=encoding,
             insist=insist,
             keep_all_pairs=keep_all_pairs,
+            exact_pairs=exact_pairs,
         )
 
     def corpora(self) -> dict[str, Sequence[Corpus]]:
@@ -91,6 +98,7 @@ class Sources:
         unless_unset = {
             "--insist": self.insist,
             "--keep-all-pairs": self.keep_all_pairs,
+            "--exact-pairs": self.exact_pairs,
             "columns or encodings after #": self._file_settings(),
         }
         return {
@@ -124,6 +132,12 @@ def _find_corpus(path: Path, languages: Sequence[str], encoding: str | None) -> 
     )
     is_split = len(corpus.files) == 2 and path.name in ("train", "valid", "test")
     return replace(corpus, is_prepared=in_prepared_folder and is_split)
+
+
+def _taken_as_it_is(corpus: ParallelCorpus) -> ParallelCorpus:
+    if corpus.located.collection or len(corpus.files) != 2:
+        raise ValueError(f"--exact-pairs needs PREFIX.LANG files of plain text, not {corpus}")
+    return replace(corpus, is_prepared=True)
 
 
 def digest(path: Path) -> str:

@@ -60,11 +60,13 @@ def learn_subwords(sources: Sources, text: Path, models: Path) -> dict[str, list
     fitted = fitted if sources.joint else round(fitted * _SEPARATE_SHARE)
     pairs = sum(1 for _ in read_lines(text / f"train.{languages[0]}"))
     quota = min(max(pairs, _SAMPLE_LINES[0]), _SAMPLE_LINES[1])
-    placeholders = PLACEHOLDER_SYMBOLS if pairs >= LEAST_PAIRS else ()
+    placeholders, splits = PLACEHOLDER_SYMBOLS if pairs >= LEAST_PAIRS else (), ["train", "mono"]
+    if sources.exact_pairs:
+        placeholders, splits, quota = (), ["train"], pairs
 
     symbols: dict[str, list[str]] = {}
     for group in _sharing_subwords(sources):
-        paths = [text / f"{split}.{name}" for name in group for split in ("train", "mono")]
+        paths = [text / f"{split}.{name}" for name in group for split in splits]
         lines = [line for path in paths for line in _spread(path, quota)]
         least = smallest_size(scheme, lines) + len(placeholders)
         size = sources.vocab_size or max(fitted + max(least - _USUAL_ALPHABET, 0), least)
@@ -142,6 +144,7 @@ class Splitter:
         out: Path,
         new_pairs: int = 0,
         are_learnt_here: bool = False,
+        exact_pairs: bool = False,
     ) -> None:
         """`new_pairs` are the first lines of train, whose size is wanted too."""
         self.subwords = subwords
@@ -151,6 +154,7 @@ class Splitter:
         }
         self.known = {name: {s for s in symbols[name] if not is_byte(s)} for name in symbols}
         self.text, self.out = text, out
+        self.never_barred = {*HELD_OUT, *["train"] * exact_pairs}
         self.account: list[str] = []
         self.new_pairs, self.size_of_new_pairs = new_pairs, Size()
         # An adapted model keeps all its old text, so some of that may be in a newer valid set.
@@ -169,7 +173,7 @@ class Splitter:
         def rows() -> Iterator[list[str]]:
             files = [read_lines(self.text / f"{stem}.{language}") for language in languages]
             for place, row in enumerate(zip(*files, strict=True)):
-                if stem not in HELD_OUT and self._is_barred(row, languages):
+                if stem not in self.never_barred and self._is_barred(row, languages):
                     counts["barred"] += 1
                     continue
                 sides = self._pieces(variants.pop(row, row), languages)

@@ -13,7 +13,7 @@ import torch
 
 from mgnmt_fairseq.networks.kernels.matmul import is_fast_in_bfloat16
 from mgnmt_fairseq.networks.kernels.process import keep_freed_memory, usable_cores
-from mgnmt_fairseq.plugin.parser import check_with_fairseq
+from mgnmt_fairseq.plugin.launch import check_with_fairseq
 from mgnmt_fairseq.prepare import prepared
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.prepare.sources import Sources
@@ -213,7 +213,7 @@ def _affordable(stages: Sequence[Stage], scale: Scale, passed: PassedFlags) -> S
 
 
 def _budget(request: Request, passed: PassedFlags) -> Budget:
-    gpus = 0 if passed.first_of("--cpu") else torch.cuda.device_count()
+    gpus = 0 if passed.first_of("--cpu") else _usable_gpus()
     precision = passed.first_of("--bf16", "--memory-efficient-bf16", *_GPU_PRECISIONS)
     if request.fp32 and precision:
         raise ValueError(f"{precision} cannot be honoured: --fp32 is given")
@@ -223,6 +223,18 @@ def _budget(request: Request, passed: PassedFlags) -> Budget:
     has_bf16 = not (request.fp32 or precision) and is_fast_in_bfloat16(device)
     threads = request.threads or usable_cores()
     return Budget(request.minutes, request.max_updates, threads, gpus, has_bf16)
+
+
+def _usable_gpus() -> int:
+    count = torch.cuda.device_count()
+    if count and not torch.cuda.is_available():
+        logger.warning(
+            f"torch {torch.__version__} cannot use this machine's GPU, probably because its driver "
+            "is too old. Training goes on on the CPU; to use the GPU, update the driver or install "
+            "a torch that is built for it"
+        )
+        return 0
+    return count
 
 
 def _with_measured_speed(budget: Budget) -> Budget:

@@ -19,15 +19,12 @@ from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.store.assembly import build_network
 from mgnmt_fairseq.store.config import ModelConfig
-from mgnmt_fairseq.store.metadata import (
-    check_weights,
-    saved_fingerprint,
-)
+from mgnmt_fairseq.store.metadata import check_weights, is_translators_only, saved_fingerprint
+from mgnmt_fairseq.store.migrations import move_teacher
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
-TASK, CRITERION = "mirror_translation", "mirror_elbo"
+TASK, MODEL, CRITERION = "mirror_translation", "mirror", "mirror_elbo"  # as fairseq knows them
 NETWORK_PREFIX = "network."
-TEACHER_PREFIX = "teacher."  # weights that only a resumed run needs
 
 
 class _Meter:
@@ -71,6 +68,7 @@ class Checkpoint:
                     f"{path} holds more than plain data: fairseq would evaluate its setting "
                     f"{text[:80]!r}. Ask its author for a checkpoint without it"
                 )
+        move_teacher(state)
         return cls(Path(path), state)
 
     @property
@@ -103,14 +101,14 @@ class Checkpoint:
         check_weights(self.weights, {}, str(self.path))
         flags = self.section("model")
         try:
-            return ModelConfig.from_flags(flags.get("_name"), flags)
+            # An extension's architecture is known by the one of ours that it is built on.
+            return ModelConfig.from_flags(flags.get("base_arch") or flags.get("_name"), flags)
         except (ValueError, TypeError) as error:
             raise ValueError(f"{self.path} has a damaged configuration: {error}") from None
 
     @property
     def is_translators_only(self) -> bool:
-        """Whether any z and LMs are untrained: --translators-only adds no age to the weights."""
-        return not self.weights["version.updates"]
+        return is_translators_only(self.weights)
 
     @property
     def has_trained_latent(self) -> bool:

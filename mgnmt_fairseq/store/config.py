@@ -68,7 +68,7 @@ class ModelConfig:
 
     @classmethod
     def from_flags(cls, architecture: object, flags: Mapping[str, Any]) -> "ModelConfig":
-        """From a command line or a checkpoint. A value of the wrong type is refused."""
+        """Read the flags of a command line or a checkpoint, and refuse any of the wrong type."""
         if not isinstance(architecture, str) or architecture not in ARCHITECTURES:
             raise ValueError(f"--arch must be {KNOWN_ARCHITECTURES}, not {architecture}")
         given = SimpleNamespace(**flags)

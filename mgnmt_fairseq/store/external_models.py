@@ -90,6 +90,8 @@ def load_language_model(path: str, language: str, vocabulary: Vocabulary) -> Pre
     if language not in network.language_models:
         known = ", ".join(network.language_models) or "no language"
         raise ValueError(f"{path} models {known}, not {language} ({vocabulary.path})")
+    if checkpoint.is_translators_only:
+        raise ValueError(f"the LMs of {path} are untrained: it has had only --translators-only")
     return network.language_models[language]
 
 

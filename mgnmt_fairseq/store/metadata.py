@@ -40,6 +40,15 @@ def is_ours(weights: Mapping[str, Tensor]) -> bool:
     return "version.format" in weights
 
 
+def is_translators_only(weights: Mapping[str, Tensor]) -> bool:
+    """Whether any z and LMs are untrained. --translators-only does not count as updates.
+
+    The LMs behind gates were trained elsewhere.
+    """
+    has_gates = any(key.startswith("network.gates.") for key in weights)
+    return not (weights["version.updates"] or has_gates)
+
+
 def saved_fingerprint(weights: Mapping[str, Tensor], language: str) -> Tensor:
     return weights[f"version.dictionary[{language}]"]
 

@@ -28,6 +28,15 @@ def migrate(file_name: str, record: Record, stored_format: int) -> Record:
     return record
 
 
+def move_teacher(checkpoint: Record) -> None:
+    """Until 0.2, a teacher's weights were among the model's. They belong to the run's state."""
+    weights, prefix = checkpoint["model"], "teacher."
+    keys = [key for key in weights if isinstance(key, str) and key.startswith(prefix)]
+    teacher = {key.removeprefix(prefix): weights.pop(key) for key in keys}
+    if teacher and (run := checkpoint.get("extra_state", {}).get("train_iterator")):
+        run["teacher"] = teacher
+
+
 def recover_progress(log: Path, progress: Path) -> None:
     """Write the progress file of a stage of format 1, whose figures are only in fairseq's log."""
     if progress.exists() or not log.exists():

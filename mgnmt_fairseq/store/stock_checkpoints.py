@@ -1,4 +1,4 @@
-"""A checkpoint of stock fairseq as one of ours: what it must be, and what is kept of it."""
+"""A checkpoint of stock fairseq or of an extension as one of ours, and what is kept of it."""
 
 from collections.abc import Callable, Mapping
 
@@ -60,7 +60,7 @@ def converted(
         config, network = stock_transformer.convert(
             checkpoint.section("model"), checkpoint.weights, direction
         )
-        updates = int(checkpoint.state.get("optimizer_history", [{}])[-1].get("num_updates", 0))
+        updates = _updates(checkpoint)
     except stock_transformer.Unsupported as error:
         raise WrongWeights(f"{checkpoint.path} {error}") from None
     except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
@@ -73,9 +73,28 @@ def converted(
     return Checkpoint(checkpoint.path, _state(config, weights, updates))
 
 
+def without_extension(checkpoint: Checkpoint) -> Checkpoint:
+    """A checkpoint of ours as it is, or else an extension's with only our own settings."""
+    config = checkpoint.config
+    names = [checkpoint.section(part).get("_name") for part in ("task", "criterion", "model")]
+    if names == [TASK, CRITERION, config.architecture]:
+        return checkpoint
+    if added := [
+        key for key in checkpoint.weights if not key.startswith((NETWORK_PREFIX, "version."))
+    ]:
+        raise WrongWeights(
+            f"{checkpoint.path} has weights that only its own code can use, such as {added[0]}"
+        )
+    return Checkpoint(checkpoint.path, _state(config, checkpoint.weights, _updates(checkpoint)))
+
+
+def _updates(checkpoint: Checkpoint) -> int:
+    return int(checkpoint.state.get("optimizer_history", [{}])[-1].get("num_updates", 0))
+
+
 def _state(config: ModelConfig, weights: dict[str, Tensor], updates: int) -> dict[str, object]:
     """The least that fairseq's loader takes for a checkpoint."""
-    source, target = config.languages
+    source, target, *_ = config.languages
     model = {"model_languages": config.model_languages, **config.to_flags()}
     history = {"optimizer_name": "", "lr_scheduler_state": {}, "num_updates": updates}
     return {

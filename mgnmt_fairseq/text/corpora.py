@@ -120,7 +120,7 @@ class Corpus:
 
 @dataclass(frozen=True)
 class ParallelCorpus(Corpus):
-    is_prepared: bool = False  # written by `mgnmt prepare`, and so to be taken as it is
+    is_prepared: bool = False  # it is to be taken as it is, like text that `mgnmt prepare` wrote
 
     def pairs(self, tally: Tally, verbatim: bool = False) -> Iterator[Pair]:
         """`verbatim` gives the text as it is stored, with its line breaks, spaces and escapes."""

@@ -146,3 +146,20 @@ def test_a_full_disk_while_binarising_is_named_and_leaves_nothing(text, tmp_path
     error = cli.error_of("prepare", cli.sources(text, mono=False), "--out", tmp_path / "data")
     assert f"cannot write the de files of {tmp_path}/data/data-bin" in error and "No space" in error
     assert not (tmp_path / "data").exists()
+
+
+def test_exact_pairs_stay_as_they_are_and_alone_give_the_subwords(text, tmp_path):
+    odd = {"de": ["hund &apos; katze .", "hund."], "en": ["dog &apos; cat .", "dog. " * 30 + "cat"]}
+    for name in ("de", "en"):
+        lines = [*lines_of(text / f"train.{name}") * 2, *odd[name]]
+        lines += lines_of(text / f"valid.{name}")
+        (tmp_path / f"train.{name}").write_text("".join(f"{line}\n" for line in lines))
+    (tmp_path / "news").write_text("".join(f"hund zebra zebra katze {n}.\n" for n in range(300)))
+    pairs = f"--langs de,en --train {tmp_path}/train --exact-pairs --out {tmp_path}/out"
+    assert "needs --valid" in error_of("prepare", pairs)
+    mgnmt("prepare", pairs, f"--valid {text}/valid --mono de={tmp_path}/news --insist")
+    for name in ("de", "en"):
+        split = lines_of(tmp_path / f"out/subwords/train.{name}")
+        joined = [line.replace(" ", "").replace("▁", " ").strip() for line in split]
+        assert joined == lines_of(tmp_path / f"train.{name}")
+    assert "zebra" not in (tmp_path / "out/data-bin/dict.de.txt").read_text()

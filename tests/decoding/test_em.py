@@ -177,3 +177,21 @@ def test_scores_stay_float32_at_reduced_precision(network, decoder, dtype):
     network.to(dtype)
     torch.testing.assert_close(decoder.score(source, target), exact, atol=0.3, rtol=0)
     assert decoder(source)[0].candidates[0].token_scores.dtype == torch.float32
+
+
+def test_a_batch_that_does_not_fit_is_translated_in_halves(decoder, network):
+    source = tiny.batch(4, 2, 6, 3, 5)
+    prefix = source[:, :1].clamp(min=4)
+    expected = [*map(rounds_of, decoder(source, prefix))]
+
+    def run_out(most):
+        def check(_, inputs):
+            if len(inputs[0]) > most:
+                raise torch.OutOfMemoryError("CUDA out of memory.")
+
+        return network.translators[DE_EN].decoder.input.register_forward_pre_hook(check)
+
+    with run_out(most=2):
+        assert [*map(rounds_of, decoder(source, prefix))] == expected
+    with run_out(most=0), pytest.raises(torch.OutOfMemoryError):
+        decoder(source)

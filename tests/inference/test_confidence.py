@@ -72,6 +72,11 @@ def test_an_older_model_ranks_its_translations_and_says_that_it_is_uncalibrated(
     assert sound.text == PAIRS[0][1] and blank.confidence is None
 
 
+def test_training_fits_the_confidence(model):
+    (result,) = rated(model, ["hund katze."])
+    assert result.is_calibrated and 0 < result.confidence <= 1
+
+
 def test_nothing_is_scored_for_those_who_do_not_ask(monkeypatch):
     monkeypatch.delattr(TokenTranslator, "log_probs")
     (result,) = load(MODEL).translate_messages([PAIRS[0][0]], "de", "en")

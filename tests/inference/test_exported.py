@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import ctranslate2
 import pytest
 import torch
 
@@ -55,10 +56,10 @@ def test_the_search_meets_constraints_that_the_model_would_not(exported):
     translator = open_exported(exported, ExportRecord.read(exported), "cpu")["de"]
     decoder, size = translator.decoder({"beam": 3}), len(translator.target.vocabulary)
     source = stack([translator.source.encode(line) for line in LINES[:6]])
-    free = [each.candidates[0].tokens for each in decoder(source, decoder.rules, None)]
+    free = [each.candidates[0].tokens for each in decoder(source, decoder.search.rules, None)]
     required = torch.tensor([[300 + row, 320, 340 if row else PAD] for row in range(6)])
     penalties = torch.zeros(6, size).scatter(1, stack(free)[:, :1], FORBIDDEN)
-    found = decoder(source, decoder.rules, Constraints(required, penalties, 2.0))
+    found = decoder(source, decoder.search.rules, Constraints(required, penalties, 2.0))
     for row, translation in enumerate(found):
         best = translation.candidates[0]
         assert all(best.tokens.eq(token).sum() == 1 for token in required[row] if token != PAD)
@@ -87,3 +88,22 @@ def test_what_it_cannot_do_is_refused(exported, tmp_path):
     assert "'fusion_weight'" in cli.error_of("translate", copy, "--from de --to en")
     (copy / "export.json").unlink()
     assert "cannot read text" in cli.error_of("translate", copy, "--from de --to en")
+
+
+def test_it_runs_on_the_cpu_if_ctranslate2_cannot_use_the_gpu(exported, monkeypatch, caplog):
+    real = ctranslate2.Translator
+
+    class WithoutCublas:
+        def translate_batch(self, *_, **__):
+            raise RuntimeError("Library libcublas.so.12 is not found or cannot be loaded")
+
+    def translator(folder, device, **settings):
+        return WithoutCublas() if device == "cuda" else real(folder, device, **settings)
+
+    expected = mgnmt_fairseq.load(exported).translate(LINES, "de", "en")
+    monkeypatch.setattr(ctranslate2, "Translator", translator)
+    monkeypatch.setattr(ctranslate2, "get_cuda_device_count", lambda: 1)
+    assert mgnmt_fairseq.load(exported).translate(LINES, "de", "en") == expected
+    assert "runs on the CPU: Library libcublas.so.12" in caplog.text
+    with pytest.raises(ValueError, match="libcublas"):
+        mgnmt_fairseq.load(exported, device="cuda")

@@ -80,7 +80,7 @@ def passes_over_monolingual_text(data, flags):
     """The task, and a function that makes the examples of an epoch."""
     flags = f"mirror_transformer_tiny --translators all --mono-only {flags}"
     task, _, _ = build(data, flags)
-    task.load_dataset("train", data_selector=None)
+    task.load_dataset("train", for_training=True)
     batches = task.training_data
     batches.plan(BatchLimits(400, None, 1, {"de": 99, "en": 99}), seed=1, batches_per_update=1)
 

@@ -1,6 +1,7 @@
 """Training on several processes."""
 
 import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -78,3 +79,17 @@ def test_shards_are_read_as_one_text(data, tmp_path):
     log = train(f"{data}:{data}", tmp_path, SMALL_MGNMT, "--max-update 2")
     assert "parallel text: 1,200 lines" in log
     assert "monolingual en text: 1,600 lines" in log
+
+
+def test_the_ranks_of_torchrun_train_together(data, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def run(rank, flags="--max-update 2", **more):
+        before = partial(hooks.as_under_torchrun, rank, port)
+        return train(data, tmp_path, PLAIN, flags, before=before, **more)
+
+    with ThreadPoolExecutor() as pool:
+        log, _ = pool.map(run, (0, 1))
+    assert "training on 2 devices" in log
+    assert "torchrun has started 2" in error_of(run(0, "--distributed-world-size 3", fails=True))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.support import toy_language
-from tests.support.checkpoints import weights
+from tests.support.checkpoints import edited, run_state, teacher, weights
 from tests.support.commands import (
     PLAIN,
     SMALL,
@@ -14,6 +14,7 @@ from tests.support.commands import (
     fairseq,
     generate,
     logs,
+    texts,
     train,
 )
 
@@ -82,7 +83,7 @@ def test_the_teacher_is_a_snapshot_and_resumes_exactly(data, tmp_path, refresh, 
     snapshot = weights(tmp_path / "parts", "network.")
     for stop in (9, 10):
         train(data, tmp_path / "parts", flags, "--max-update", stop)
-    torch.testing.assert_close(weights(tmp_path / "whole", "teacher."), snapshot, atol=0, rtol=0)
+    torch.testing.assert_close(teacher(tmp_path / "whole"), snapshot, atol=0, rtol=0)
     torch.testing.assert_close(
         weights(tmp_path / "parts"), weights(tmp_path / "whole"), atol=0, rtol=0
     )
@@ -91,9 +92,9 @@ def test_the_teacher_is_a_snapshot_and_resumes_exactly(data, tmp_path, refresh, 
 def test_the_averaged_teacher_follows_every_update(data, tmp_path):
     flags = f"{TWO_WAY} --teacher-refresh average --warmup-updates 1"
     train(data, tmp_path, flags, "--max-update 2")
-    before = weights(tmp_path, "teacher.")
+    before = teacher(tmp_path)
     train(data, tmp_path, flags, "--max-update 3")
-    student, after = weights(tmp_path, "network."), weights(tmp_path, "teacher.")
+    student, after = weights(tmp_path, "network."), teacher(tmp_path)
     expected = {name: before[name].lerp(student[name], 1 / 200) for name in before}
     torch.testing.assert_close(after, expected, atol=1e-7, rtol=0)
 
@@ -182,3 +183,52 @@ def test_local_positions_learn_and_are_not_mistaken_for_sinusoids(data, tmp_path
     start = f"--finetune-from-model {checkpoint} --max-update 1"
     refusal = error_of(train(data, tmp_path / "on", PLAIN, start, fails=True))
     assert "was trained with --positions local" in refusal
+
+
+def test_a_checkpoint_has_the_same_weights_before_and_after_the_teacher_begins(data, tmp_path):
+    """fairseq's averaging of checkpoints needs that. An earlier release's teacher still resumes."""
+    flags = f"{TWO_WAY} --teacher-refresh never --mono-start-update 2 --disable-validation"
+    train(data, tmp_path, flags, "--max-update 1")
+    before = list(weights(tmp_path))
+    train(data, tmp_path, flags, "--max-update 4")
+    assert list(weights(tmp_path)) == before
+    expected, last = teacher(tmp_path), tmp_path / "checkpoint_last.pt"
+
+    def as_in_an_earlier_release(state):
+        moved = state["extra_state"]["train_iterator"].pop("teacher")
+        state["model"] |= {f"teacher.{key}": weight for key, weight in moved.items()}
+
+    edited(last, last, as_in_an_earlier_release)
+    train(data, tmp_path, flags, "--max-update 6")
+    assert expected and list(weights(tmp_path)) == before
+    torch.testing.assert_close(teacher(tmp_path), expected, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("precision", ["", "--bf16 --ema-fp32"])
+def test_the_stored_average_decays_each_weight_once_and_resumes(data, tmp_path, precision):
+    flags = f"{TWO_WAY} --teacher-refresh never --warmup-updates 1 --store-ema --ema-decay 0.5"
+    train(data, tmp_path, flags, precision, "--max-update 2")
+    before = run_state(tmp_path)["ema"]
+    train(data, tmp_path, flags, precision, "--max-update 3")
+    expected = {
+        key: (before[key].float() + new) / 2 if new.is_floating_point() else new
+        for key, new in weights(tmp_path).items()
+    }
+    tolerance = {"atol": 1e-6, "rtol": 0.02 if precision else 0, "check_dtype": False}
+    if precision:  # an average of two rounded weights that nearly cancel is off by their rounding
+        tolerance["atol"] = 1e-4
+    torch.testing.assert_close(run_state(tmp_path)["ema"], expected, **tolerance)
+
+
+def test_z_and_lms_that_were_never_trained_are_refused(data, transformer, tmp_path):
+    flags = f"{SMALL_MGNMT} --translators-only --mono-ratio 0 --max-update 1"
+    train(data, tmp_path, flags)
+    last = tmp_path / "checkpoint_last.pt"
+    for flag in ("--em-iterations 1", "--fusion-weight 0.1", "--rerank-lm-weight 0.1"):
+        error = error_of(generate(data, last, flag, fails=True))
+        assert flag.split()[0] in error and "only --translators-only" in error
+    printed = generate(data, transformer, f"--lm-path {last} --lm-weight 0.1", fails=True)
+    assert "are untrained" in error_of(printed)
+    printed = train(data, tmp_path / "bleu", flags, "--eval-bleu --fusion-weight 0.1", fails=True)
+    assert "only --translators-only" in error_of(printed)
+    assert texts(generate(data, last, "--rerank-backward-weight 1 --beam 2 --max-len-b 3"))

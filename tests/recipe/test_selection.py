@@ -33,7 +33,7 @@ def run(tmp_path):
         (tmp_path / "stages" / stage).mkdir(parents=True)
         for name, (updates, value) in files.items():
             tied = torch.tensor([float(value)])
-            model = {"one": tied, "other": tied, "count": torch.tensor(updates), "teacher.1": tied}
+            model = {"one": tied, "other": tied, "count": torch.tensor(updates)}
             config = {"data": f"{tmp_path}/data-bin", "model": Namespace(lm="/home/me/lm.pt")}
             state = {"cfg": config, "model": model, "optimizer_history": [{"num_updates": updates}]}
             torch.save(state, tmp_path / "stages" / stage / f"checkpoint_{name}.pt")

@@ -17,6 +17,14 @@ def weights(folder, prefix=""):
     return {key.removeprefix(prefix): found[key] for key in found if key.startswith(prefix)}
 
 
+def run_state(folder):
+    return Checkpoint.read(folder / "checkpoint_last.pt").state["extra_state"]
+
+
+def teacher(folder):
+    return run_state(folder)["train_iterator"]["teacher"]
+
+
 def edited(checkpoint, path, edit):
     state = Checkpoint.read(checkpoint).state
     edit(state)

@@ -32,7 +32,7 @@ CORPORA = {
     "valid": "valid",
     "mono": "mono",
 }
-VARIABLES = {"$RANK": "0", "$FIRST_MACHINE": "127.0.0.1", "$FIRST": "0"}
+VARIABLES = {"$RANK": "0", "$FIRST_MACHINE": "127.0.0.1", "$NODE": "0"}
 # What `fairseq-train ...` leaves out. The example's own flags come later, and so override these.
 ELLIPSIS = (
     f"DATA {commands.PLUGIN} -s de -t en --criterion mirror_elbo --arch mgnmt_tiny "
@@ -59,6 +59,7 @@ def lay_out_files(text, model):
     Path("film.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\nhund katze.\n")
     Path("docs/en").mkdir(parents=True)
     Path("docs/en/index.md").write_text("# cat dog.\n")
+    Path("examples").symlink_to(ROOT / "examples")
     for name in ("model", "other"):
         shutil.copytree(model, name)
     shutil.copytree(model / "data-bin", "DATA")
@@ -116,7 +117,11 @@ class Reader:
         if "stock/" in line and not Path("stock").exists():
             stock.make(Path("stock"), Path("corpus"), updates=1)
         self._make_room(arguments)
-        if program == "mgnmt":
+        if program == "torchrun":  # it would wait for the other machine
+            assert "--no-python" in arguments, "torchrun would take the command for a script"
+            flags = arguments[arguments.index("fairseq-train") + 2 :]
+            _parse_training_flags([*ELLIPSIS.split(), *flags])
+        elif program == "mgnmt":
             _mgnmt(_shrunk(arguments))
         else:
             assert program.startswith("fairseq-"), f"cannot place the program {program}"

@@ -74,3 +74,25 @@ def forbid_waiting():
         log(self)
 
     GpuTrainer.train_step, GpuTrainer._log = strict_step, lenient_log
+
+
+def pretend_cards(count):
+    from tests.support.pretend_gpu import cards
+
+    os.environ["PRETEND_GPUS"] = str(count)
+    cards.install()
+
+
+def keep_teachers_on_the_card():
+    """On two pretend cards, fail if any network that training runs has stayed on the CPU."""
+    pretend_cards(2)
+
+    def check(module, _inputs):
+        assert all(weight.is_cuda for weight in module.parameters(recurse=False)), module
+
+    torch.nn.modules.module.register_module_forward_pre_hook(check)
+
+
+def as_under_torchrun(rank, port):
+    names = {"TORCHELASTIC_RUN_ID": "none", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    os.environ.update(names, WORLD_SIZE="2", RANK=str(rank), LOCAL_RANK="0")

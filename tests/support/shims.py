@@ -24,7 +24,7 @@ def fairseq_on_the_path(folder):
     request, reply = folder / "request", folder / "reply"
     os.mkfifo(request)
     os.mkfifo(reply)
-    for command in ("preprocess", "train", "generate", "eval-lm"):
+    for command in ("preprocess", "train", "generate", "eval-lm", "validate"):
         shim = folder / f"fairseq-{command}"
         shim.write_text(_SHIM.format(command=command, folder=folder))
         shim.chmod(0o755)

@@ -106,3 +106,12 @@ def test_the_gpus_softmax_is_logsumexp():
         )
     )
     torch.testing.assert_close(found, expected)
+
+
+def test_the_gpus_softmax_takes_the_mixed_types_of_amp():
+    inputs = [torch.randn(rows, 4, requires_grad=True) for rows in (5, 9)]
+    with torch.autocast("cpu", torch.bfloat16):
+        value = softmax._FusedLogPartition.apply(*inputs)
+    exact = (inputs[0] @ inputs[1].T).logsumexp(1)
+    found, expected = (torch.autograd.grad(each.sum(), inputs) for each in (value, exact))
+    torch.testing.assert_close(found, expected, atol=0.05, rtol=0.05)

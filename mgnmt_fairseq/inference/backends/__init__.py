@@ -9,15 +9,15 @@ from torch import Tensor
 from mgnmt_fairseq.decoding.config import DecodingConfig
 from mgnmt_fairseq.decoding.em import Translation
 from mgnmt_fairseq.decoding.scorers import Constraints
-from mgnmt_fairseq.decoding.search import Rules
+from mgnmt_fairseq.decoding.search import Rules, Search
 
 
 class Decoder(Protocol):
     """A search with its settings."""
 
     @property
-    def rules(self) -> Rules:
-        """The rules that the settings describe."""
+    def search(self) -> Search:
+        """The beam and the rules that the settings describe."""
 
     def __call__(
         self, source: Tensor, rules: Rules, constraints: Constraints | None

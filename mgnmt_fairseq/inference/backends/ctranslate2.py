@@ -1,5 +1,6 @@
 """The back end for a folder of `mgnmt export`, which CTranslate2 runs."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
@@ -23,6 +24,8 @@ try:
 except ModuleNotFoundError:
     raise OSError("an exported model needs CTranslate2: pip install ctranslate2") from None
 
+logger = logging.getLogger(__name__)
+
 
 class CTranslate2Backend:
     """CTranslate2's translator, on our batches of tokens instead of its lists of subwords."""
@@ -33,18 +36,10 @@ class CTranslate2Backend:
         self, folder: Path, source: Vocabulary, target: Vocabulary, device: str | None
     ) -> None:
         self.source, self.target = source, target
-        kind, _, index = (device or "auto").partition(":")
-        if kind not in ("auto", "cpu", "cuda"):
-            raise ValueError(f"an exported model runs on cpu or cuda, not on {device}")
         try:
-            self.model = ctranslate2.Translator(
-                str(folder),
-                kind,
-                device_index=int(index or 0),
-                intra_threads=torch.get_num_threads(),
-            )
+            self.model = _opened(folder, device) if device else _opened_on_best_device(folder)
         except RuntimeError as error:
-            raise ValueError(f"CTranslate2 cannot open {folder}: {error}") from None
+            raise ValueError(f"CTranslate2 cannot run {folder}: {error}") from None
 
     def decoder(self, config: DecodingConfig) -> "CTranslate2Decoder":
         return CTranslate2Decoder(self, build_search(config))
@@ -107,6 +102,27 @@ class CTranslate2Backend:
         return [self.target.symbols[token] for token in tokens]
 
 
+def _opened_on_best_device(folder: Path) -> ctranslate2.Translator:
+    if ctranslate2.get_cuda_device_count():
+        try:
+            return _opened(folder, "cuda")
+        except RuntimeError as error:
+            logger.warning(f"CTranslate2 cannot use the GPU, so {folder} runs on the CPU: {error}")
+    return _opened(folder, "cpu")
+
+
+def _opened(folder: Path, device: str) -> ctranslate2.Translator:
+    kind, _, index = device.partition(":")
+    if kind not in ("cpu", "cuda"):
+        raise ValueError(f"an exported model runs on cpu or cuda, not on {device}")
+    model = ctranslate2.Translator(
+        str(folder), kind, device_index=int(index or 0), intra_threads=torch.get_num_threads()
+    )
+    if kind == "cuda":  # It loads cuBLAS only when it first translates, and may not find it.
+        model.translate_batch([["<unk>"]], max_decoding_length=1)
+    return model
+
+
 def _subwords(batch: Tensor, vocabulary: Vocabulary) -> list[list[str]]:
     if batch.size(1) > MAX_POSITIONS:
         raise ValueError(f"an exported model reads at most {MAX_POSITIONS - 1:,} subwords at once")
@@ -124,10 +140,6 @@ class CTranslate2Decoder:
 
     backend: CTranslate2Backend
     search: Search
-
-    @property
-    def rules(self) -> Rules:
-        return self.search.rules
 
     def __call__(
         self, source: Tensor, rules: Rules, constraints: Constraints | None

@@ -12,7 +12,7 @@ from mgnmt_fairseq.decoding.config import DecodingConfig, build_decoder
 from mgnmt_fairseq.decoding.em import EmDecoder, Translation
 from mgnmt_fairseq.decoding.reranking import TERMS
 from mgnmt_fairseq.decoding.scorers import Constraints
-from mgnmt_fairseq.decoding.search import Rules, per_token
+from mgnmt_fairseq.decoding.search import Rules, Search, per_token
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import lengths, stack
@@ -24,8 +24,8 @@ class TorchDecoder:
     em: EmDecoder
 
     @property
-    def rules(self) -> Rules:
-        return self.em.search.rules
+    def search(self) -> Search:
+        return self.em.search
 
     def __call__(
         self, source: Tensor, rules: Rules, constraints: Constraints | None

@@ -134,5 +134,6 @@ class _FusedLogPartition(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
         states, weight, probabilities = ctx.saved_tensors
         scale = grad.unsqueeze(1)
-        for_weight = probabilities.t() @ (states * scale).to(probabilities.dtype)
-        return (probabilities @ weight) * scale, for_weight
+        dtype = probabilities.dtype  # under --amp it may differ from that of the inputs
+        for_weight = probabilities.t() @ (states * scale).to(dtype)
+        return (probabilities @ weight.to(dtype)) * scale, for_weight

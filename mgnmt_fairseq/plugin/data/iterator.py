@@ -1,6 +1,7 @@
 """The iterator over training batches, and the state that it carries through a resume.
 
-fairseq restores an iterator's state only when a run resumes, so early stopping's is kept here too.
+fairseq restores an iterator's state only when a run resumes, so the states of early
+stopping and of the teacher are kept here too.
 """
 
 import logging
@@ -12,6 +13,7 @@ from fairseq.dataclass.configs import FairseqConfig
 
 from mgnmt_fairseq.plugin.data.training import TrainingData
 from mgnmt_fairseq.plugin.patches import early_stopping_state
+from mgnmt_fairseq.training.teacher import Teacher
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +44,9 @@ class Patience:
 
 
 class TrainingIterator(EpochBatchIterator):
-    def __init__(self, data: TrainingData, patience: Patience, **batching: Any) -> None:
+    def __init__(
+        self, data: TrainingData, patience: Patience, teacher: Teacher, **batching: Any
+    ) -> None:
         numbers = data.epoch(batching["epoch"])
         super().__init__(
             data,
@@ -55,11 +59,12 @@ class TrainingIterator(EpochBatchIterator):
             buffer_size=batching["data_buffer_size"],
             disable_shuffling=True,
         )
-        self.patience = patience
+        self.patience, self.teacher = patience, teacher
 
     def state_dict(self) -> dict[str, Any]:
         patience = self.patience.state(self.epoch, self.end_of_epoch())
-        return {**super().state_dict(), "patience": patience, "ranks": self.num_shards}
+        own = {"patience": patience, "teacher": self.teacher.state_dict(), "ranks": self.num_shards}
+        return super().state_dict() | own
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         ranks = state_dict.get("ranks", self.num_shards)
@@ -71,6 +76,7 @@ class TrainingIterator(EpochBatchIterator):
             state_dict = {**state_dict, "iterations_in_epoch": place}
         super().load_state_dict(state_dict)
         self.patience.restore(state_dict.get("patience", {}))
+        self.teacher.load_state_dict(state_dict.get("teacher", {}))
 
 
 def _collate(last_number: int, samples: list[dict[str, Any]]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mgnmt_fairseq.atomic import replacing
-from mgnmt_fairseq.store.checkpoints import TEACHER_PREFIX, Checkpoint
+from mgnmt_fairseq.store.checkpoints import Checkpoint
 
 AVERAGED = 4  # the number of a stage's last checkpoints whose mean is tried
 
@@ -18,7 +18,7 @@ def save_mean(paths: Sequence[Path], destination: Path) -> None:
     models = []
     for path in paths:
         state = Checkpoint.read(path).state
-        models.append({k: v for k, v in state["model"].items() if not k.startswith(TEACHER_PREFIX)})
+        models.append(state["model"])
     state.pop("last_optimizer_state", None)
     state["model"] = mean_weights(models)
     state["extra_state"] = {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}}

@@ -33,10 +33,11 @@ _CHARTS: Sequence[tuple[str, Callable[[str], bool]]] = (
 
 
 def publish(model: TrialModel, valid: Sequence[Pair], findings: Sequence[str] = ()) -> None:
-    """Tell the user what came of a command, and write the report and, last of all, model.json.
+    """Fit the confidence, tell the user the outcome, and write the report and then model.json.
 
     The report shows `findings` after any others that run.json has recorded.
     """
+    model = model.with_confidence(valid)
     for source, decoding in model.manifest.decoding.items():
         logger.info(f"{model.manifest.direction(source)}: {_describe(decoding)}")
     for finding in findings:
