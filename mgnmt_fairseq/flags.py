@@ -25,7 +25,7 @@ def refuse_given(config: object, names: Iterable[str], reason: str) -> None:
 
 
 def refuse_if_set(config: object, names: Iterable[str], reason: str) -> None:
-    """As `refuse_given`, for flags whose default is false or 0."""
+    """Refuse those of the flags `names`, all false or 0 by default, that the user has set."""
     refuse_given(config, [name for name in names if getattr(config, name, None)], reason)
 
 

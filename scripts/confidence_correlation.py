@@ -14,7 +14,7 @@ from sacrebleu import sentence_chrf
 
 from mgnmt_fairseq.inference.confidence import estimate
 from mgnmt_fairseq.inference.evaluate import read_pairs
-from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
+from mgnmt_fairseq.networks.kernels.cpu import set_up_for_decoding
 from mgnmt_fairseq.recipe.finish.validation import TrialModel, oriented, stored_valid
 from mgnmt_fairseq.store.model_folder import Manifest
 

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from mgnmt_fairseq.plugin.launch import check_with_fairseq
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
-from mgnmt_fairseq.recipe.run.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.run.arguments import PassedFlags
 from mgnmt_fairseq.recipe.run.state import RunState
 from scripts.experiments.__main__ import main
 from scripts.experiments.catalogue import EXPERIMENTS

@@ -6,8 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from mgnmt_fairseq.training.elbo import Elbo
-from mgnmt_fairseq.training.terms import joint_terms
+from mgnmt_fairseq.training.elbo import Elbo, joint_terms
 from tests.support import hooks, tiny
 from tests.support.checkpoints import weights
 from tests.support.commands import (

@@ -20,8 +20,8 @@ CARDS = Path(__file__).parent / "support/pretend_gpu"
 PROGRAM = """
 import json, sys
 from mgnmt_fairseq.cli.main import main
-from mgnmt_fairseq.recipe.plan import machine_speed
-machine_speed._GPU_SENTENCES = machine_speed._PASSES = 1
+from mgnmt_fairseq.recipe.plan import sizing
+sizing._GPU_SENTENCES = sizing._PASSES = 1
 for command in json.loads(sys.argv[1]):
     main(command, standalone_mode=False)
 """

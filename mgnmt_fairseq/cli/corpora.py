@@ -9,13 +9,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mgnmt_fairseq import load
-from mgnmt_fairseq.cli import corpus_options, options
+from mgnmt_fairseq.cli import options
 
 if TYPE_CHECKING:
-    from mgnmt_fairseq.prepare.aligning.documents import Drafter
+    from mgnmt_fairseq.prepare.aligning.aligner import Drafter
 
 
-@click.command()
+@click.command(
+    epilog=options.example(
+        "align report.de.md report.en.md --langs de,en > pairs.tsv", options.DOCUMENT_FORMATS
+    )
+)
 @click.argument("source", type=options.PATH)
 @click.argument("target", type=options.PATH)
 @click.option("--langs", required=True, metavar="A,B", help="Those of SOURCE and TARGET, as de,en.")
@@ -39,7 +43,7 @@ def align(
     if device and not model:
         raise click.UsageError("--cpu needs --model")
 
-    from mgnmt_fairseq.prepare.aligning.documents import aligned_pairs, find_documents
+    from mgnmt_fairseq.prepare.aligning.aligner import aligned_pairs, find_documents
     from mgnmt_fairseq.text.languages import check_languages
 
     languages = [language.strip() for language in langs.split(",")]
@@ -52,7 +56,7 @@ def align(
 
 
 def _drafter(model: Path, languages: Sequence[str], device: str | None) -> "Drafter":
-    from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
+    from mgnmt_fairseq.networks.kernels.cpu import set_up_for_decoding
     from mgnmt_fairseq.text.languages import find_language
 
     set_up_for_decoding()
@@ -73,18 +77,26 @@ def _drafter(model: Path, languages: Sequence[str], device: str | None) -> "Draf
     return draft
 
 
-@click.command()
-@corpus_options.text
+@click.command(
+    epilog=options.example(
+        "prepare --langs de,en --train memory.tmx --out data/", options.CORPUS_FORMATS
+    )
+)
+@options.text
 @click.option("--out", required=True, type=options.PATH, help="Folder to create.")
 def prepare(out: Path, **text: Any) -> None:
     """Clean text, learn subwords, and binarise it for fairseq."""
     from mgnmt_fairseq.prepare.prepared import DATA_BIN, prepare
 
-    click.echo("\n".join(prepare(corpus_options.find_sources(text), out).account))
+    click.echo("\n".join(prepare(options.find_sources(text), out).account))
     click.echo(f"The data for fairseq-train is {out / DATA_BIN}")
 
 
-@click.command()
+@click.command(
+    epilog=options.example(
+        "score model/ crawled.tsv --best 0.75 --out best > scores.jsonl", options.CORPUS_FORMATS
+    )
+)
 @click.argument("model", type=options.FOLDER)
 @click.argument("corpus", type=options.PATH)
 @click.option(
@@ -111,8 +123,8 @@ def score(
     if (best is None) != (out is None):
         raise click.UsageError("--best and --out need each other")
 
-    from mgnmt_fairseq.inference.corpus_scores import new_files, score_corpus, write_best
-    from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
+    from mgnmt_fairseq.inference.evaluate import new_files, score_corpus, write_best
+    from mgnmt_fairseq.networks.kernels.cpu import set_up_for_decoding
     from mgnmt_fairseq.text.corpora import ParallelCorpus
 
     set_up_for_decoding()

@@ -11,7 +11,9 @@ import click
 from mgnmt_fairseq.cli import options
 
 
-@click.command()
+@click.command(
+    epilog=options.example("evaluate model/ baseline/ --test test.tsv", options.CORPUS_FORMATS)
+)
 @click.argument(
     "systems",
     nargs=-1,
@@ -49,7 +51,7 @@ def evaluate(systems: Sequence[Path], as_json: bool, **settings: Any) -> None:
     if settings["overwrite"] and not settings["save"]:
         raise click.UsageError("--overwrite needs --save")
     from mgnmt_fairseq.inference.evaluate import Evaluation
-    from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
+    from mgnmt_fairseq.networks.kernels.cpu import set_up_for_decoding
 
     set_up_for_decoding()
     width = max(len(str(system)) for system in systems)

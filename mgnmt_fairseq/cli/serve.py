@@ -11,7 +11,9 @@ from mgnmt_fairseq.cli import options
 logger = logging.getLogger(__name__)
 
 
-@click.command(context_settings={"show_default": True})
+@click.command(
+    context_settings={"show_default": True}, epilog=options.example("serve model/ --port 5000")
+)
 @click.argument("folders", metavar="MODEL...", nargs=-1, required=True, type=options.FOLDER)
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=5000, metavar="N", help="0 takes a free one."
@@ -63,10 +65,9 @@ def serve(
         raise click.UsageError("--encoding is that of a --memory, and none is given")
     from mgnmt_fairseq.inference.memory import read_memories
     from mgnmt_fairseq.server import app
-    from mgnmt_fairseq.server.access import Access
-    from mgnmt_fairseq.server.api import Api
+    from mgnmt_fairseq.server.api import Api, Translating
+    from mgnmt_fairseq.server.app import Access
     from mgnmt_fairseq.server.languages import Detector, load_identifier
-    from mgnmt_fairseq.server.translating import Translating
     from mgnmt_fairseq.server.workers import WorkerConfig, started_workers
 
     access, config = Access(host, origins), WorkerConfig(folders, device, fast, worker_count)

@@ -21,8 +21,7 @@ from mgnmt_fairseq.cli import options
 
 if TYPE_CHECKING:
     from mgnmt_fairseq import Translator
-    from mgnmt_fairseq.documents.files import Direction, InputFile
-    from mgnmt_fairseq.documents.formats import Format
+    from mgnmt_fairseq.documents.files import Direction, Format, InputFile
     from mgnmt_fairseq.inference.documents import Reviewed, Translate
     from mgnmt_fairseq.inference.results import Result
 
@@ -33,7 +32,11 @@ _FILE_OPTIONS = ("output", "format", "overwrite", "replace_drafts", "no_reuse", 
 _LONGEST_NAME = 40  # characters of an entry's name in a warning
 
 
-@click.command()
+@click.command(
+    epilog=options.example(
+        "translate model/ --to de --input messages.pot --output de.po", options.DOCUMENT_FORMATS
+    )
+)
 @click.argument("model", type=options.FOLDER)
 @click.option(
     "--from",
@@ -116,7 +119,7 @@ class _Command:
     @cached_property
     def translator(self) -> "Translator":
         with _without_garbage_collection():
-            from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
+            from mgnmt_fairseq.networks.kernels.cpu import set_up_for_decoding
 
             set_up_for_decoding()
             return load(self.model, device=self.device)
@@ -168,7 +171,7 @@ class _Command:
                     stdout.flush()
 
     def format_of(self, path: Path) -> "Format":
-        from mgnmt_fairseq.documents.formats import FORMATS, format_of
+        from mgnmt_fairseq.documents.files import FORMATS, format_of
         from mgnmt_fairseq.text.files import TextFile
         from mgnmt_fairseq.text.languages import misfit
 
@@ -180,7 +183,7 @@ class _Command:
         return format_of(TextFile(path, self.encoding), is_language)
 
     def require_use_of_options(self, formats: Sequence["Format"]) -> None:
-        from mgnmt_fairseq.documents.formats import FORMATS
+        from mgnmt_fairseq.documents.files import FORMATS
 
         if self.join_lines and FORMATS["text"] not in formats:
             raise click.UsageError("--join-lines is for plain text")
@@ -237,7 +240,7 @@ class _Command:
 
     def _formats_in(self, folder: Path, output: Path) -> dict[Path, "Format"]:
         """The files to translate. Hidden files and the outputs of earlier runs are left out."""
-        from mgnmt_fairseq.documents.formats import UnknownFormatError
+        from mgnmt_fairseq.documents.files import UnknownFormatError
 
         formats, skipped = {}, []
         outputs = output.resolve() if folder.resolve() in output.resolve().parents else None

@@ -12,9 +12,9 @@ from ctranslate2.specs import Activation, TransformerSpec
 from ctranslate2.specs.transformer_spec import TransformerDecoderSpec, TransformerEncoderSpec
 from torch import Tensor
 
-from mgnmt_fairseq.atomic import copy_file, new_folder
+from mgnmt_fairseq.atomic import new_folder
+from mgnmt_fairseq.networks.attention import bias_at
 from mgnmt_fairseq.networks.keyed import Direction
-from mgnmt_fairseq.networks.locality import bias_at
 from mgnmt_fairseq.networks.transformer import TransformerTranslator
 from mgnmt_fairseq.networks.transformer_layers import Stack, sinusoids
 from mgnmt_fairseq.store.checkpoints import Checkpoint
@@ -28,7 +28,7 @@ from mgnmt_fairseq.store.model_folder import (
     subword_model,
 )
 from mgnmt_fairseq.store.stock_checkpoints import as_ours
-from mgnmt_fairseq.store.subword_files import copy_subword_files, copy_word_files, word_files
+from mgnmt_fairseq.store.subword_files import copy_language_files, word_files
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -102,13 +102,7 @@ def _write_weights(
 
 def _write_text_files(folder: Path, manifest: Manifest, direction: Direction, out: Path) -> None:
     """The subword models, dictionaries and word lists, the settings, and a note on their use."""
-    data_bin = folder / DATA_BIN
-    (out / DATA_BIN).mkdir()
-    for name in direction:
-        copy_subword_files(data_bin, out / DATA_BIN, manifest.subwords, name)
-        copy_word_files(data_bin, name, out / DATA_BIN)
-        copy_file(data_bin / f"dict.{name}.txt", out / DATA_BIN / f"dict.{name}.txt")
-
+    copy_language_files(folder / DATA_BIN, out / DATA_BIN, manifest.subwords, direction)
     decoding = manifest.decoding[direction.source]
     record = ExportRecord.of(direction, manifest.subwords, manifest.longest, decoding)
     record.write(out)
@@ -182,7 +176,7 @@ def _input_table(stack: Stack) -> np.ndarray:
 
 
 def _set_local_bias(spec: Any, heads: int) -> None:
-    """As T5's buckets, the first half of which are one distance each: enough for any sentence."""
+    """Store the bias as T5's buckets, with one bucket for each distance that can occur."""
     distances = torch.arange(2 * MAX_POSITIONS)
     looks_ahead = isinstance(spec, TransformerEncoderSpec)
     offsets = torch.cat([-distances, distances]) if looks_ahead else -distances

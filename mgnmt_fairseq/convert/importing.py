@@ -16,11 +16,9 @@ from mgnmt_fairseq.atomic import copy_file, new_folder, replacing
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.tokens import UNK
 from mgnmt_fairseq.prepare.prepared import TEXT
-from mgnmt_fairseq.recipe.finish.averaging import save_mean
-from mgnmt_fairseq.store.architectures import system_of
-from mgnmt_fairseq.store.checkpoints import Checkpoint
+from mgnmt_fairseq.store.checkpoints import Checkpoint, is_ours, save_mean
+from mgnmt_fairseq.store.config import system_of
 from mgnmt_fairseq.store.folders import write_record
-from mgnmt_fairseq.store.metadata import is_ours
 from mgnmt_fairseq.store.model_folder import (
     DATA_BIN,
     MAIN_CHECKPOINT,
@@ -105,7 +103,9 @@ class Import:
 
     @cached_property
     def _codes(self) -> dict[str, str]:
-        """By name, with the first checkpoint's source first."""
+        """Our code for each of the user's language names, with the first checkpoint's source
+        first.
+        """
         first = self._stored[0]
         names = first.config.languages[:2] if is_ours(first.weights) else first.direction
         codes = self.langs.split(",") if self.langs else None
@@ -131,13 +131,15 @@ class Import:
 
     @cached_property
     def _vocabularies(self) -> dict[str, Vocabulary]:
-        """By code."""
+        """The dictionaries, keyed by our language codes."""
         codes = self._codes.items()
         return {code: Vocabulary.load(self._data / f"dict.{name}.txt") for name, code in codes}
 
     @cached_property
     def _checkpoints(self) -> list[Checkpoint]:
-        """As checkpoints of ours. One that has recorded no direction has that of its place."""
+        """The checkpoints in our format. One without a recorded direction gets it from its
+        place.
+        """
         ours = []
         for stored, default in zip(self._stored, permutations(self._codes), strict=False):
             names = stored.direction or default
@@ -151,7 +153,7 @@ class Import:
         return ours
 
     def _write_checkpoints(self, folder: Path) -> dict[str, Decoding]:
-        """Without optimizer, and without the paths of the machine that trained them."""
+        """Write the weights without the optimizer, and without the paths of the machine."""
         decoding: dict[str, Decoding] = {}
         for stored, checkpoint in zip(self._stored, self._checkpoints, strict=True):
             directions = list(self._directions_of(checkpoint))
@@ -176,7 +178,7 @@ class Import:
         return (direction for direction in both if direction in translators)
 
     def _write_subwords(self, data_bin: Path) -> str:
-        """With the dictionaries. Return the name of their scheme."""
+        """Copy the subword models and the dictionaries, and return the name of their scheme."""
         schemes, models = set(), self._subword_models()
         for name, code in self._codes.items():
             vocabulary = self._vocabularies[code]
@@ -192,7 +194,7 @@ class Import:
         return schemes.pop()
 
     def _subword_models(self) -> dict[str, Path]:
-        """By code. A data-bin of `mgnmt prepare` has its own."""
+        """Find each language's subword model. A data-bin of `mgnmt prepare` has its own."""
         codes, models = list(self._codes.values()), dict[str, Path]()
         for value in self.subwords:
             label, _, file = value.partition("=")
@@ -317,7 +319,7 @@ def _pairs(data: Path, split: str, tokenizers: Mapping[str, Tokenizer]) -> Itera
 
 
 def _text(tokens: Sequence[int], tokenizer: Tokenizer) -> str:
-    """Empty if binarising has lost some of it."""
+    """Join tokens into plain text, which is empty if binarising has lost some of it."""
     symbols = [tokenizer.vocabulary.symbols[token] for token in tokens]
     if UNK in tokens or not set(PLACEHOLDER_SYMBOLS).isdisjoint(symbols):
         return ""

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Optional, TypeVar
 
-from mgnmt_fairseq.decoding.em import EmDecoder
+from mgnmt_fairseq.decoding.em import EmDecoder, Reranker, shortlist_size
 from mgnmt_fairseq.decoding.ensemble import Ensemble, ExternalModels
-from mgnmt_fairseq.decoding.reranking import Reranker, shortlist_size
 from mgnmt_fairseq.decoding.search import Best, Rules, Sample, Search, Strategy
 from mgnmt_fairseq.flags import flag, or_default, refuse_given, refuse_if_set, require_range
 from mgnmt_fairseq.networks.keyed import Direction
@@ -48,7 +47,7 @@ class DecodingFlags:
 
 @dataclass
 class DecodingConfig(DecodingFlags):
-    """With those of fairseq's generation flags that shape a search, under fairseq's names."""
+    """Our decoding flags, and those of fairseq's that shape a search, under fairseq's names."""
 
     beam: int = 5
     nbest: int = 1

@@ -14,9 +14,8 @@ from mgnmt_fairseq.decoding.scorers import (
     mean_probability,
 )
 from mgnmt_fairseq.decoding.search import Search
-from mgnmt_fairseq.networks.gates import GatedTranslator
 from mgnmt_fairseq.networks.keyed import Direction
-from mgnmt_fairseq.networks.mirror import MirrorNetwork
+from mgnmt_fairseq.networks.mirror import GatedTranslator, MirrorNetwork
 from mgnmt_fairseq.networks.posterior import Gaussian
 from mgnmt_fairseq.networks.predictor import Predictor
 from mgnmt_fairseq.networks.tokens import decoder_input

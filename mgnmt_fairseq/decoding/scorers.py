@@ -25,7 +25,9 @@ class Scorer(ABC):
 
     @abstractmethod
     def step(self, tokens: Tensor) -> Tensor:
-        """From the last tokens [sentences, beams] to scores [sentences, beams, vocabulary]."""
+        """Read the last tokens [sentences, beams], and score the next [sentences, beams,
+        symbols].
+        """
 
     @abstractmethod
     def select(self, sentences: Tensor | None, beams: Tensor) -> None:

@@ -113,7 +113,7 @@ def _ban_repeats(scores: Tensor, history: Tensor, size: int) -> None:
 
 
 class Continuations(NamedTuple):
-    """Each [sentences, continuations]. A total of -inf marks one that does not count."""
+    """The beams that go on, as [sentences, beams]. A total of -inf marks an empty place."""
 
     totals: Tensor
     beams: Tensor

@@ -24,7 +24,7 @@ from mgnmt_fairseq.documents.document import (
 )
 from mgnmt_fairseq.documents.messages import HTML_TAG, Syntax, program_message
 from mgnmt_fairseq.text.formats.localisation import MACHINE_TRANSLATED, XliffState, xliff_state
-from mgnmt_fairseq.text.formats.xml_tree import Node, Text, parse
+from mgnmt_fairseq.text.formats.xml import Node, Text, parse
 from mgnmt_fairseq.text.languages import misfit
 from mgnmt_fairseq.text.messages import Inline, Message, Part, Role
 

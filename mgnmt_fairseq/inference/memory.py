@@ -66,7 +66,7 @@ class Memory:
         return next(filter(None, (memory.find(text) for memory in self._fallbacks)), None)
 
     def find_line(self, line: str) -> str | None:
-        """As `find`, but the translation is one line, so that output stays aligned with input."""
+        """Find a translation and make one line of it, so that output stays aligned with input."""
         translation = self.find(line)
         return translation and " ".join(filter(None, _LINE_BREAK.split(translation)))
 

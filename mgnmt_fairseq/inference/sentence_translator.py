@@ -15,8 +15,7 @@ from mgnmt_fairseq.inference.backends import Decoder
 from mgnmt_fairseq.inference.masking.draft import Masked
 from mgnmt_fairseq.inference.masking.masker import Masker
 from mgnmt_fairseq.inference.masking.placeholders import PlaceholderTokens
-from mgnmt_fairseq.inference.masking.restoring import restored
-from mgnmt_fairseq.inference.masking.tags import align_words
+from mgnmt_fairseq.inference.masking.restoring import align_words, restored
 from mgnmt_fairseq.inference.results import Candidate, Result
 from mgnmt_fairseq.text.checks import Fault, longest_repeat
 from mgnmt_fairseq.text.literals import with_shortcut, without_literals

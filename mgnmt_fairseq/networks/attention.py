@@ -1,10 +1,14 @@
-"""Multi-head attention, and the cache that makes it incremental.
+"""Multi-head attention, its bias towards nearby tokens, and the cache that makes it incremental.
 
 Masks are added to the attention logits, and broadcast to [sentences, heads, queries, keys].
+
+From sinusoids alone, a small model takes many passes to learn which tokens are neighbours. The
+bias is ALiBi (Press et al. 2022) with steeper slopes, and with heads that look to one side.
 """
 
 import math
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import cycle, islice
 from typing import NamedTuple, Protocol
 
 import torch
@@ -14,6 +18,30 @@ from torch.nn import functional as F
 from mgnmt_fairseq.networks.kernels import cpu
 from mgnmt_fairseq.networks.kernels.matmul import Linear
 from mgnmt_fairseq.networks.tokens import PAD
+
+# For each head in turn: the offset that it prefers, and the logit lost for each token from there.
+_HEADS = ((0, 0.25), (-1, 1.5), (1, 1.5), (0, 0.0))
+
+
+def bias_at(offsets: Tensor, heads: int) -> Tensor:
+    """Offsets [...] of keys from their queries, to additions to the logits [heads, ...]."""
+    each = islice(cycle(_HEADS), heads)
+    return torch.stack([-slope * (offsets - preferred).abs() for preferred, slope in each])
+
+
+def bias_within(length: int, heads: int, causal: bool, like: Tensor) -> Tensor:
+    """The bias between all the tokens of a sentence, as [1, heads, queries, keys]."""
+    table = _table(1 << length.bit_length(), heads, causal, like.device, like.dtype)
+    return table[None, :, :length, :length]
+
+
+@cache
+def _table(
+    length: int, heads: int, causal: bool, device: torch.device, dtype: torch.dtype
+) -> Tensor:
+    offsets = torch.arange(length) - torch.arange(length).unsqueeze(1)
+    bias = bias_at(offsets, heads)
+    return (bias.masked_fill(offsets > 0, -torch.inf) if causal else bias).to(device, dtype)
 
 
 def padding_mask(tokens: Tensor, dtype: torch.dtype) -> Tensor:
@@ -45,7 +73,7 @@ def move_rows(batch: Tensor, sentences: Tensor) -> None:
 
 
 class Packing:
-    """Between a padded batch [sentences, length, ...] and its real tokens [1, tokens, ...].
+    """Converts a padded batch [sentences, length, ...] to its real tokens [1, tokens, ...].
 
     Only attention needs the first, and pseudo translations are two fifths padding.
     """
@@ -99,7 +127,7 @@ class FixedCache(NamedTuple):
 
 
 class GrowingCache:
-    """Its keys come with zeros after them, to make `in_whole_registers`."""
+    """A cache that grows as needed, and pads its keys with zeros to fill whole registers."""
 
     _INITIAL_CAPACITY = 128
 

@@ -14,7 +14,7 @@ _LEAST_OFFSETS = 1 << 16
 
 
 class Dropout(nn.Module):
-    """On a CPU, each mask is cut from one long one at a random offset.
+    """Dropout that, on a CPU, cuts each mask from one long mask at a random offset.
 
     Drawing a number for every unit, as PyTorch does, would cost more than the layers around it.
     """
@@ -38,7 +38,7 @@ class Dropout(nn.Module):
 
 @lru_cache(maxsize=16)
 def _long_mask(size: int, rate: float, dtype: torch.dtype) -> Tensor:
-    """With a seed of its own, so that a resumed run has the same one."""
+    """The mask has a seed of its own, so that a resumed run gets the same one."""
     is_kept = torch.rand(size, generator=torch.Generator().manual_seed(0)) >= rate
     return torch.where(is_kept, torch.tensor(1.0) / (1 - rate), 0).to(dtype)
 

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mgnmt_fairseq.networks.kernels.matmul import linear
-from mgnmt_fairseq.networks.kernels.packed import PackedMatrix
+from mgnmt_fairseq.networks.kernels.matmul import PackedMatrix, linear
 from mgnmt_fairseq.networks.kernels.softmax import (
     CPU_CHUNK_ROWS,
     log_partition,
@@ -97,7 +96,7 @@ class FrozenOutputLayer:
 
 
 def _distinct_rows(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """As `unique(dim=0, return_inverse=True)`, but in any order and far sooner."""
+    """The result of `unique(dim=0, return_inverse=True)` in another order, found much faster."""
     as_bytes = matrix.numpy().view(f"V{matrix.size(1) * matrix.element_size()}").ravel()
     _, firsts, places = np.unique(as_bytes, return_index=True, return_inverse=True)
     return matrix[torch.from_numpy(firsts)], torch.from_numpy(places)

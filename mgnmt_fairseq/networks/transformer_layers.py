@@ -10,11 +10,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mgnmt_fairseq.networks.attention import CrossAttention, KeyValueCache, Packing, SelfAttention
+from mgnmt_fairseq.networks.attention import (
+    CrossAttention,
+    KeyValueCache,
+    Packing,
+    SelfAttention,
+    bias_within,
+)
 from mgnmt_fairseq.networks.dropout import Dropout
 from mgnmt_fairseq.networks.embedding import Embedding, InputLayer
 from mgnmt_fairseq.networks.kernels.matmul import Linear
-from mgnmt_fairseq.networks.locality import bias_within
 
 
 def _swiglu(x: Tensor) -> Tensor:
@@ -54,14 +59,14 @@ class StackConfig:
 
 
 @dataclass
-class Memory:
+class EncodedSource:
     """An encoded source, as each decoder layer reads it."""
 
     keys_values: list[Tensor]
     mask: Tensor
 
-    def keep(self, sentences: Tensor) -> "Memory":
-        return Memory([layer[sentences] for layer in self.keys_values], self.mask[sentences])
+    def keep(self, sentences: Tensor) -> "EncodedSource":
+        return EncodedSource([layer[sentences] for layer in self.keys_values], self.mask[sentences])
 
 
 class FeedForward(nn.Module):
@@ -123,7 +128,7 @@ class Stack(nn.Module):
         return self.input(tokens, z, self._sinusoids(end)[start:end])
 
     def embed_at(self, tokens: Tensor, z: Tensor | None, step: Tensor, limit: int) -> Tensor:
-        """As `embed`, for a `step` [1] below `limit` that only the device knows."""
+        """Embed the tokens of beams at a `step` [1] below `limit` that only the device knows."""
         if self.config.local:
             return self.input(tokens, z)
         return self.input(tokens, z, self._sinusoids(limit).index_select(0, step))
@@ -132,15 +137,15 @@ class Stack(nn.Module):
         weight = self.input.embedding.weight
         return sinusoids(1 << least.bit_length(), weight.size(1), weight.device, weight.dtype)
 
-    def build_memory(self, encoded: Tensor, mask: Tensor, packing: Packing | None) -> Memory:
+    def build_memory(self, encoded: Tensor, mask: Tensor, packing: Packing | None) -> EncodedSource:
         each = [layer.cross_attention.block.project_source(encoded) for layer in self.layers]
-        return Memory(each if packing is None else list(map(packing.unpack, each)), mask)
+        return EncodedSource(each if packing is None else list(map(packing.unpack, each)), mask)
 
     def forward(
         self,
         x: Tensor,
         mask: Tensor | None = None,
-        memory: Memory | None = None,
+        memory: EncodedSource | None = None,
         caches: Sequence[KeyValueCache] | None = None,
         packing: Packing | None = None,
     ) -> Tensor:

@@ -18,8 +18,7 @@ from mgnmt_fairseq.decoding.config import build_decoder
 from mgnmt_fairseq.flags import flag_name, refuse_if_set
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import PAD
-from mgnmt_fairseq.plugin.data.corpus import Corpus, Side
-from mgnmt_fairseq.plugin.data.dictionary import dictionary_of
+from mgnmt_fairseq.plugin.data.corpus import Corpus, Side, dictionary_of
 from mgnmt_fairseq.plugin.generator import GENERATE_ONLY, decoding_config
 from mgnmt_fairseq.plugin.task_config import MirrorTaskConfig
 from mgnmt_fairseq.store.vocabulary import Vocabulary

@@ -17,11 +17,10 @@ from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import PAD, count_sentences
 from mgnmt_fairseq.plugin.launch import is_on_cpu
 from mgnmt_fairseq.plugin.model import MirrorModel
-from mgnmt_fairseq.plugin.training_log import latent_statistics, log_metrics
+from mgnmt_fairseq.plugin.monitoring import latent_statistics, log_metrics
 from mgnmt_fairseq.store.checkpoints import CRITERION
 from mgnmt_fairseq.training.dual import RoundTrips
-from mgnmt_fairseq.training.elbo import Elbo, Example, KlPenalty, Loss, annealed_weight
-from mgnmt_fairseq.training.terms import joint_terms
+from mgnmt_fairseq.training.elbo import Elbo, Example, KlPenalty, Loss, annealed_weight, joint_terms
 
 KL_FLAGS = ("kl_anneal_updates", "free_bits")
 

@@ -21,14 +21,13 @@ from mgnmt_fairseq.plugin.data.training import TrainingData
 from mgnmt_fairseq.plugin.generator import decoding_config
 from mgnmt_fairseq.plugin.model import MirrorModel
 from mgnmt_fairseq.plugin.task_config import PSEUDO_FLAGS, TEACHER_FLAGS, MirrorTaskConfig
-from mgnmt_fairseq.store.architectures import system_of
+from mgnmt_fairseq.store.config import system_of
 from mgnmt_fairseq.store.external_models import load_language_model, load_translators
 from mgnmt_fairseq.store.vocabulary import require_one_dictionary
-from mgnmt_fairseq.training import pseudo_pairs
+from mgnmt_fairseq.training import teacher
 from mgnmt_fairseq.training.dual import DualLearning
-from mgnmt_fairseq.training.elbo import Example
+from mgnmt_fairseq.training.elbo import Example, terms_for
 from mgnmt_fairseq.training.teacher import Refresh, Teacher
-from mgnmt_fairseq.training.terms import terms_for
 
 logger = logging.getLogger(__name__)
 
@@ -91,11 +90,11 @@ class ExampleMaker:
             # Translating x into itself has one factorisation, p(x|z) p(x|x,z), of full weight.
             copies = len(languages) - 1
             terms = [term._replace(weight=1 / copies if term.given else 1.0) for term in terms]
-        return Example(pseudo_pairs.complete(real, languages, self._translate), terms)
+        return Example(teacher.complete(real, languages, self._translate), terms)
 
     def _translate(self, direction: Direction, source: Tensor) -> Tensor:
         output = source if self.copies else self.teacher.translate(direction, source)
-        return pseudo_pairs.tagged(output) if self.tags_pseudo_source else output
+        return teacher.tagged(output) if self.tags_pseudo_source else output
 
     @property
     def _device(self) -> torch.device:
@@ -111,7 +110,7 @@ class ExampleMaker:
         batches, search_tokens = self.data.pool(language, pool), _CPU_SEARCH_TOKENS
         if self._device.type != "cpu":
             search_tokens = _GPU_SEARCH_BATCHES * max(batch.numel() for batch in batches)
-        completed = pseudo_pairs.complete_in_bulk(
+        completed = teacher.complete_in_bulk(
             language,
             batches,
             self.network.languages,

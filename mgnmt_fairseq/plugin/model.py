@@ -17,11 +17,10 @@ from mgnmt_fairseq.flags import flag, flag_name
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.plugin import launch
 from mgnmt_fairseq.plugin.optimizer import mark_embeddings
-from mgnmt_fairseq.store.architectures import ARCHITECTURES, with_preset
 from mgnmt_fairseq.store.assembly import build_network
-from mgnmt_fairseq.store.checkpoints import MODEL, TASK
-from mgnmt_fairseq.store.config import ModelConfig
-from mgnmt_fairseq.store.metadata import (
+from mgnmt_fairseq.store.checkpoints import (
+    MODEL,
+    TASK,
     Metadata,
     WrongWeights,
     check_weights,
@@ -29,6 +28,7 @@ from mgnmt_fairseq.store.metadata import (
     require_same_positions,
     require_same_ties,
 )
+from mgnmt_fairseq.store.config import ARCHITECTURES, ModelConfig, with_preset
 from mgnmt_fairseq.store.vocabulary import Vocabulary, require_one_dictionary
 
 logger = logging.getLogger(__name__)
@@ -115,7 +115,7 @@ class MirrorModel(BaseFairseqModel):
         return compute(self.network, **inputs)
 
     def get_normalized_probs(self, net_output: Any, log_probs: bool, sample: Any = None) -> Tensor:
-        """For fairseq-eval-lm, whose `compute` gives log-probabilities."""
+        """fairseq-eval-lm calls this, and its `net_output` already holds log-probabilities."""
         return net_output[0] if log_probs else net_output[0].exp()
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
@@ -152,7 +152,7 @@ class MirrorModel(BaseFairseqModel):
             )
 
     def _completed(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """With fresh weights for the parts that a stock checkpoint lacks, such as LMs and z."""
+        """Add fresh weights for the parts that a stock checkpoint lacks, such as LMs and z."""
         own = self.state_dict()
         given = {own[key].data_ptr(): weights[key] for key in weights}
         completed = {key: given.get(weight.data_ptr(), weight) for key, weight in own.items()}

@@ -17,30 +17,27 @@ from fairseq.trainer import Trainer
 from torch import Tensor
 
 from mgnmt_fairseq.decoding.config import FOLLOW_THE_SOURCE, build_decoder
-from mgnmt_fairseq.networks.kernels.process import keep_freed_memory
+from mgnmt_fairseq.networks.kernels.cpu import keep_freed_memory
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
-from mgnmt_fairseq.plugin import launch, patches, run_checks
+from mgnmt_fairseq.plugin import launch, patches, task_config
 from mgnmt_fairseq.plugin.bleu import BleuValidator, log_bleu
-from mgnmt_fairseq.plugin.counting import initialise_from_counts
 from mgnmt_fairseq.plugin.criterion import Batch, MirrorElbo, MirrorElboConfig
 from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits
 from mgnmt_fairseq.plugin.data.corpus import (
     Corpus,
     CorpusFinder,
+    EvaluationData,
+    LanguageModelData,
+    QuickDictionary,
     Side,
+    dictionary_of,
+    find_evaluation_text,
     infer_language_pair,
     length_limits,
 )
-from mgnmt_fairseq.plugin.data.dictionary import QuickDictionary, dictionary_of
-from mgnmt_fairseq.plugin.data.evaluation import (
-    EvaluationData,
-    LanguageModelData,
-    find_evaluation_text,
-)
-from mgnmt_fairseq.plugin.data.iterator import Patience, TrainingIterator
 from mgnmt_fairseq.plugin.data.selection import find_counted_text, find_training_data, folders
-from mgnmt_fairseq.plugin.data.training import TrainingData
+from mgnmt_fairseq.plugin.data.training import Patience, TrainingData, TrainingIterator
 from mgnmt_fairseq.plugin.examples import ExampleMaker
 from mgnmt_fairseq.plugin.generator import (
     GatePrinter,
@@ -49,11 +46,10 @@ from mgnmt_fairseq.plugin.generator import (
     decoding_config,
 )
 from mgnmt_fairseq.plugin.gpu_trainer import GpuTrainer, suits_gpu_trainer
-from mgnmt_fairseq.plugin.lm_initialisation import initialise_from_lms
+from mgnmt_fairseq.plugin.initialisation import initialise_from_counts, initialise_from_lms
 from mgnmt_fairseq.plugin.model import MirrorModel, MirrorModelFlags
-from mgnmt_fairseq.plugin.monitoring import TrainingMonitor, drop_bad_gradients
+from mgnmt_fairseq.plugin.monitoring import TrainingMonitor, drop_bad_gradients, report_progress
 from mgnmt_fairseq.plugin.task_config import MirrorTaskConfig, check_task_config
-from mgnmt_fairseq.plugin.training_log import report_progress
 from mgnmt_fairseq.store.checkpoints import TASK
 from mgnmt_fairseq.store.external_models import ExternalModelLoader
 from mgnmt_fairseq.store.vocabulary import Vocabulary
@@ -132,7 +128,7 @@ class MirrorTranslationTask(FairseqTask):
         return self.cfg.max_source_positions, self.cfg.max_target_positions
 
     def build_model(self, cfg: MirrorModelFlags, from_checkpoint: bool = False) -> MirrorModel:
-        run_checks.require_our_model(cfg)
+        task_config.require_our_model(cfg)
         self.model = super().build_model(cfg, from_checkpoint)
         self.model_cfg = cfg
         if self.run.common.bf16:  # of fairseq's commands, only training would see to it
@@ -140,7 +136,7 @@ class MirrorTranslationTask(FairseqTask):
         return self.model
 
     def build_criterion(self, cfg: MirrorElboConfig, **_: Any) -> MirrorElbo:
-        run_checks.require_our_criterion(cfg)
+        task_config.require_our_criterion(cfg)
         if not self.run.common_eval.path and self.run.optimizer is not None:
             launch.choose_precision(self.run)
         self.examples = ExampleMaker(self.cfg, self.model)
@@ -178,8 +174,8 @@ class MirrorTranslationTask(FairseqTask):
         """Set up what training needs. The trainer calls for its text just after any checkpoint."""
         if not launch.is_on_cpu(self.run.common):
             self.model.cuda()  # with several ranks fairseq does so too late for what follows here
-        run_checks.refuse_batching_flags(self.run)
-        run_checks.refuse_counting_in_vain(self.run, self.model_cfg, self.network)
+        task_config.refuse_batching_flags(self.run)
+        task_config.refuse_counting_in_vain(self.run, self.model_cfg, self.network)
         if self.cfg.progress_file and self.run.distributed_training.distributed_rank == 0:
             report_progress(Path(self.cfg.progress_file))
         initialise_from_lms(
@@ -218,7 +214,7 @@ class MirrorTranslationTask(FairseqTask):
         return EvaluationData(Corpus({source: side}), self.direction)
 
     def get_interactive_tokens_and_lengths(self, lines: Sequence[str], encode_fn: Any) -> Any:
-        run_checks.refuse_what_interactive_ignores(self.run)
+        task_config.refuse_what_interactive_ignores(self.run)
         return super().get_interactive_tokens_and_lengths(lines, encode_fn)
 
     def get_batch_iterator(self, dataset: Any, **batching: Any) -> EpochBatchIterator:
@@ -241,7 +237,7 @@ class MirrorTranslationTask(FairseqTask):
     def run_update(
         self, trainer: Trainer, train_step: Callable[..., Any], samples: Sequence[Sample]
     ) -> Any:
-        """One whole update: by `GpuTrainer` where it suits the run, or else by fairseq's step."""
+        """Make one update, by `GpuTrainer` where it suits the run, or else by fairseq's step."""
         if self.uses_gpu_trainer and self.gpu_trainer is None:
             self.gpu_trainer = GpuTrainer(trainer)
         try:
@@ -295,8 +291,8 @@ class MirrorTranslationTask(FairseqTask):
     def build_generator(
         self, models: Sequence[MirrorModel], args: GenerationConfig, **extra: Any
     ) -> MirrorGenerator:
-        run_checks.refuse_generator_extras(extra)
-        run_checks.refuse_training_flags(self.run)
+        task_config.refuse_generator_extras(extra)
+        task_config.refuse_training_flags(self.run)
         given = vars(args) if not isinstance(args, Mapping) else args
         config = decoding_config(self.cfg, given)
         config.lm_path = config.lm_path or self.lm_path
@@ -312,7 +308,7 @@ class MirrorTranslationTask(FairseqTask):
             translators_only=is_untrained,
         )
         if given.get("score_reference"):
-            run_checks.refuse_search_flags(config, args)
+            task_config.refuse_search_flags(config, args)
             return ReferenceScorer(decoder)
         if config.print_gates:
             return GatePrinter(decoder, self.vocabularies[self.direction.target].symbols)

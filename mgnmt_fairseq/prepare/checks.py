@@ -1,33 +1,40 @@
 """What is wrong with a corpus as a whole, and which of its pairs should not be trained on.
 
-The checks learn from the corpus itself, and so suit any language.
-"""
+The checks learn from the corpus itself, and so suit any language."""
 
 import math
 import random
 import statistics
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
 
+import regex
 from ftfy.badness import is_bad
 
-from mgnmt_fairseq.prepare.language_profiles import (
-    Markers,
-    Profile,
-    Words,
-    has_swapped_scripts,
-    is_sentence,
-    words,
-)
 from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus, Place, Tally
 from mgnmt_fairseq.text.files import line_writer, read_lines
 from mgnmt_fairseq.text.formats.restoring import is_tag
 from mgnmt_fairseq.text.languages import primary_code
 from mgnmt_fairseq.text.numerals import normal_form
+from mgnmt_fairseq.text.scripts import usual_script
+from mgnmt_fairseq.text.words import WORD
+
+Words = Set[str]
+
+_ORIENTING_ROUNDS = 4
+_MARKER_RATIO = 15  # a marker is this many times more common on its own side
+
+_FEWEST_WORDS = 4  # of a sentence: terms and names say little about their language
+_FEWEST_SENTENCES = 40
+_COMMON_WORDS = 30
+# SubwordSamples of one language stay above one of these, even if their subjects are far apart.
+_LEAST_SHARED_WORDS = 0.25
+_LEAST_SHARED_SPELLING = 0.87
 
 _LENGTH_SLACK = 10  # characters added to each length, since a short phrase may well triple
 _CLEAR_DIFFERENCE = 0.2  # between the logarithms of two lengths
@@ -44,6 +51,102 @@ _FEWEST_MARKED = 0.004  # share of the words; with fewer, both sides are one lan
 _SAMPLE_SIZE = 2000
 _SAMPLED_CHARACTERS = 1000  # of each sentence
 _FEWEST_IN_YARDSTICK = 100  # pairs
+
+
+def words(text: str) -> set[str]:
+    return set(WORD.findall(text.lower()))
+
+
+def is_sentence(text: str) -> bool:
+    """Whether a text is more than a name, a term or a code, which any language may share."""
+    found = [word for word in WORD.findall(text) if not word[0].isdigit()]
+    return len(found) >= _FEWEST_WORDS and sum(word == word.lower() for word in found) >= 2
+
+
+class Markers:
+    """The words that occur on one side of a corpus and hardly ever on the other."""
+
+    def __init__(self, sample: Sequence[Pair]) -> None:
+        pairs = [(words(first), words(second)) for first, second in sample if first != second]
+        oriented = _oriented(pairs)
+        counts = [Counter(word for pair in oriented for word in pair[side]) for side in (0, 1)]
+        self._markers = [
+            {word for word, n in own.items() if n >= _MARKER_RATIO * (other[word] + 0.3)}
+            for own, other in (counts, counts[::-1])
+        ]
+        marked = sum(counts[side][word] for side in (0, 1) for word in self._markers[side])
+        self.share = marked / max(counts[0].total() + counts[1].total(), 1)
+
+    def side_of(self, sentence: Words, fewest: int = 2) -> int | None:
+        """The side whose language a sentence is in, if it has `fewest` markers that agree."""
+        first, second = len(sentence & self._markers[0]), len(sentence & self._markers[1])
+        if max(first, second) < max(fewest, 4 * min(first, second)):
+            return None
+        return int(second > first)
+
+
+def _oriented(pairs: Sequence[tuple[Words, Words]]) -> Sequence[tuple[Words, Words]]:
+    """The pairs, with those turned round whose sides are the other way from the majority's."""
+    for _ in range(_ORIENTING_ROUNDS):
+        lead = Counter(word for first, _ in pairs for word in first)
+        lead.subtract(word for _, second in pairs for word in second)
+
+        def leaning(side: Words, lead: Mapping[str, int] = lead) -> int:
+            return sum((lead[word] > 1) - (lead[word] < -1) for word in side)
+
+        turned = [(y, x) if leaning(y) > leaning(x) else (x, y) for x, y in pairs]
+        if turned == pairs:
+            break
+        pairs = turned
+    return pairs
+
+
+class Profile:
+    """How often a text uses each word and each pair of letters."""
+
+    def __init__(self, sample: Sequence[str]) -> None:
+        sentences = {text.lower() for text in sample if is_sentence(text)}
+        found = Counter(w for text in sentences for w in WORD.findall(text) if not w[0].isdigit())
+        bigrams: Counter[str] = Counter()
+        for word, count in found.items():
+            letters = f" {unicodedata.normalize('NFD', word)} "
+            for start in range(len(letters) - 1):
+                bigrams[letters[start : start + 2]] += count
+        self._is_telling = len(sentences) >= max(_FEWEST_SENTENCES, len(set(sample)) / 4)
+        self._words, self._bigrams = _shares(found), _shares(bigrams)
+
+    def differs_from(self, other: "Profile") -> bool:
+        """Whether the two are surely of different languages."""
+        return (
+            self._is_telling
+            and other._is_telling
+            and self.shared_words(other) + other.shared_words(self) < 2 * _LEAST_SHARED_WORDS
+            and self.shared_spelling(other) < _LEAST_SHARED_SPELLING
+        )
+
+    def shared_words(self, other: "Profile") -> float:
+        """The share of this text's commonest words that are not rare in the other."""
+        common = sorted(self._words, key=lambda word: (-self._words[word], word))[:_COMMON_WORDS]
+        return sum(20 * other._words.get(w, 0) > self._words[w] for w in common) / len(common)
+
+    def shared_spelling(self, other: "Profile") -> float:
+        """The Bhattacharyya coefficient of the two distributions of letter pairs."""
+        return sum(math.sqrt(p * other._bigrams.get(key, 0)) for key, p in self._bigrams.items())
+
+
+def _shares(counts: Counter[str]) -> dict[str, float]:
+    total = counts.total()
+    return {key: count / total for key, count in counts.items()}
+
+
+def has_swapped_scripts(sample: Sequence[Pair], languages: Sequence[str]) -> bool:
+    """Whether each side is written in the other language's script, and not in its own."""
+    scripts = [usual_script(language) or r"\p{Latin}" for language in languages]
+    letters = [regex.compile(f"[{script}]") for script in scripts]
+    has = [[sum(bool(s.search(p[side])) for p in sample) for s in letters] for side in (0, 1)]
+    are_crossed = 2 * min(has[0][1], has[1][0]) > len(sample)
+    # Latin letters turn up in any language, so it is enough that one side lacks its own script.
+    return are_crossed and 4 * min(has[0][0], has[1][1]) < len(sample)
 
 
 @dataclass(frozen=True)
@@ -119,7 +222,7 @@ def _log_ratio(agreement: float, chance_if_aligned: float) -> float:
     return math.log(0.5 / (chance_if_aligned if agreement > 0 else 1 - chance_if_aligned))
 
 
-class Fault(Enum):
+class PairFault(Enum):
     """Why a pair is left out. Each value completes "12 pairs are ..."."""
 
     MISALIGNED = "in a misaligned stretch"
@@ -130,16 +233,16 @@ class Fault(Enum):
 
 
 # With a larger share of its pairs at fault, the corpus is refused and not thinned out.
-_TOLERATED = {Fault.MISALIGNED: 0.2, Fault.COPY: 0.5, Fault.LANGUAGE: 0.1}
+_TOLERATED = {PairFault.MISALIGNED: 0.2, PairFault.COPY: 0.5, PairFault.LANGUAGE: 0.1}
 _WORTH_A_REMARK = 0.1
 _TOLERATED_AT_END = 0.02  # one lost line spoils all after it, and is easy to put back
 
 
 @dataclass
-class Review:
+class CorpusReview:
     problems: list[str] = field(default_factory=list)  # reasons to refuse the corpus
     remarks: list[str] = field(default_factory=list)
-    faults: dict[int, Fault] = field(default_factory=dict)  # by pair, counted from 0
+    faults: dict[int, PairFault] = field(default_factory=dict)  # by pair, counted from 0
 
 
 @dataclass(frozen=True)
@@ -149,18 +252,18 @@ class Reviewer:
     corpus: ParallelCorpus
     sample: Sequence[Pair]
 
-    def review(self, pairs: Iterable[tuple[Place, Pair]]) -> Review:
+    def review(self, pairs: Iterable[tuple[Place, Pair]]) -> CorpusReview:
         """Judge the whole corpus, given all its pairs with their places."""
-        review = Review(problems=[*self._problems_in_sample()])
+        review = CorpusReview(problems=[*self._problems_in_sample()])
         if len(self.sample) < FEWEST_PAIRS:
             return review
-        monitor, first_places, count = AlignmentMonitor(), dict[Fault, Place](), 0
+        monitor, first_places, count = AlignmentMonitor(), dict[PairFault, Place](), 0
         for number, (place, pair) in enumerate(pairs):
             count, sides = number + 1, (words(pair[0]), words(pair[1]))
             if fault := self._fault_of(pair, sides):
                 review.faults[number] = fault
                 first_places.setdefault(fault, place)
-            if fault is not Fault.LANGUAGE:
+            if fault is not PairFault.LANGUAGE:
                 monitor.add(number, place, pair, sides)
         self._judge_alignment(review, monitor.stretches(), count)
         numbers = Counter(review.faults.values())
@@ -201,29 +304,31 @@ class Reviewer:
             return
         sentences = [pair for pair in self.sample if is_sentence(pair[0])]
         copies = sum(x == y for x, y in sentences)
-        if len(sentences) >= FEWEST_PAIRS and copies > _TOLERATED[Fault.COPY] * len(sentences):
+        if len(sentences) >= FEWEST_PAIRS and copies > _TOLERATED[PairFault.COPY] * len(sentences):
             yield f"{self.corpus} has the same text as {first} and as {second}"
         elif len(sentences) >= 10 * FEWEST_PAIRS and self._markers.share < _FEWEST_MARKED:
             yield f"{self.corpus} has the same language as {first} and as {second}"
 
-    def _fault_of(self, pair: Pair, sides: tuple[Words, Words]) -> Fault | None:
+    def _fault_of(self, pair: Pair, sides: tuple[Words, Words]) -> PairFault | None:
         if is_tag(pair[0]) and is_tag(pair[1]):
-            return Fault.MARKUP
+            return PairFault.MARKUP
         if sides[0] == sides[1]:  # close languages share whole sentences, but those lack markers
             is_marked = self._markers.side_of(sides[0], fewest=1) is not None
-            return Fault.COPY if is_marked and is_sentence(pair[0]) else None
+            return PairFault.COPY if is_marked and is_sentence(pair[0]) else None
         # What a side takes over from the other, such as a command's name, says nothing about it.
         first, second = sides[0] - sides[1], sides[1] - sides[0]
         side_of = self._markers.side_of
         if side_of(first) == 1 or side_of(second) == 0:
-            return Fault.LANGUAGE
+            return PairFault.LANGUAGE
         if side_of(first, fewest=1) == 1 and side_of(second, fewest=1) == 0:
-            return Fault.LANGUAGE
+            return PairFault.LANGUAGE
         lengths = [len(text) * scale for text, scale in zip(pair, self._scales, strict=True)]
         is_wild = max(lengths) + _LENGTH_SLACK > _WILD_RATIO * (min(lengths) + _LENGTH_SLACK)
-        return Fault.LENGTH if is_wild else None
+        return PairFault.LENGTH if is_wild else None
 
-    def _judge_alignment(self, review: Review, stretches: Sequence[Stretch], count: int) -> None:
+    def _judge_alignment(
+        self, review: CorpusReview, stretches: Sequence[Stretch], count: int
+    ) -> None:
         if not stretches:
             return
         first, last = stretches[0], stretches[-1]
@@ -235,11 +340,13 @@ class Reviewer:
             text += f", in {len(stretches)} stretches, the longest from {longest.start}"
         share = sum(len(stretch.pairs) for stretch in stretches) / count
         has_lost_a_line = is_to_end and len(last.pairs) > _TOLERATED_AT_END * count
-        if share > _TOLERATED[Fault.MISALIGNED] or has_lost_a_line:
+        if share > _TOLERATED[PairFault.MISALIGNED] or has_lost_a_line:
             review.problems.append(text)
         else:
             review.remarks.append(text)
-            review.faults |= {place: Fault.MISALIGNED for each in stretches for place in each.pairs}
+            review.faults |= {
+                place: PairFault.MISALIGNED for each in stretches for place in each.pairs
+            }
 
     @cached_property
     def _markers(self) -> Markers:

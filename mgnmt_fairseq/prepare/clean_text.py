@@ -1,21 +1,31 @@
-"""Writing the checked text of every split, with none of valid or test in what is trained on."""
+"""Writing the checked text of every split, with few repeats and no valid or test in train."""
 
 import json
 import logging
+import random
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+from numpy.typing import NDArray
+
 from mgnmt_fairseq.prepare.checks import CachedCorpus, Reservoir, garbling
-from mgnmt_fairseq.prepare.inherited_text import HELD_OUT, Row
-from mgnmt_fairseq.prepare.repeats import Repeats
-from mgnmt_fairseq.prepare.sources import Sources
+from mgnmt_fairseq.prepare.sources import HELD_OUT, Sources, TextFolder
 from mgnmt_fairseq.text.corpora import Corpus, MonolingualCorpus, Pair, Tally, twin_key
 from mgnmt_fairseq.text.files import line_writer, write_lines
 
 logger = logging.getLogger(__name__)
+
+_MOST_COPIES = 20  # of a pair, for each that the median pair has
+# Interface strings repeat a good deal by nature, so copies go only above one of these shares.
+_TOLERATED_EXCESS, _TOLERATED_FOR_ONE_PAIR = 0.4, 0.1
+
+_MOST_HELD_OUT = 1000
+_HELD_OUT_SHARE = 0.05
 
 LEFT_OUT, FILES = "left-out.jsonl", "files.jsonl"
 
@@ -27,10 +37,60 @@ _REPEATED, _INHERITED = "repeated too often", "that the model has already"
 _NEW_PAIRS_FOR_ONE_HELD, _NEW_PAIRS_HELD = 10, (10, 200)
 
 
+class Repeats:
+    """Counts the copies of each pair. It keeps only hashes, and refers to pairs by their places."""
+
+    def __init__(self, pairs: Iterable[Pair]) -> None:
+        hashes = array("q")
+        for first, second in pairs:
+            hashes.extend((hash(twin_key(first)), hash(twin_key(second)), hash((first, second))))
+        sides = np.array(hashes, dtype=np.int64).reshape(-1, 3).T
+        self._copies, self._earlier_copies = _occurrences(sides[2])
+        self._is_first = self._earlier_copies == 0
+        # Holding out a pair bars from training every pair that shares a sentence with it.
+        self._barred = _occurrences(sides[0])[0] + _occurrences(sides[1])[0] - self._copies
+        self.total, self.distinct = len(self._copies), int(self._is_first.sum())
+        self._usual = int(np.median(self._copies[self._is_first])) if self.total else 1
+
+    @property
+    def are_heavy(self) -> bool:
+        return self._usual > 1 or bool(self.excess().any())
+
+    def excess(self) -> NDArray[np.bool_]:
+        """For each pair, whether it is one copy too many of those that swamp the corpus."""
+        excess = self._earlier_copies >= _MOST_COPIES * self._usual
+        is_swamped = (
+            excess.sum() > _TOLERATED_EXCESS * self.total
+            or self._copies.max(initial=0) > _TOLERATED_FOR_ONE_PAIR * self.total
+        )
+        return excess & is_swamped
+
+    def held_out(self, least: int = 1) -> list[int]:
+        """The places of a sample of distinct pairs, which depends on the text alone."""
+        places = np.flatnonzero(self._is_first)
+        share = _HELD_OUT_SHARE * (self.total - int(self.excess().sum())) / self._usual
+        size = min(round(share), round(2 * _HELD_OUT_SHARE * self.distinct), _MOST_HELD_OUT)
+        draw = random.Random(0).random
+        lots = np.fromiter((draw() for _ in places), float)
+        other_pairs_lost = (self._barred - self._copies)[places]
+        order = np.lexsort((lots, self._copies[places] > self._usual, other_pairs_lost))
+        return places[order[: max(size, least)]].tolist()
+
+
+def _occurrences(keys: NDArray[np.int64]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """For each key, how often it occurs in all, and how often before this place."""
+    order = np.argsort(keys, kind="stable")
+    start = np.searchsorted(keys[order], keys)
+    rank = np.argsort(order)
+    return np.searchsorted(keys[order], keys, side="right") - start, rank - start
+
+
 def write_clean_text(sources: Sources, folder: Path) -> list[str]:
     """Write SPLIT.LANG, mono.LANG and the pairs left out, and return an account of them."""
     folder.mkdir()
     with TemporaryDirectory(dir=folder) as scratch:
+        if sources.inheritance:
+            return _Addition(sources, folder, Path(scratch), sources.inheritance.text).run()
         return _Preparation(sources, folder, Path(scratch)).run()
 
 
@@ -47,7 +107,6 @@ class _Preparation:
             for split, corpora in sources.parallel.items()
         }
         self.train = self.splits.get("train", [])
-        self.inherited = sources.inheritance.text if sources.inheritance else None
         self.reference = self._reference(scratch)
         # Each corpus with its tally, by what the account calls its rows.
         self.read: dict[str, list[tuple[Corpus, Tally]]] = {
@@ -58,19 +117,14 @@ class _Preparation:
 
     def _reference(self, scratch: Path) -> CachedCorpus:
         """The corpus whose languages all other text is held against."""
-        if self.inherited and self.inherited.has("train"):
-            return CachedCorpus(self.inherited.corpus("train"), scratch / "inherited")
-        if corpora := self.train or self.splits.get("valid"):
-            return max(corpora, key=lambda cached: cached.tally.with_parts().kept)
-        if self.inherited and self.inherited.has("valid"):
-            return CachedCorpus(self.inherited.corpus("valid"), scratch / "inherited")
-        raise self._lack_of_valid()
+        corpora = self.train or self.splits["valid"]
+        return max(corpora, key=lambda cached: cached.tally.with_parts().kept)
 
     def run(self) -> list[str]:
         for split, corpora in self.splits.items():
             for cached in corpora:
                 self._check(cached, may_thin=split == "train")
-        self._pass_over_inherited()
+        self._pass_over_known_pairs()
         repeats = self._count_repeats()
         held, reasons = self._held_splits(repeats)
         self._limit_repeats(repeats)
@@ -78,11 +132,8 @@ class _Preparation:
             write_lines(self._paths(split), pairs)
 
         # For each language, why the sentences with some `twin_key` cannot be trained on.
-        barred: list[dict[str, str]] = [{}, {}]
-        inherited = [row for stem in HELD_OUT for row in self._inherited_rows(stem)]
+        barred = self._barred_already()
         for side, sentences in enumerate(barred):
-            for row in inherited:
-                sentences[twin_key(row[side])] = "also in the model's valid or test"
             for split, pairs in held.items():
                 sentences.update((twin_key(pair[side]), reasons[split]) for pair in pairs)
         overlap = f"also in {' or '.join(held) or 'valid'}"
@@ -133,33 +184,13 @@ class _Preparation:
         return held, reasons
 
     def _places_to_hold_out(self, repeats: Repeats) -> list[int]:
-        """A few new pairs are all trained on: they are too few to show whether adapting helped."""
-        if not self.inherited:
-            return repeats.held_out()
-        size, (least, most) = repeats.distinct // _NEW_PAIRS_FOR_ONE_HELD, _NEW_PAIRS_HELD
-        if size >= least:
-            return repeats.held_out(min(size, most))
-        if not self.inherited.has("valid"):
-            raise self._lack_of_valid()
-        return []
+        return repeats.held_out()
 
-    def _lack_of_valid(self) -> ValueError:
-        least = _NEW_PAIRS_FOR_ONE_HELD * _NEW_PAIRS_HELD[0]
-        return ValueError(
-            "the model has no valid pairs, so nothing could show that adapting did no harm: "
-            f"give --valid, or --train with at least {least} pairs"
-        )
+    def _barred_already(self) -> list[dict[str, str]]:
+        return [{}, {}]
 
-    def _inherited_rows(self, stem: str) -> Iterable[Row]:
-        return self.inherited.rows(stem) if self.inherited else ()
-
-    def _pass_over_inherited(self) -> None:
-        """A pair that the model has is not new, and would flatter it if it were held out."""
-        stems = ("train", *HELD_OUT) if self.train else ()
-        known = {hash(row) for stem in stems for row in self._inherited_rows(stem)}
-        for cached, place, pair in self._sound_pairs() if known else ():
-            if hash(pair) in known:
-                cached.faults[place] = _INHERITED
+    def _pass_over_known_pairs(self) -> None:
+        """A new model knows none."""
 
     def _paths(self, split: str) -> list[Path]:
         return [self.folder / f"{split}.{language}" for language in self.sources.languages]
@@ -301,6 +332,53 @@ class _Preparation:
         if not sample.rows:
             raise ValueError(f"{corpus} is empty, or has no sentence to train on ({tally})")
         self._refuse(self._problems(str(corpus), sample.side(0), side))
+
+
+class _Addition(_Preparation):
+    """Prepares the new text for a model that is being adapted, whose own text is `inherited`."""
+
+    def __init__(
+        self, sources: Sources, folder: Path, scratch: Path, inherited: TextFolder
+    ) -> None:
+        self.inherited = inherited
+        super().__init__(sources, folder, scratch)
+
+    def _reference(self, scratch: Path) -> CachedCorpus:
+        if self.inherited.has("train"):
+            return CachedCorpus(self.inherited.corpus("train"), scratch / "inherited")
+        if self.train or "valid" in self.splits:
+            return super()._reference(scratch)
+        self._require_valid()
+        return CachedCorpus(self.inherited.corpus("valid"), scratch / "inherited")
+
+    def _places_to_hold_out(self, repeats: Repeats) -> list[int]:
+        """A few new pairs are all trained on: they are too few to show whether adapting helped."""
+        size, (least, most) = repeats.distinct // _NEW_PAIRS_FOR_ONE_HELD, _NEW_PAIRS_HELD
+        if size >= least:
+            return repeats.held_out(min(size, most))
+        self._require_valid()
+        return []
+
+    def _require_valid(self) -> None:
+        if not self.inherited.has("valid"):
+            least = _NEW_PAIRS_FOR_ONE_HELD * _NEW_PAIRS_HELD[0]
+            raise ValueError(
+                "the model has no valid pairs, so nothing could show that adapting did no harm: "
+                f"give --valid, or --train with at least {least} pairs"
+            )
+
+    def _barred_already(self) -> list[dict[str, str]]:
+        rows = [row for stem in HELD_OUT for row in self.inherited.rows(stem)]
+        reason = "also in the model's valid or test"
+        return [{twin_key(row[side]): reason for row in rows} for side in (0, 1)]
+
+    def _pass_over_known_pairs(self) -> None:
+        """A pair that the model has is not new, and would flatter it if it were held out."""
+        stems = ("train", *HELD_OUT) if self.train else ()
+        known = {hash(row) for stem in stems for row in self.inherited.rows(stem)}
+        for cached, place, pair in self._sound_pairs() if known else ():
+            if hash(pair) in known:
+                cached.faults[place] = _INHERITED
 
 
 def _file_records(corpus: Corpus, tally: Tally) -> Iterator[dict[str, object]]:

@@ -38,7 +38,7 @@ class _ModelFile(Protocol):
     def add_merges(self, merges: Sequence[Merge]) -> None: ...
 
     def merged(self, left: str, right: str) -> str | None:
-        """None if the two are not letters of one word."""
+        """Join two subwords, or return None if they are not letters of one word."""
 
     def spelling(self, subword: str) -> list[str]:
         """The smaller units of a subword that no merge of ours has made."""
@@ -129,14 +129,14 @@ _MODEL_FILES: dict[str, Callable[[Path], _ModelFile]] = {
 
 
 @dataclass(frozen=True)
-class Texts:
+class SubwordSamples:
     alphabet: Collection[str]  # of all the new text
     new: Sequence[str]  # a sample of its lines
     old: Sequence[str]  # and of those that the model has learnt from
 
 
 def extend_subwords(
-    scheme: str, model_path: Path, symbols: Collection[str], texts: Texts
+    scheme: str, model_path: Path, symbols: Collection[str], texts: SubwordSamples
 ) -> dict[str, list[str]]:
     """Change the model, and return each new symbol with the old `symbols` that it stands for."""
     model = _MODEL_FILES[scheme](model_path)

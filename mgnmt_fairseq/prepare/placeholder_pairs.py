@@ -62,7 +62,7 @@ class PlaceholderPairs(NamedTuple):
 def placeholder_pairs(
     sample: Sequence[Pair], total: int, subwords: Sequence[Subwords]
 ) -> PlaceholderPairs:
-    """From some of `sample`, which is drawn from `total` pairs."""
+    """Make pairs that teach placeholders from `sample`, which is drawn from `total` pairs."""
     chance, made = random.Random(0), PlaceholderPairs({}, [])
     split = [[list(_words(pair[side], subwords[side])) for side in (0, 1)] for pair in sample]
     aligner = _Aligner(split)
@@ -121,7 +121,7 @@ class _Aligner:
         return copies, translations
 
     def extended(self, link: _Link, first: Sequence[_Word], second: Sequence[_Word]) -> _Link:
-        """With the word before on each side, if those translate each other as well."""
+        """Add the word before on each side, if those words translate each other as well."""
         i, j = link[0].start, link[1].start
         if not (_follows_directly(first, i) and _follows_directly(second, j)):
             return link
@@ -131,7 +131,7 @@ class _Aligner:
 
 
 def _words(line: str, subwords: Subwords) -> Iterator[_Word]:
-    """In a script without spaces, subwords serve as words."""
+    """Split a line into words. In a script without spaces, subwords serve as words."""
     for match in _WORD.finditer(line):
         if match.lastgroup != "unspaced":
             yield _Word(match[0], match.start(), match.end(), match.lastgroup)
@@ -185,7 +185,7 @@ def _replaced(
 
 
 def _fragment(pair: Pair, sides: Sequence[Sequence[_Word]], link: _Link, capital: bool) -> Pair:
-    """As in a heading or a label, which a model of whole sentences would make a sentence of."""
+    """Cut out a phrase pair. Without any, a model makes a sentence of a heading or a label."""
     first, second = (
         line[words[phrase[0]].start : words[phrase[-1]].end]
         for line, words, phrase in zip(pair, sides, link, strict=True)

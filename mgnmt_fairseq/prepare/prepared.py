@@ -11,8 +11,7 @@ from typing import Any
 from mgnmt_fairseq.atomic import copy_file
 from mgnmt_fairseq.prepare import fairseq_commands
 from mgnmt_fairseq.prepare.clean_text import write_clean_text
-from mgnmt_fairseq.prepare.inherited_text import Domain, TextFolder
-from mgnmt_fairseq.prepare.sources import Sources
+from mgnmt_fairseq.prepare.sources import Domain, Sources, TextFolder
 from mgnmt_fairseq.prepare.subword_text import (
     Size,
     Splitter,

@@ -9,15 +9,14 @@ from itertools import chain, islice
 from pathlib import Path
 
 from mgnmt_fairseq.atomic import copy_file
-from mgnmt_fairseq.prepare.inherited_text import HELD_OUT, TextFolder
-from mgnmt_fairseq.prepare.new_subwords import Texts, extend_subwords
+from mgnmt_fairseq.prepare.new_subwords import SubwordSamples, extend_subwords
 from mgnmt_fairseq.prepare.placeholder_pairs import (
     LEAST_PAIRS,
     MOST_PAIRS,
     PlaceholderPairs,
     placeholder_pairs,
 )
-from mgnmt_fairseq.prepare.sources import Sources
+from mgnmt_fairseq.prepare.sources import HELD_OUT, Sources, TextFolder
 from mgnmt_fairseq.store.model_folder import subword_model
 from mgnmt_fairseq.store.subword_files import copy_subword_files, open_subwords, write_word_files
 from mgnmt_fairseq.store.vocabulary import Vocabulary
@@ -42,7 +41,7 @@ _SEPARATE_SHARE = 0.7  # of a joint vocabulary, for each of two
 
 @dataclass
 class Size:
-    """Of a binarised text, less added phrases. A pair counts as its longer side, as in a batch."""
+    """The size of a binarised text without added phrases. A pair counts as its longer side."""
 
     lines: int = 0
     tokens: int = 0
@@ -109,8 +108,8 @@ def _sharing_subwords(sources: Sources) -> list[Sequence[str]]:
     return [sources.languages] if sources.joint else [[name] for name in sources.languages]
 
 
-def _texts(new: TextFolder, old: TextFolder, subwords: Mapping[str, Subwords]) -> Texts:
-    """As the subword model reads them, which for an imported one may be in Moses' tokens."""
+def _texts(new: TextFolder, old: TextFolder, subwords: Mapping[str, Subwords]) -> SubwordSamples:
+    """Sample the texts as the subword model reads them, which may be in Moses' tokens."""
     alphabet, new_sample, old_sample = set[str](), list[str](), list[str]()
     for name, each in subwords.items():
         rewritten: Callable[[str], str] = each.rewritten if isinstance(each, Preprocessed) else str
@@ -119,7 +118,7 @@ def _texts(new: TextFolder, old: TextFolder, subwords: Mapping[str, Subwords]) -
             new_sample += map(rewritten, _spread(path, _SAMPLE_LINES[1]))
         if new.has("train") or new.monolingual_languages:
             old_sample += map(rewritten, _spread(old.path / f"train.{name}", _SAMPLE_LINES[1]))
-    return Texts(alphabet, new_sample, old_sample)
+    return SubwordSamples(alphabet, new_sample, old_sample)
 
 
 def learn_words(sources: Sources, text: Path, data_bin: Path) -> None:

@@ -7,8 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mgnmt_fairseq.prepare.prepared import Prepared
-from mgnmt_fairseq.recipe.plan.planning import Plan
-from mgnmt_fairseq.recipe.plan.schedule import PASSES_FOR_A_TEACHER
+from mgnmt_fairseq.recipe.plan.planning import PASSES_FOR_A_TEACHER, Plan
 from mgnmt_fairseq.recipe.plan.sizing import Scale
 from mgnmt_fairseq.recipe.run.state import RunState, final_bleu
 
@@ -22,7 +21,7 @@ _CHANCE = 0.3  # BLEU: a smaller gain on valid says nothing
 
 
 def default_minutes(scale: Scale, reads_monolingual: bool) -> float:
-    """Enough to learn the pairs and any monolingual text well, but at most four hours."""
+    """Choose a budget that is enough to learn the text well, but at most four hours."""
     passes = _PASSES_FOR_A_CLEAR_GAIN if reads_monolingual else _PASSES_TO_CONVERGE
     minutes = min(_minutes_for(passes, scale) or _USUAL_MINUTES[-1], _USUAL_MINUTES[-1])
     logger.info(f"No budget was given, so this run takes --minutes {minutes}.")
@@ -88,5 +87,5 @@ def _budget(minutes: int | None) -> str:
 
 
 def _rough(number: float) -> str:
-    """With two significant digits, since the machine's speed is known no better."""
+    """Round to two significant digits, since the machine's speed is known no better."""
     return f"{float(f'{number:.2g}'):,g}"

@@ -1,41 +1,30 @@
-"""`mgnmt train` and `mgnmt adapt`: from text and a budget to a model folder."""
+"""`mgnmt train`: from text and a budget to a model folder."""
 
 import logging
 import math
 import shutil
 import time
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
+from mgnmt_fairseq.networks.kernels.cpu import keep_freed_memory, usable_cores
 from mgnmt_fairseq.networks.kernels.matmul import is_fast_in_bfloat16
-from mgnmt_fairseq.networks.kernels.process import keep_freed_memory, usable_cores
 from mgnmt_fairseq.plugin.launch import check_with_fairseq
 from mgnmt_fairseq.prepare import prepared
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.prepare.sources import Sources
 from mgnmt_fairseq.recipe import advice
-from mgnmt_fairseq.recipe.adapt.base_model import BaseModel
-from mgnmt_fairseq.recipe.adapt.finishing import AdaptationFinisher
-from mgnmt_fairseq.recipe.adapt.planning import (
-    AdaptationArguments,
-    Material,
-    adaptation_scale,
-    adaptation_stages,
-    plan_adaptation,
-)
 from mgnmt_fairseq.recipe.finish.finishing import Finisher
 from mgnmt_fairseq.recipe.finish.report import REPORT, publish
-from mgnmt_fairseq.recipe.plan import machine_speed
-from mgnmt_fairseq.recipe.plan.planning import plan
-from mgnmt_fairseq.recipe.plan.schedule import is_too_short_for_a_teacher, scheduled
+from mgnmt_fairseq.recipe.finish.validation import CONFIDENCE_SENTENCES
+from mgnmt_fairseq.recipe.plan import sizing
+from mgnmt_fairseq.recipe.plan.planning import Plan, is_too_short_for_a_teacher, plan, scheduled
 from mgnmt_fairseq.recipe.plan.sizing import GPU_DECODING_GAIN, Budget, Scale
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS, Stage
-from mgnmt_fairseq.recipe.run.arguments import TrainArguments
-from mgnmt_fairseq.recipe.run.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.run.arguments import PassedFlags, TrainArguments
 from mgnmt_fairseq.recipe.run.runner import StageRunner
 from mgnmt_fairseq.recipe.run.state import (
     STAGES,
@@ -51,7 +40,6 @@ logger = logging.getLogger(__name__)
 _FINISHING_SHARE = 0.1  # of the budget, at most
 _SECONDS_A_PASS = 0.0015  # for each token of valid, both ways, with a small model on two cores
 _FINISHING_PASSES = 1  # to choose the weights, and then one for each setting that is tuned
-_COMPARING_SECONDS = 60  # for an adapted model and its base, in the new domain and the old
 _REPORT_SECONDS = 3
 _GPU_PRECISIONS = ("--fp16", "--memory-efficient-fp16", "--amp")
 
@@ -67,126 +55,145 @@ class Request:
     threads: int | None
     fairseq_flags: Sequence[str]
     fp32: bool = False
-    base: BaseModel | None = None
 
 
-def train(request: Request, began: float) -> None:
-    """`began` is when the command did, by `time.monotonic`."""
-    out, base = request.out, request.base
-    text = request.text if isinstance(request.text, Sources) else Prepared.read(request.text)
-    if base and isinstance(text, Sources):
-        stages: Sequence[Stage] = adaptation_stages(base, Material.expected(text))
-    else:
-        stages = _stages(request.system, text)
-    passed = PassedFlags(request.fairseq_flags, stages)
-    if base:
-        base.refuse_reshaping(passed)
-    budget = _budget(request, passed)
-    arguments = TrainArguments(out, text.languages, request.seed, budget.gpus, passed)
-    for stage in stages:
-        check_with_fairseq(arguments.unplanned(stage))
-    for language in text.languages:
-        bleu_for(language, ())  # a missing tokeniser should not wait until after training
+class Run:
+    """Trains a new model. `mgnmt adapt` replaces the steps in which an existing one differs."""
 
-    identity = text.identity() if isinstance(text, Sources) else text.identity
-    options = identity | _options(request) | (base.identity() if base else {})
-    with claim(out):
-        is_finished = (out / model_folder.RECORD).exists()
-        if (request.minutes or not request.max_updates) and not is_finished:
-            budget = _with_measured_speed(budget)
-        if is_finished or any(out.glob(f"{STAGES}/*/checkpoint*.pt")):
+    further_finishing_seconds = 0  # on a usual core, besides choosing the weights and tuning
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.out = request, request.out
+        given = request.text
+        self.text = given if isinstance(given, Sources) else Prepared.read(given)
+        self.stages = self.possible_stages()
+        self.passed = PassedFlags(request.fairseq_flags, self.stages)
+
+    def train(self, began: float) -> None:
+        """`began` is when the command did, by `time.monotonic`."""
+        request, out, languages = self.request, self.out, self.text.languages
+        budget = _budget(request, self.passed)
+        arguments = TrainArguments(out, languages, request.seed, budget.gpus, self.passed)
+        for stage in self.stages:
+            check_with_fairseq(arguments.unplanned(stage))
+        for language in languages:
+            bleu_for(language, ())  # a missing tokeniser should not wait until after training
+
+        identity = self.text.identity() if isinstance(self.text, Sources) else self.text.identity
+        options = identity | self.options()
+        with claim(out):
+            is_finished = (out / model_folder.RECORD).exists()
+            if (request.minutes or not request.max_updates) and not is_finished:
+                budget = _with_measured_speed(budget)
+            if is_finished or any(out.glob(f"{STAGES}/*/checkpoint*.pt")):
+                if not (out / model_folder.RUN).exists():
+                    raise FileExistsError(f"{out} holds a model: choose another --out")
+                state = RunState.reopen(out)
+                require_same(out, "a model", state.options, options)
+            else:
+                state = self._new_state(self._prepared(identity), budget, options)
+                state.seconds = time.monotonic() - began
+                state.write(out)
+            if not is_finished:
+                budget = replace(budget, minutes=request.minutes or state.default_minutes)
+                self._complete(state, arguments, budget)
+        logger.info(f"The model is {out}, and its report {out / REPORT}")
+
+    def possible_stages(self) -> Sequence[Stage]:
+        """The stages that the text allows, before the budget has had its say."""
+        return _stages(self.request.system, self.text)
+
+    def options(self) -> dict[str, object]:
+        """What must be the same for a run to resume, besides its text."""
+        request = self.request
+        return {
+            "--system": request.system,
+            "--minutes": request.minutes,
+            "--max-updates": request.max_updates,
+            "--seed": request.seed,
+            "--fp32": request.fp32 or None,
+            "flags for fairseq": list(request.fairseq_flags),
+        }
+
+    def can_reuse(self, data: Prepared, identity: dict[str, object]) -> bool:
+        return data.identity == identity
+
+    def scale(self, data: Prepared, budget: Budget) -> Scale:
+        return Scale.largest(data, budget)
+
+    def plan(self, data: Prepared, scale: Scale) -> Plan:
+        """Plan the stages, and tell the user what to expect of them."""
+        affordable = _affordable(self.stages, scale, self.passed)
+        in_rounds = not self.passed.choose_the_teacher
+        planned = plan(scheduled(affordable, scale, in_rounds=in_rounds), scale)
+        logger.info(" ".join(advice.before_training(planned, scale, _back_translates(self.stages))))
+        return planned
+
+    def begin(self, arguments: TrainArguments, data: Prepared) -> TrainArguments:
+        """Write whatever the first stage needs, and return the maker of the stages' commands."""
+        return arguments
+
+    def finisher(self, data: Prepared, device: str | None) -> Finisher:
+        return Finisher(self.out, self.request.system, data, device)
+
+    def _prepared(self, identity: dict[str, object]) -> Prepared:
+        """Prepare the text in --out, which has no checkpoint yet and so may have other options."""
+        out, text = self.out, self.request.text
+        if (out / prepared.RECORD).exists():
+            data = Prepared.read(out)
             if not (out / model_folder.RUN).exists():
-                raise FileExistsError(f"{out} holds a model: choose another --out")
-            state = RunState.reopen(out)
-            require_same(out, "a model", state.options, options)
-        else:
-            state = _planned(request, _prepared(request, identity), stages, budget, passed, options)
-            state.seconds = time.monotonic() - began
-            state.write(out)
-        if not is_finished:
-            budget = replace(budget, minutes=request.minutes or state.default_minutes)
-            _complete(request, state, arguments, budget, stages)
-    logger.info(f"The model is {out}, and its report {out / REPORT}")
+                require_same(out, "data", data.identity, identity)
+            shutil.rmtree(out / STAGES, ignore_errors=True)
+            if self.can_reuse(data, identity):
+                return data
+        if isinstance(text, Path):
+            return prepared.copy_prepared(text, out)
+        data = prepared.write_prepared(text, out)
+        for line in data.account:
+            logger.info(f"  {line}")
+        return data
 
+    def _new_state(self, data: Prepared, budget: Budget, options: dict[str, object]) -> RunState:
+        scale, minutes = self.scale(data, budget), None
+        if not (budget.minutes or budget.updates):
+            minutes = advice.default_minutes(scale, any(s.reads_monolingual for s in self.stages))
+            scale = scale.with_budget(replace(budget, minutes=minutes))
+        return RunState(options, self.plan(data, scale), 0, default_minutes=minutes)
 
-def _planned(
-    request: Request,
-    data: Prepared,
-    stages: Sequence[Stage],
-    budget: Budget,
-    passed: PassedFlags,
-    options: dict[str, object],
-) -> RunState:
-    """Plan a new run, and tell the user what to expect of it."""
-    base, minutes = request.base, None
-    scale = adaptation_scale(base, data, budget) if base else Scale.largest(data, budget)
-    if not (budget.minutes or budget.updates):
-        minutes = advice.default_minutes(scale, any(stage.reads_monolingual for stage in stages))
-        scale = scale.with_budget(replace(budget, minutes=minutes))
-    if base:
-        planned = plan_adaptation(base, scale, Material.found(data), passed)
-    else:
-        affordable = _affordable(stages, scale, passed)
-        planned = plan(scheduled(affordable, scale, in_rounds=not passed.choose_the_teacher), scale)
-        logger.info(" ".join(advice.before_training(planned, scale, _back_translates(stages))))
-    return RunState(options, planned, 0, default_minutes=minutes)
+    def _complete(self, state: RunState, arguments: TrainArguments, budget: Budget) -> None:
+        """Run the stages that are left, and make a model folder of their weights."""
+        out, data = self.out, Prepared.read(self.out)
+        total = 60 * budget.minutes if budget.minutes else math.inf
+        slowness = 1 / GPU_DECODING_GAIN if budget.gpus else budget.slowness
+        passes = _FINISHING_PASSES + _tuned_settings(self.request.system, state.plan.stages)
+        finishing = _SECONDS_A_PASS * passes * data.sizes["valid"].tokens
+        finishing += self.further_finishing_seconds
+        valid = data.sizes["valid"]
+        fitted_tokens = valid.tokens * min(CONFIDENCE_SENTENCES / valid.lines, 1)
+        publishing = _REPORT_SECONDS + slowness * _SECONDS_A_PASS * fitted_tokens
+        reserve = min(_FINISHING_SHARE * total, slowness * finishing) + publishing
+        StageRunner(out, state, self.begin(arguments, data), budget, reserve).run_unfinished()
 
-
-def _complete(
-    request: Request,
-    state: RunState,
-    arguments: TrainArguments,
-    budget: Budget,
-    stages: Sequence[Stage],
-) -> None:
-    """Run the stages that are left, and make a model folder of their weights."""
-    out, data = request.out, Prepared.read(request.out)
-    total = 60 * budget.minutes if budget.minutes else math.inf
-    slowness = 1 / GPU_DECODING_GAIN if budget.gpus else budget.slowness
-    passes = _FINISHING_PASSES + _tuned_settings(request.system, state.plan.stages)
-    finishing = _SECONDS_A_PASS * passes * slowness * data.sizes["valid"].tokens
-    finishing += _COMPARING_SECONDS * slowness if request.base else 0
-    reserve = min(_FINISHING_SHARE * total, finishing) + _REPORT_SECONDS
-    if request.base:
-        request.base.write_starting_weights(out)
-        arguments = _for_adapting(arguments, request.base, data)
-    StageRunner(out, state, arguments, budget, reserve).run_unfinished()
-
-    began, device = time.monotonic(), None if budget.gpus else "cpu"
-    torch.set_num_threads(budget.threads)
-    keep_freed_memory()
-    seconds = total - state.seconds - _REPORT_SECONDS
-    finisher = _finisher(request, data, device)
-    outcome = finisher.finish(state.plan, seconds)
-    state.findings, state.old_domain = outcome.findings, outcome.old_domain
-    state.seconds += time.monotonic() - began
-    if outlook := advice.after_training(out, state, data, _back_translates(stages)):
-        state.findings.append(outlook)
-    state.write(out)
-    publish(outcome.model, finisher.valid, state.findings)
-    for stage in state.plan.stages:
-        for checkpoint in stage_folder(out, stage.name).glob("checkpoint_*_*.pt*"):
-            checkpoint.unlink()
+        began = time.monotonic()
+        torch.set_num_threads(budget.threads)
+        keep_freed_memory()
+        finisher = self.finisher(data, None if budget.gpus else "cpu")
+        outcome = finisher.finish(state.plan, total - state.seconds - publishing)
+        state.findings, state.old_domain = outcome.findings, outcome.old_domain
+        state.seconds += time.monotonic() - began
+        if outlook := advice.after_training(out, state, data, _back_translates(self.stages)):
+            state.findings.append(outlook)
+        state.write(out)
+        publish(outcome.model, finisher.valid, state.findings)
+        for stage in state.plan.stages:
+            for checkpoint in stage_folder(out, stage.name).glob("checkpoint_*_*.pt*"):
+                checkpoint.unlink()
 
 
 def _tuned_settings(system: str, stages: Sequence[Stage]) -> int:
     """Untrained LMs are not tuned."""
     has_untrained_lms = all(stage.translators_only for stage in stages)
     return len(SYSTEMS["jbt" if has_untrained_lms else system].tuned)
-
-
-def _for_adapting(usual: TrainArguments, base: BaseModel, data: Prepared) -> TrainArguments:
-    """With the model's own seed, every run would begin with the batches that it has seen most."""
-    seed = zlib.crc32(base.identity()["MODEL"].encode(), usual.seed) // 2
-    has_pairs = Material.found(data).has_pairs
-    return AdaptationArguments(**{**vars(usual), "seed": seed}, base=base, has_pairs=has_pairs)
-
-
-def _finisher(request: Request, data: Prepared, device: str | None) -> Finisher:
-    if request.base and isinstance(request.text, Sources):
-        has_new_valid = "valid" in request.text.parallel
-        return AdaptationFinisher(request.out, data, device, request.base, has_new_valid)
-    return Finisher(request.out, request.system, data, device)
 
 
 def _stages(name: str, text: Sources | Prepared) -> Sequence[Stage]:
@@ -239,34 +246,5 @@ def _usable_gpus() -> int:
 
 def _with_measured_speed(budget: Budget) -> Budget:
     if budget.gpus:
-        return replace(budget, gpu_speed=machine_speed.of_a_gpu(budget.has_bf16))
-    return replace(budget, core_speed=machine_speed.of_a_core())
-
-
-def _options(request: Request) -> dict[str, object]:
-    return {
-        "--system": request.system,
-        "--minutes": request.minutes,
-        "--max-updates": request.max_updates,
-        "--seed": request.seed,
-        "--fp32": request.fp32 or None,
-        "flags for fairseq": list(request.fairseq_flags),
-    }
-
-
-def _prepared(request: Request, identity: dict[str, object]) -> Prepared:
-    """Prepare the text in --out, which has no checkpoint yet and so may have other options."""
-    out = request.out
-    if (out / prepared.RECORD).exists():
-        data = Prepared.read(out)
-        if not (out / model_folder.RUN).exists():
-            require_same(out, "data", data.identity, identity)
-        shutil.rmtree(out / STAGES, ignore_errors=True)
-        if data.identity == identity and not request.base:
-            return data
-    if isinstance(request.text, Path):
-        return prepared.copy_prepared(request.text, out)
-    data = prepared.write_prepared(request.text, out)
-    for line in data.account:
-        logger.info(f"  {line}")
-    return data
+        return replace(budget, gpu_speed=sizing.of_a_gpu(budget.has_bf16))
+    return replace(budget, core_speed=sizing.of_a_core())

@@ -151,7 +151,7 @@ def _serve(pipe: Connection, config: WorkerConfig) -> None:
         signal.signal(number, signal.SIG_IGN)
     import torch
 
-    from mgnmt_fairseq.networks.kernels.process import set_up_for_decoding
+    from mgnmt_fairseq.networks.kernels.cpu import set_up_for_decoding
 
     set_up_for_decoding()
     cores, on_gpu = torch.get_num_threads(), config.device is None and torch.cuda.is_available()

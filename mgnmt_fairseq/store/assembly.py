@@ -1,17 +1,17 @@
-"""Building the network that a `ModelConfig` describes, with fresh weights."""
+"""Building the network that a `ModelConfig` describes, with fresh and perhaps shared weights."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import permutations
 
-from mgnmt_fairseq.networks.embedding import Embedding
-from mgnmt_fairseq.networks.gates import Gates
+import torch
+from torch import nn
+
+from mgnmt_fairseq.networks.embedding import Embedding, InputLayer
 from mgnmt_fairseq.networks.keyed import Direction
-from mgnmt_fairseq.networks.mirror import MirrorNetwork
+from mgnmt_fairseq.networks.mirror import Gates, MirrorNetwork
 from mgnmt_fairseq.networks.posterior import Posterior, SentenceReader
 from mgnmt_fairseq.networks.predictor import Predictor
-from mgnmt_fairseq.networks.recurrent import GruLanguageModel
-from mgnmt_fairseq.networks.rnmt import RecurrentTranslator
-from mgnmt_fairseq.networks.sharing import add_language_tags, share_weights
+from mgnmt_fairseq.networks.recurrent import GruLanguageModel, RecurrentTranslator
 from mgnmt_fairseq.networks.transformer import TransformerLanguageModel, TransformerTranslator
 from mgnmt_fairseq.store.config import ModelConfig
 
@@ -89,3 +89,21 @@ def _language_model(config: ModelConfig, table: Embedding, is_source: bool) -> P
     # A source LM may initialise an encoder, so it takes the encoder's shape.
     stack = config.encoder if is_source and not config.share_networks else config.decoder
     return TransformerLanguageModel(table, stack, config.latent_dim)
+
+
+def share_weights(modules: Sequence[nn.Module]) -> None:
+    """Give modules of one shape the first one's parameters."""
+    for module in modules[1:]:
+        for name, parameter in modules[0].named_parameters():
+            owner, _, attribute = name.rpartition(".")
+            setattr(module.get_submodule(owner), attribute, parameter)
+
+
+def add_language_tags(modules: Sequence[tuple[str, nn.Module]]) -> None:
+    """A tag is a learnt vector added to every input, so it takes no row of the dictionary."""
+    tags: dict[tuple[str, str], nn.Parameter] = {}
+    for language, module in modules:
+        for name, layer in module.named_modules():
+            if isinstance(layer, InputLayer):
+                fresh = nn.Parameter(0.5 * torch.randn(layer.embedding.width))
+                layer.tag = tags.setdefault((language, name), fresh)

@@ -1,11 +1,14 @@
-"""Reading a fairseq checkpoint as data: nothing in the file is run, resolved or believed."""
+"""Checkpoints: what their weights record about themselves, reading them, and averaging them.
+
+A checkpoint is read as data. Nothing in the file is run, resolved or believed.
+"""
 
 import os
 import pickle
 import re
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,18 +16,117 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from mgnmt_fairseq.atomic import replacing
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.store.assembly import build_network
 from mgnmt_fairseq.store.config import ModelConfig
-from mgnmt_fairseq.store.metadata import check_weights, is_translators_only, saved_fingerprint
 from mgnmt_fairseq.store.migrations import move_teacher
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
+FORMAT = 1
+_LOCAL = "local_positions"  # recorded, since positions have no weights that would reveal them
+
 TASK, MODEL, CRITERION = "mirror_translation", "mirror", "mirror_elbo"  # as fairseq knows them
 NETWORK_PREFIX = "network."
+
+AVERAGED = 4  # the number of a stage's last checkpoints whose mean is tried
+
+
+class WrongWeights(ValueError):
+    """Weights that this release or these dictionaries would misread."""
+
+
+class Metadata(nn.Module):
+    """The format, the dictionaries and the past of a set of weights.
+
+    A model holds it under the name "version". All are integer buffers, so that they follow the
+    weights through --finetune-from-model and checkpoint averaging, and fairseq's EMA skips them.
+    """
+
+    updates: Tensor
+    lm_initialised: Tensor
+
+    def __init__(self, vocabularies: Mapping[str, Vocabulary], local_positions: bool) -> None:
+        super().__init__()
+        self.register_buffer("format", torch.tensor(FORMAT))
+        self.register_buffer("updates", torch.tensor(0))
+        self.register_buffer("lm_initialised", torch.tensor(0))
+        if local_positions:
+            self.register_buffer(_LOCAL, torch.tensor(1))
+        for language, vocabulary in vocabularies.items():
+            self.register_buffer(f"dictionary[{language}]", vocabulary.fingerprint.clone())
+
+
+def is_ours(weights: Mapping[str, Tensor]) -> bool:
+    return "version.format" in weights
+
+
+def is_translators_only(weights: Mapping[str, Tensor]) -> bool:
+    """Whether any z and LMs are untrained. --translators-only does not count as updates.
+
+    The LMs behind gates were trained elsewhere.
+    """
+    has_gates = any(key.startswith("network.gates.") for key in weights)
+    return not (weights["version.updates"] or has_gates)
+
+
+def saved_fingerprint(weights: Mapping[str, Tensor], language: str) -> Tensor:
+    return weights[f"version.dictionary[{language}]"]
+
+
+def check_weights(
+    weights: Mapping[str, Tensor],
+    vocabularies: Mapping[str, Vocabulary],
+    name: str,
+) -> None:
+    if not is_ours(weights):
+        raise WrongWeights(f"{name} does not hold a mgnmt_fairseq model")
+    if (found := int(weights["version.format"])) > FORMAT:
+        raise WrongWeights(
+            f"{name} has format {found}, and this release reads up to {FORMAT}: "
+            "upgrade mgnmt_fairseq"
+        )
+    for language, vocabulary in vocabularies.items():
+        try:
+            difference = vocabulary.difference_from(saved_fingerprint(weights, language))
+        except KeyError:
+            raise WrongWeights(f"{name} does not know {language} ({vocabulary.path})") from None
+        if difference:
+            raise WrongWeights(
+                f"{name} was trained with another dictionary: {difference}. "
+                "Binarise the text with the training dictionary (--srcdict, --tgtdict)"
+            )
+
+
+def require_same_positions(
+    weights: Mapping[str, Tensor], model: Mapping[str, Tensor], name: str
+) -> None:
+    theirs, ours = (
+        "local" if f"version.{_LOCAL}" in each else "sinusoidal" for each in (weights, model)
+    )
+    if theirs != ours:
+        raise WrongWeights(f"{name} was trained with --positions {theirs}: give that, not {ours}")
+
+
+def require_same_ties(
+    weights: Mapping[str, Tensor], model: Mapping[str, Tensor], name: str
+) -> None:
+    """Refuse weights that differ where `model` ties them, since loading would keep only one."""
+    first_keys: dict[int, str] = {}
+    for key in (key for key in model if key in weights):
+        first = first_keys.setdefault(model[key].data_ptr(), key)
+        if weights[first] is not weights[key] and not _same(weights[first], weights[key]):
+            raise WrongWeights(
+                f"{name} has different weights for {first} and {key}, which this model shares: "
+                "give the --share flags that it was trained with"
+            )
+
+
+def _same(one: Tensor, other: Tensor) -> bool:
+    return one.shape == other.shape and one.allclose(other, rtol=0, atol=0, equal_nan=True)
 
 
 class _Meter:
@@ -49,7 +151,7 @@ _RESOLVER_CALL = re.compile(r"\$\{(?![\w.]+\})")
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One of ours, or of stock fairseq. `state` is the dictionary that was saved."""
+    """A checkpoint of ours or of stock fairseq. `state` is the dictionary that was saved."""
 
     path: Path
     state: dict[str, Any]
@@ -166,3 +268,45 @@ def _strings(value: object) -> Iterator[str]:
     elif isinstance(value, dict | list | tuple | set):
         for item in value.items() if isinstance(value, dict) else value:
             yield from _strings(item)
+
+
+def save_mean(paths: Sequence[Path], destination: Path) -> None:
+    """Save the mean of checkpoints, without what only resuming needs and without local paths."""
+    models = []
+    for path in paths:
+        state = Checkpoint.read(path).state
+        models.append(state["model"])
+    state.pop("last_optimizer_state", None)
+    state["model"] = mean_weights(models)
+    state["extra_state"] = {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}}
+    state["cfg"].get("common", {})["bf16"] = False  # the mean is in float32
+    _shorten_paths(state["cfg"], destination.parent)
+    with replacing(destination) as file:
+        torch.save(state, file)
+
+
+def mean_weights(models: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """Counters come from the last model, and weights that are tied there stay tied."""
+    means: dict[int, Tensor] = {}
+    for key, weight in models[-1].items():
+        if weight.is_floating_point() and weight.data_ptr() not in means:
+            means[weight.data_ptr()] = torch.stack([each[key].float() for each in models]).mean(0)
+    return {key: means.get(weight.data_ptr(), weight) for key, weight in models[-1].items()}
+
+
+def updates_in(path: Path) -> int:
+    """How many updates its stage had made when the checkpoint was saved."""
+    return int(Checkpoint.read(path).state["optimizer_history"][-1]["num_updates"])
+
+
+def _shorten_paths(settings: dict[str, object], folder: Path) -> None:
+    """A path inside `folder` becomes relative to it, and any other absolute one a bare name."""
+    for name, value in settings.items():
+        if isinstance(value, dict | Namespace):
+            _shorten_paths(value if isinstance(value, dict) else vars(value), folder)
+        elif name == "distributed_init_method":
+            settings[name] = None
+        elif isinstance(value, str) and folder in Path(value).parents and folder != Path():
+            settings[name] = Path(value).relative_to(folder).as_posix()
+        elif isinstance(value, str) and Path(value).is_absolute():
+            settings[name] = Path(value).name

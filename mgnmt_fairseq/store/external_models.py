@@ -13,15 +13,18 @@ from mgnmt_fairseq.decoding.config import DecodingConfig
 from mgnmt_fairseq.decoding.ensemble import ExternalModels
 from mgnmt_fairseq.flags import flag_name
 from mgnmt_fairseq.networks.embedding import Embedding
-from mgnmt_fairseq.networks.fairseq_weights import load_from_fairseq, to_fairseq
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.predictor import Predictor
 from mgnmt_fairseq.networks.transformer import TransformerLanguageModel
 from mgnmt_fairseq.networks.transformer_layers import STOCK_ACTIVATIONS, StackConfig
-from mgnmt_fairseq.store.checkpoints import Checkpoint
-from mgnmt_fairseq.store.metadata import is_ours
-from mgnmt_fairseq.store.stock_checkpoints import as_ours, check_stock_dictionary
+from mgnmt_fairseq.store.checkpoints import Checkpoint, is_ours
+from mgnmt_fairseq.store.stock_checkpoints import (
+    as_ours,
+    check_stock_dictionary,
+    load_from_fairseq,
+    to_fairseq,
+)
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)

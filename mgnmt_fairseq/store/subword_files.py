@@ -30,7 +30,7 @@ from mgnmt_fairseq.text.words import Alphabet, listed_lexicon, ordinary_words
 
 
 def preprocessing_file(data_bin: Path, language: str) -> Path:
-    """Only an imported model has one, and only if its text was not plain."""
+    """The record of a model's tokeniser and casing. Only an imported model may have one."""
     return data_bin / f"preprocessing.{language}.json"
 
 
@@ -103,6 +103,15 @@ def copy_word_files(data_bin: Path, language: str, out: Path, new_name: str | No
             copy_file(path, copy)
         else:
             copy.unlink(missing_ok=True)
+
+
+def copy_language_files(data_bin: Path, out: Path, scheme: str, languages: Iterable[str]) -> None:
+    """Make a new folder with all that translating needs of a data-bin, and none of its text."""
+    out.mkdir()
+    for language in languages:
+        copy_subword_files(data_bin, out, scheme, language)
+        copy_word_files(data_bin, language, out)
+        copy_file(data_bin / f"dict.{language}.txt", out / f"dict.{language}.txt")
 
 
 def write_word_files(

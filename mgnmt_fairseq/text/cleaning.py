@@ -28,7 +28,7 @@ def clean(line: str) -> str:
 
 
 def visible(text: str) -> str:
-    """As `clean`, but with the white space left as it is."""
+    """Clean a text, but leave its white space as it is."""
     text = _INVISIBLE.sub("", text)
     if _ZERO_WIDTH.search(text):
         text = _STRAY_ZERO_WIDTH.sub("", text)

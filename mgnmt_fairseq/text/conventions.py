@@ -7,11 +7,10 @@ from functools import reduce
 
 import regex
 
-from mgnmt_fairseq.text.casing import Style, style_of
 from mgnmt_fairseq.text.checks import SIGN, SINGLY_QUOTED, Checker, Fault, quotations
 from mgnmt_fairseq.text.literals import LITERAL, literals_in, may_have_literals
 from mgnmt_fairseq.text.scripts import SPACED_LETTER, usual_script
-from mgnmt_fairseq.text.words import Alphabet, Lexicon, shape_of, token_cores
+from mgnmt_fairseq.text.words import Alphabet, Lexicon, Style, shape_of, style_of, token_cores
 
 _Pairs = Sequence[tuple[str, str]]
 
@@ -73,7 +72,7 @@ def learn_letters(pairs: _Pairs) -> str:
 
 
 def letters_of_dictionary(counts: Mapping[str, int]) -> str:
-    """For a model that has no conventions: the signs that are as frequent as common letters."""
+    """Guess a language's unusual letters as the signs that are as frequent as common letters."""
     weights: dict[str, float] = {s: n for s, n in counts.items() if s[0] != "<"}
     symbols = [symbol.removesuffix("@@") for symbol in weights]
     if len(set(weights.values())) == 1:  # Only the order tells. Sentencepiece sorts its characters.

@@ -59,7 +59,7 @@ class Metric:
 
 
 def bleu_for(language: str, text: Iterable[str]) -> Metric:
-    """With the tokeniser that suits `text`, a sample of the language such as the references."""
+    """BLEU with the tokeniser that suits `text`, which is a sample of the language."""
     tokeniser = _unspaced_tokeniser(text)
     if tokeniser is None:
         tokeniser = "ko-mecab" if primary_code(language) == "ko" else "13a"

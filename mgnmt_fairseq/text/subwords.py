@@ -49,10 +49,10 @@ _STRAYS = 0.1  # of the marks, which tokenised text leaves on abbreviations
 
 class Subwords(Protocol):
     def split(self, line: str) -> list[str]:
-        """Each placeholder becomes its symbol, whatever the spaces around it."""
+        """Split a line into subwords. A placeholder becomes its symbol, whatever its spaces."""
 
     def join(self, pieces: Iterable[str]) -> str:
-        """Each placeholder starts a word."""
+        """Join subwords into a line, in which each placeholder starts a word."""
 
     def word_of(self, piece: str) -> str | None:
         """The word that `piece` makes on its own, unless it is part of a longer one."""
@@ -247,7 +247,7 @@ class Preprocessing:
 
     @classmethod
     def evident_from(cls, counts: Mapping[str, int], moses: bool) -> "Preprocessing":
-        """By the symbols of a dictionary and their counts."""
+        """Infer the steps from the symbols of a dictionary and their counts."""
         symbols = [symbol for symbol in counts if not is_byte(symbol)]
         text = " ".join(symbols)
         case: Literal["kept", "lower"] = "lower" if text.islower() else "kept"
@@ -301,7 +301,7 @@ class Preprocessed:
             self.detokenizer = MosesDetokenizer(primary_code(language))
 
     def rewritten(self, line: str) -> str:
-        """As the subword model expects it."""
+        """Rewrite a line as the subword model expects it."""
         if self.steps.case == "lower":
             line = line.lower()
         elif self.steps.case == "true":
@@ -328,14 +328,14 @@ class Preprocessed:
         return text
 
     def hidden_characters(self, symbols: Iterable[str]) -> list[str]:
-        """Those that the model reads, although its dictionary has them only rewritten."""
+        """The characters that the model reads, although its dictionary has them only rewritten."""
         known = set("".join(symbols))
         capitals = sorted("".join(known).upper()) if self.steps.case == "lower" else []
         candidates = [*(_ESCAPED if self.steps.escapes else ""), *capitals]
         return [char for char in candidates if known.issuperset(self.rewritten(char))]
 
     def _usual_form(self, word: str) -> str:
-        """In place of a truecasing model: the form that was frequent takes fewer subwords."""
+        """Stand in for a truecasing model. The form that was frequent takes fewer subwords."""
         return min(word.lower(), word, key=lambda form: len(self.subwords.split(form)))
 
 

@@ -12,8 +12,7 @@ from mgnmt_fairseq.decoding.search import Search
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork, as_teacher
 from mgnmt_fairseq.networks.predictor import Predictor
-from mgnmt_fairseq.training.elbo import Elbo, Loss
-from mgnmt_fairseq.training.terms import Term
+from mgnmt_fairseq.training.elbo import Elbo, Loss, Term
 
 
 @dataclass(frozen=True)

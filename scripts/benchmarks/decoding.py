@@ -19,7 +19,7 @@ import mgnmt_fairseq
 from benchmarks.arena import Turn, compete, report
 from benchmarks.setting import Setting
 from mgnmt_fairseq.decoding.config import DecodingConfig, build_decoder
-from mgnmt_fairseq.networks.kernels.process import keep_freed_memory
+from mgnmt_fairseq.networks.kernels.cpu import keep_freed_memory
 from mgnmt_fairseq.networks.tokens import PAD, lengths, stack
 from mgnmt_fairseq.plugin.data.corpus import CorpusFinder
 from mgnmt_fairseq.prepare.prepared import TEXT

@@ -67,7 +67,7 @@ def test_a_direction_that_is_worse_once_tuned_keeps_its_old_weights_and_fast_its
     old = Manifest.read(model).decoding["en"]
 
     def cut_english_short(self, pairs, *_):
-        if self.translator.direction.target != "en":
+        if self.pipeline(self.plain).translator.direction.target != "en":
             return replace(old, fast_settings={"max_len_b": 1}), len(pairs)
         return replace(self.decoding, settings={"max_len_b": 1}), len(pairs)
 
@@ -156,7 +156,7 @@ def test_existing_weights_can_go_through_two_mixed_stages_and_fine_tuning(
     names = [BASE, *(stage.name for stage in stages)]
     ages = [int(weights(tmp_path / "stages" / name)["version.updates"]) for name in names]
     assert [age - ages[0] for age in ages] == [0, 3, 6, 6]
-    assert all(f"the last checkpoint of {stage.name}" in printed for stage in stages)
+    assert all(f"the last checkpoint of {stage.name}" in printed for stage in stages[1:])
 
 
 def test_a_recurrent_model_with_two_vocabularies_keeps_its_shape(text, new_domain, tmp_path):

@@ -13,7 +13,7 @@ import torch
 import mgnmt_fairseq
 from mgnmt_fairseq.recipe.finish.report import as_flags, publish
 from mgnmt_fairseq.recipe.finish.tuning import Tuner
-from mgnmt_fairseq.recipe.finish.validation import TrialModel, stored_valid
+from mgnmt_fairseq.recipe.finish.validation import TrialModel
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 from mgnmt_fairseq.recipe.run.state import RunState, stage_history
 from mgnmt_fairseq.store.model_folder import Manifest
@@ -52,19 +52,21 @@ def test_progress_and_tensorboard_show_every_stage(model):
         assert b"bleu_en-de" in events.read_bytes()
 
 
-def test_the_report_has_curves_and_samples_and_no_markup_from_the_text(model):
+def test_the_report_has_a_verdict_curves_and_samples(model):
     page = (model / "report.html").read_text()
     assert page.count("<svg") == 3
     assert ">final<" in page
-    assert html.escape(toy_text.MARKUP) in page and toy_text.MARKUP not in page
+    for text in (page, (model.parent / "printed").read_text()):
+        assert "in de-en and en-de the output should serve as drafts" in text
 
 
-def test_the_report_shows_the_draft_of_a_decoding_that_has_one(model, tmp_path):
+def test_the_report_shows_a_draft_and_no_markup_from_the_text(model, tmp_path):
     copy = shutil.copytree(model, tmp_path / "copy")
     trial = TrialModel(copy, Manifest.read(copy), "cpu")
     with_em = replace(trial.manifest.decoding["de"], settings={"em_iterations": 1})
-    publish(trial.with_decoding("de", with_em), stored_valid(copy, ["de", "en"]))
-    assert ">draft<" in (copy / "report.html").read_text()
+    publish(trial.with_decoding("de", with_em), [("hund <script> katze.", "cat <script> dog.")])
+    page = (copy / "report.html").read_text()
+    assert ">draft<" in page and html.escape("<script>") in page and "<script" not in page
 
 
 def test_a_run_too_short_for_back_translation_spends_all_its_time_on_the_pairs(text, tmp_path):
@@ -101,10 +103,14 @@ def test_the_reported_score_is_the_one_that_evaluate_gives(model):
         assert manifest(model)["decoding"][source]["valid"] == pytest.approx(expected, abs=1e-3)
 
 
-def test_the_files_that_translate_hold_no_sentence_and_no_path_of_the_users(model, text):
-    data_bin = model / "data-bin"
-    needed = [model / "model.json", *model.glob("*.pt")]
-    needed += [path for path in data_bin.iterdir() if path.suffix not in (".bin", ".idx", ".log")]
+def test_a_shared_copy_translates_the_same_without_the_users_sentences(model, text, tmp_path):
+    mgnmt("share", model, "--out", tmp_path / "shared")
+    ours, theirs = (mgnmt_fairseq.load(folder) for folder in (model, tmp_path / "shared"))
+    for direction in ours.directions:
+        lines = lines_of(text / f"valid.{direction[0]}")
+        assert theirs.nbest(lines, *direction) == ours.nbest(lines, *direction)
+    needed = [path for path in (tmp_path / "shared").rglob("*") if path.is_file()]
+    assert not [path for path in needed if path.suffix in (".bin", ".idx", ".log", ".html")]
     private = [*lines_of(text / "valid.de"), *lines_of(text / "valid.en"), str(text.parent)]
     for path in needed:
         content = path.read_bytes()
@@ -144,9 +150,9 @@ def test_every_system_trains_all_its_stages_and_translates_both_ways(
     for stage in SYSTEMS[system].stages:
         steps = [e.values for e in stage_history(tmp_path, stage.name) if e.kind == "train"]
         assert steps[-1]["progress"] == 1
-        if stage.name == "parallel-finetune":  # it has too few updates to show a gain
-            continue
-        if stage.start:
+        if stage.kind == "finetune":  # it has too few updates to show a gain
+            assert valid_loss(tmp_path, stage.name) < valid_loss(tmp_path, stage.start) + 0.1
+        elif stage.start:
             assert valid_loss(tmp_path, stage.name) < valid_loss(tmp_path, stage.start) - 0.02
         else:
             assert steps[-1]["nll_loss"] < steps[0]["nll_loss"] - 0.3

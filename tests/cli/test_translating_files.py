@@ -12,7 +12,7 @@ from mgnmt_fairseq import Translator, load
 from mgnmt_fairseq.cli import translate
 from mgnmt_fairseq.documents import files
 from mgnmt_fairseq.documents.document import Job
-from mgnmt_fairseq.documents.formats import named_format
+from mgnmt_fairseq.documents.files import named_format
 from mgnmt_fairseq.inference import documents as progress
 from mgnmt_fairseq.inference.results import Result
 from mgnmt_fairseq.text.files import TextFile

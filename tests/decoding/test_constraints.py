@@ -3,14 +3,13 @@ from itertools import product
 import pytest
 import torch
 
-from mgnmt_fairseq.decoding.em import EmDecoder
+from mgnmt_fairseq.decoding.em import EmDecoder, Reranker
 from mgnmt_fairseq.decoding.ensemble import Ensemble
-from mgnmt_fairseq.decoding.reranking import Reranker
 from mgnmt_fairseq.decoding.scorers import FORBIDDEN, Constraints
 from mgnmt_fairseq.decoding.search import Rules, Search
 from mgnmt_fairseq.networks.tokens import EOS, PAD
 from mgnmt_fairseq.text.checks import loop_in
-from mgnmt_fairseq.training.pseudo_pairs import best_translations
+from mgnmt_fairseq.training.teacher import best_translations
 from tests.support import tiny
 from tests.support.tiny import DE_EN, VOCABULARY
 

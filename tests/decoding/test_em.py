@@ -6,9 +6,8 @@ import torch
 from torch.distributions import Normal, kl_divergence
 
 from mgnmt_fairseq.decoding.config import DecodingConfig, build_decoder
-from mgnmt_fairseq.decoding.em import EmDecoder
+from mgnmt_fairseq.decoding.em import EmDecoder, Reranker
 from mgnmt_fairseq.decoding.ensemble import Ensemble, ExternalModels
-from mgnmt_fairseq.decoding.reranking import Reranker
 from mgnmt_fairseq.decoding.search import Rules, Search
 from tests.support import tiny
 from tests.support.tiny import DE_EN, EN_DE

@@ -14,12 +14,11 @@ from mgnmt_fairseq.inference.masking.restoring import restored
 from mgnmt_fairseq.store.folders import write_record
 from mgnmt_fairseq.store.model_folder import subword_model
 from mgnmt_fairseq.store.subword_files import Tokenizer, word_files
-from mgnmt_fairseq.text.casing import with_source_initial
 from mgnmt_fairseq.text.checks import Fault
 from mgnmt_fairseq.text.conventions import Conventions
 from mgnmt_fairseq.text.messages import written
 from mgnmt_fairseq.text.subwords import PLACEHOLDER, PLACEHOLDERS, SentencePiece
-from mgnmt_fairseq.text.words import ordinary_words
+from mgnmt_fairseq.text.words import ordinary_words, with_source_initial
 
 ENGLISH = (
     'the brown dog and or Mr president of a team run in water: 2, (one\'s) "quiz" - see? $5 &.'

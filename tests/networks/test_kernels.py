@@ -7,8 +7,7 @@ from torch.testing import assert_close
 
 from mgnmt_fairseq.networks.dropout import Dropout, drop_words
 from mgnmt_fairseq.networks.kernels import cpu
-from mgnmt_fairseq.networks.kernels.matmul import linear
-from mgnmt_fairseq.networks.kernels.packed import PackedMatrix
+from mgnmt_fairseq.networks.kernels.matmul import PackedMatrix, linear
 from mgnmt_fairseq.networks.kernels.softmax import log_partition, sampled_log_partition
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
 from tests.support import tiny

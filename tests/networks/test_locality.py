@@ -3,9 +3,8 @@ from dataclasses import replace
 import torch
 from torch.testing import assert_close
 
-from mgnmt_fairseq.networks.attention import padding_mask
+from mgnmt_fairseq.networks.attention import bias_within, padding_mask
 from mgnmt_fairseq.networks.embedding import Embedding
-from mgnmt_fairseq.networks.locality import bias_within
 from mgnmt_fairseq.networks.tokens import PAD
 from mgnmt_fairseq.networks.transformer_layers import Stack
 from tests.support import tiny

@@ -4,12 +4,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mgnmt_fairseq.networks import transformer, transformer_cursors
+from mgnmt_fairseq.networks import transformer
 from mgnmt_fairseq.networks.embedding import Embedding
-from mgnmt_fairseq.networks.gates import GatedTranslator, Gates
 from mgnmt_fairseq.networks.keyed import Keyed
-from mgnmt_fairseq.networks.recurrent import BiGRU, GruLanguageModel
-from mgnmt_fairseq.networks.rnmt import RecurrentTranslator
+from mgnmt_fairseq.networks.mirror import GatedTranslator, Gates
+from mgnmt_fairseq.networks.recurrent import BiGRU, GruLanguageModel, RecurrentTranslator
 from mgnmt_fairseq.networks.tokens import decoder_input
 from mgnmt_fairseq.networks.transformer import TransformerLanguageModel, TransformerTranslator
 from mgnmt_fairseq.networks.transformer_layers import FeedForward
@@ -57,8 +56,8 @@ def test_steps_equal_teacher_forcing_while_beams_and_sentences_change(
     predictor, caches, fresh_memory_is_nan, monkeypatch
 ):
     if caches == "fixed":  # as on a GPU
-        monkeypatch.setattr(transformer, "start_cursor", transformer_cursors.FixedCursor)
-        monkeypatch.setattr(transformer_cursors, "_STEPS_A_FRAME", 7)
+        monkeypatch.setattr(transformer, "start_cursor", transformer.FixedCursor)
+        monkeypatch.setattr(transformer, "_STEPS_A_FRAME", 7)
     source, z = tiny.batch(5, 2, 7), torch.randn(3, LATENT)
     cursor = predictor.start(source, z)
     history = torch.full((3, 1, 1), 2)

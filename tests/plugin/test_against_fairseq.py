@@ -12,13 +12,12 @@ from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.decoding.ensemble import Ensemble
 from mgnmt_fairseq.decoding.search import Rules, Search
 from mgnmt_fairseq.networks.embedding import Embedding
-from mgnmt_fairseq.networks.fairseq_weights import load_from_fairseq, to_fairseq
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import PAD, decoder_input, lengths
 from mgnmt_fairseq.networks.transformer import TransformerTranslator
 from mgnmt_fairseq.networks.transformer_layers import StackConfig
-from mgnmt_fairseq.training.elbo import Elbo
-from mgnmt_fairseq.training.terms import joint_terms
+from mgnmt_fairseq.store.stock_checkpoints import load_from_fairseq, to_fairseq
+from mgnmt_fairseq.training.elbo import Elbo, joint_terms
 from tests.support import tiny
 from tests.support.commands import OPTIMISATION, SMALL, fairseq
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from mgnmt_fairseq import MirrorModel
-from mgnmt_fairseq.networks.fairseq_weights import to_fairseq
-from mgnmt_fairseq.plugin.data.dictionary import dictionary_of
+from mgnmt_fairseq.plugin.data.corpus import dictionary_of
 from mgnmt_fairseq.store.checkpoints import Checkpoint
+from mgnmt_fairseq.store.stock_checkpoints import to_fairseq
 from tests.support import tiny
 from tests.support.checkpoints import edited, load_model, weights
 from tests.support.commands import (

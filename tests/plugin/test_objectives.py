@@ -8,7 +8,7 @@ import torch
 from mgnmt_fairseq.networks.tokens import BOS
 from mgnmt_fairseq.plugin.criterion import Batch
 from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits
-from mgnmt_fairseq.training import pseudo_pairs
+from mgnmt_fairseq.training import teacher
 from tests.support import tiny
 from tests.support.in_process import build
 from tests.support.objectives import expected_loss
@@ -96,8 +96,8 @@ def passes_over_monolingual_text(data, flags):
     [("", True), ("--pseudo-search beam", True), ("--pseudo-search sampling", False)],
 )
 def test_a_frozen_teacher_translates_in_bulk_and_once(data, mgnmt, monkeypatch, flags, is_kept):
-    search = Mock(wraps=pseudo_pairs.best_translations)
-    monkeypatch.setattr(pseudo_pairs, "best_translations", search)
+    search = Mock(wraps=teacher.best_translations)
+    monkeypatch.setattr(teacher, "best_translations", search)
     _, examples_of = passes_over_monolingual_text(data, f"--teacher-path {mgnmt} {flags}")
     first, searches = examples_of(1), search.call_count
     examples_of(2)

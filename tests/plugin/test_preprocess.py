@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 from fairseq.data import Dictionary
 
-from mgnmt_fairseq.plugin.data.dictionary import QuickDictionary
+from mgnmt_fairseq.plugin.data.corpus import QuickDictionary
 from tests.support.commands import PLUGIN, fairseq
 
 LINES = ["a b  c", "", "b new <unk> a\tnew", "c"]

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import torch
 
-from mgnmt_fairseq.plugin.data.dictionary import dictionary_of
+from mgnmt_fairseq.plugin.data.corpus import dictionary_of
 from mgnmt_fairseq.plugin.monitoring import CollapseAlarm
 from tests.support import tiny, toy_language
 from tests.support.checkpoints import load_model, weights

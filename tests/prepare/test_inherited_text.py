@@ -3,8 +3,7 @@
 import pytest
 
 from mgnmt_fairseq.prepare.clean_text import write_clean_text
-from mgnmt_fairseq.prepare.inherited_text import Domain, Inheritance, TextFolder
-from mgnmt_fairseq.prepare.sources import Sources
+from mgnmt_fairseq.prepare.sources import Domain, Inheritance, Sources, TextFolder
 
 LANGUAGES = ["de", "en"]
 

@@ -5,7 +5,7 @@ import io
 import pytest
 import sentencepiece
 
-from mgnmt_fairseq.prepare.new_subwords import LEAST_COUNT, Texts, extend_subwords
+from mgnmt_fairseq.prepare.new_subwords import LEAST_COUNT, SubwordSamples, extend_subwords
 from mgnmt_fairseq.text.subwords import PLACEHOLDER_SYMBOLS, PLACEHOLDERS, SCHEMES
 
 OLD = ["the council has to vote on the report", "we thank the members for a good debate"] * 40
@@ -34,7 +34,7 @@ def extended(request, tmp_path):
     learn = learn_unigram if request.param == "unigram" else SCHEMES[name].learn
     symbols = learn(OLD, 310 if request.param == "sentencepiece" else 100, path)
     before = SCHEMES[name](path, symbols)
-    added = extend_subwords(name, path, symbols, Texts(set("".join(NEW)), NEW, OLD))
+    added = extend_subwords(name, path, symbols, SubwordSamples(set("".join(NEW)), NEW, OLD))
     return before, SCHEMES[name](path, [*symbols, *added]), symbols, added
 
 

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from mgnmt_fairseq.prepare.inherited_text import Domain
 from mgnmt_fairseq.prepare.prepared import NEW_PAIRS, Prepared
+from mgnmt_fairseq.prepare.sources import Domain
 from mgnmt_fairseq.prepare.subword_text import Size
 from mgnmt_fairseq.recipe.adapt.base_model import BaseModel
-from mgnmt_fairseq.recipe.adapt.planning import Material, adaptation_scale, plan_adaptation
+from mgnmt_fairseq.recipe.adapt.planning import AvailableText, adaptation_scale, plan_adaptation
 from mgnmt_fairseq.recipe.plan.sizing import Budget
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
-from mgnmt_fairseq.recipe.run.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.run.arguments import PassedFlags
 from mgnmt_fairseq.store.config import ModelConfig
 from mgnmt_fairseq.store.model_folder import Decoding, Manifest
 
@@ -39,7 +39,7 @@ def planned(base, pairs=0, mono=False, updates=1000):
     data = Prepared(["de", "en"], "sentencepiece", True, 4000, sizes, [], {}, Domain(pairs, mono))
     passed = PassedFlags(["--max-tokens", "1000"], SYSTEMS["mgnmt"].stages)
     scale = adaptation_scale(base, data, Budget(None, updates, 1, 0))
-    return plan_adaptation(base, scale, Material.found(data), passed).steps
+    return plan_adaptation(base, scale, AvailableText.found(data), passed).steps
 
 
 @pytest.mark.parametrize("mono", [False, True])

@@ -5,14 +5,14 @@ import itertools
 import pytest
 import torch
 
-from mgnmt_fairseq.networks.kernels.process import usable_cores
-from mgnmt_fairseq.recipe.plan import machine_speed
+from mgnmt_fairseq.networks.kernels.cpu import usable_cores
+from mgnmt_fairseq.recipe.plan import sizing
 
 
 def measured(monkeypatch, seconds_a_pass):
     clock = itertools.count(step=seconds_a_pass)
-    monkeypatch.setattr(machine_speed.time, "perf_counter", lambda: next(clock))
-    return machine_speed.of_a_core()
+    monkeypatch.setattr(sizing.time, "perf_counter", lambda: next(clock))
+    return sizing.of_a_core()
 
 
 def test_the_speed_follows_the_clock_but_not_its_jitter(monkeypatch):
@@ -23,15 +23,15 @@ def test_the_speed_follows_the_clock_but_not_its_jitter(monkeypatch):
 def test_a_burst_of_speed_does_not_count(monkeypatch):
     steady = measured(monkeypatch, 0.04)
     clock = itertools.accumulate(itertools.chain([0.01] * 4, itertools.repeat(0.04)))
-    monkeypatch.setattr(machine_speed.time, "perf_counter", lambda: next(clock))
-    assert machine_speed.of_a_core() == steady
+    monkeypatch.setattr(sizing.time, "perf_counter", lambda: next(clock))
+    assert sizing.of_a_core() == steady
 
 
 def test_measuring_leaves_the_threads_and_the_random_state_alone():
     threads, state = torch.get_num_threads(), torch.get_rng_state()
     torch.set_num_threads(2)
     try:
-        machine_speed.of_a_core()
+        sizing.of_a_core()
         assert torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(threads)

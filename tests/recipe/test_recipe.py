@@ -10,12 +10,10 @@ import pytest
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS, Size
 from mgnmt_fairseq.recipe import advice
-from mgnmt_fairseq.recipe.plan.planning import plan
-from mgnmt_fairseq.recipe.plan.schedule import is_too_short_for_a_teacher, scheduled
+from mgnmt_fairseq.recipe.plan.planning import is_too_short_for_a_teacher, plan, scheduled
 from mgnmt_fairseq.recipe.plan.sizing import Budget, Scale
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
-from mgnmt_fairseq.recipe.run.arguments import TrainArguments
-from mgnmt_fairseq.recipe.run.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.run.arguments import PassedFlags, TrainArguments
 
 
 def prepared(pairs, joint=True):

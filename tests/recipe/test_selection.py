@@ -9,10 +9,10 @@ import pytest
 import torch
 
 from mgnmt_fairseq.prepare.subword_text import Size
-from mgnmt_fairseq.recipe.finish.averaging import save_mean
-from mgnmt_fairseq.recipe.finish.selection import Selection, Weights, affordable_sentences
+from mgnmt_fairseq.recipe.finish.selection import WeightChooser, Weights, affordable_sentences
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS, finetuning_of
 from mgnmt_fairseq.recipe.run.state import progress_file
+from mgnmt_fairseq.store.checkpoints import save_mean
 from mgnmt_fairseq.store.progress import Event, append_event
 
 # By stage and file: the updates made, and the one weight.
@@ -57,7 +57,7 @@ def chosen(run, ideals, starting=None, in_domain=True, stages=SYSTEMS["jbt"].sta
         manifest=SimpleNamespace(direction=str),
         valid=range(10),
     )
-    selection = Selection(run, scorer, Size(10, 100), math.inf, starting or {}, in_domain)
+    selection = WeightChooser(run, scorer, Size(10, 100), math.inf, starting or {}, in_domain)
     choices = selection.choose(stages[2 if starting or not in_domain else 0 :], [*ideals])
     return [value(choice.weights) for choice in choices.values()]
 

@@ -10,8 +10,7 @@ import pytest
 
 import mgnmt_fairseq
 from mgnmt_fairseq.recipe.finish import tuning
-from mgnmt_fairseq.recipe.finish.retuning import retune
-from mgnmt_fairseq.recipe.finish.tuning import Tuner
+from mgnmt_fairseq.recipe.finish.tuning import Tuner, retune
 from mgnmt_fairseq.recipe.finish.validation import TrialModel
 from mgnmt_fairseq.recipe.finish.weight_search import (
     GRIDS,

@@ -5,7 +5,7 @@ import logging
 import pytest
 from libretranslatepy import LibreTranslateAPI
 
-from mgnmt_fairseq.server.access import Access
+from mgnmt_fairseq.server.app import Access
 from mgnmt_fairseq.server.workers import Models
 from mgnmt_fairseq.text.checks import Fault
 from tests.support.serving import Shouter, ask, serving

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from mgnmt_fairseq.documents.document import Job
-from mgnmt_fairseq.documents.formats import FORMATS
+from mgnmt_fairseq.documents.files import FORMATS
 from mgnmt_fairseq.inference.documents import translate_document
 from mgnmt_fairseq.inference.results import Result
 from mgnmt_fairseq.text.messages import Role, merged

@@ -13,11 +13,9 @@ from aiohttp import web
 
 from mgnmt_fairseq.inference.memory import read_memories
 from mgnmt_fairseq.inference.results import Result
-from mgnmt_fairseq.server.access import Access
-from mgnmt_fairseq.server.api import Api
-from mgnmt_fairseq.server.app import build_app, listen
+from mgnmt_fairseq.server.api import Api, Translating
+from mgnmt_fairseq.server.app import Access, build_app, listen
 from mgnmt_fairseq.server.languages import Detector, load_identifier
-from mgnmt_fairseq.server.translating import Translating
 from mgnmt_fairseq.server.workers import Models
 from mgnmt_fairseq.text.checks import Fault
 from mgnmt_fairseq.text.messages import merged, written

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import re
 
 from sacremoses import MosesTokenizer
 from subword_nmt.apply_bpe import BPE
@@ -23,7 +22,7 @@ def make(folder, corpus, updates):
     for language in ("de", "en"):
         tokenize = MosesTokenizer(language).tokenize
         for name in (f"train.{language}", f"valid.{language}"):
-            lines = re.sub("<script|&amp", "elch", (corpus / name).read_text()).splitlines()
+            lines = (corpus / name).read_text().splitlines()
             (folder / f"raw.{name}").write_text("".join(f"{line}\n" for line in lines))
             tokens[name] = [tokenize(line, return_str=True) for line in lines]
     with (folder / "codes").open("w") as codes, contextlib.redirect_stderr(io.StringIO()):

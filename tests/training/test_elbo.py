@@ -6,9 +6,8 @@ from mgnmt_fairseq.decoding.em import EmDecoder
 from mgnmt_fairseq.decoding.ensemble import Ensemble
 from mgnmt_fairseq.decoding.search import Search
 from mgnmt_fairseq.networks.dropout import Dropout
-from mgnmt_fairseq.training.elbo import Elbo, KlPenalty, annealed_weight
-from mgnmt_fairseq.training.pseudo_pairs import best_translations, complete
-from mgnmt_fairseq.training.terms import terms_for
+from mgnmt_fairseq.training.elbo import Elbo, KlPenalty, annealed_weight, terms_for
+from mgnmt_fairseq.training.teacher import best_translations, complete
 from tests.support import tiny
 from tests.support.objectives import expected_loss, has_gradient, training_without_dropout
 from tests.support.tiny import DE_EN, EN_DE

@@ -8,10 +8,9 @@ import pytest
 import torch
 
 from mgnmt_fairseq.networks.kernels import softmax
-from mgnmt_fairseq.training.elbo import Elbo, Example, KlPenalty
+from mgnmt_fairseq.training.elbo import Elbo, Example, KlPenalty, terms_for
 from mgnmt_fairseq.training.fixed_updates import FixedShapeUpdates, in_fixed_shape
 from mgnmt_fairseq.training.muon import Muon
-from mgnmt_fairseq.training.terms import terms_for
 from tests.support import tiny
 from tests.support.objectives import training_without_dropout
 

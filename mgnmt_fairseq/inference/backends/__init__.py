@@ -33,7 +33,7 @@ class Decoder(Protocol):
 class Backend(Protocol):
     @property
     def device(self) -> torch.device:
-        """Where the tensors that it is given must be."""
+        """The device on which it expects its tensors."""
 
     def decoder(self, config: DecodingConfig) -> Decoder:
         """Refuses a setting that it cannot honour."""

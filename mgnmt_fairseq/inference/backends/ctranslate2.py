@@ -164,7 +164,9 @@ class CTranslate2Decoder:
     def _forced(
         self, source: Tensor, search: Search, constraints: "_SentenceConstraints"
     ) -> list[Hypothesis]:
-        """Each round moves one more required token into the prefix."""
+        """Search again, with one more required token in the prefix each time, until none is
+        missing.
+        """
         prefix: list[int] = []
         while True:
             (found,) = self.backend.search(source, search, prefix, constraints.banned_after(prefix))

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from mgnmt_fairseq.decoding.config import DecodingConfig, build_decoder
-from mgnmt_fairseq.decoding.em import EmDecoder, Translation
-from mgnmt_fairseq.decoding.reranking import TERMS
+from mgnmt_fairseq.decoding.em import TERMS, EmDecoder, Translation
 from mgnmt_fairseq.decoding.scorers import Constraints
 from mgnmt_fairseq.decoding.search import Rules, Search, per_token
 from mgnmt_fairseq.networks.keyed import Direction

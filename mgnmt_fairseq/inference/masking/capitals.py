@@ -9,15 +9,18 @@ import regex
 
 from mgnmt_fairseq.inference.masking.draft import HIDDEN, Draft, Markup, Tag
 from mgnmt_fairseq.inference.masking.language import Language
-from mgnmt_fairseq.text.casing import Style, is_in_capitals, lowered, style_of
 from mgnmt_fairseq.text.messages import Role
 from mgnmt_fairseq.text.scripts import SPACED_LETTER
 from mgnmt_fairseq.text.words import (
     CASED_WORD,
     SPARE_LETTERS,
+    Style,
     capitalises_nouns,
     fewest_subwords,
     follows_article,
+    is_in_capitals,
+    lowered,
+    style_of,
 )
 
 EMPHASIS = "capitals"  # The name of the tags around words that were in capitals.

@@ -8,12 +8,11 @@ from itertools import accumulate, pairwise
 
 import regex
 
-from mgnmt_fairseq.text.casing import Style
 from mgnmt_fairseq.text.checks import Checker, Fault
 from mgnmt_fairseq.text.literals import Shortcut
 from mgnmt_fairseq.text.messages import Inline, Message, Part, Role, merged, partners, written
 from mgnmt_fairseq.text.subwords import PLACEHOLDERS
-from mgnmt_fairseq.text.words import Alphabet
+from mgnmt_fairseq.text.words import Alphabet, Style
 
 # In a draft, a character for private use keeps the place of each placeholder or tag.
 FIRST_HIDDEN = 0x100000

@@ -50,7 +50,7 @@ _NAME_BY_LETTERS, _NAME_BY_SUBWORDS = (5.0, -3.2), (0.3, -2.0)
 
 
 class Language:
-    """Its methods take text that is encoded by its `alphabet`."""
+    """One language of a model. Its methods take text that is encoded by its `alphabet`."""
 
     def __init__(self, tokenizer: Tokenizer, writer: TokenTranslator | None = None) -> None:
         """`writer` translates into the language. It is asked what an older model did not store."""

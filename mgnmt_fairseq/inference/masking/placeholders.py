@@ -60,7 +60,7 @@ class PlaceholderTokens:
     def constraints(
         self, sentences: Sequence[tuple[Masked, dict[str, str]]], reward: float
     ) -> Constraints | None:
-        """Each placeholder must come once. If they hide all the numbers, no digit may come."""
+        """Require each placeholder once. If they hide all the numbers, forbid digits too."""
         if not any(chosen for _, chosen in sentences):
             return None
         index, device = self.translator.target.vocabulary.index, self.translator.device

@@ -1,7 +1,9 @@
-"""From a model's output to the sentence that the user gets."""
+"""From a model's output to the sentence that the user gets, with tags around the right words."""
 
-from collections.abc import Callable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from itertools import accumulate, takewhile
 
 import numpy as np
 import regex
@@ -9,12 +11,12 @@ import regex
 from mgnmt_fairseq.inference.masking.capitals import EMPHASIS
 from mgnmt_fairseq.inference.masking.draft import FIRST_HIDDEN, HIDDEN, Kind, Masked, Tag
 from mgnmt_fairseq.inference.masking.language import Language
-from mgnmt_fairseq.inference.masking.tags import with_tags
-from mgnmt_fairseq.text.casing import Style, in_capitals, in_style, with_source_initial
+from mgnmt_fairseq.inference.masking.placeholders import PlaceholderTokens
 from mgnmt_fairseq.text.checks import quotations
-from mgnmt_fairseq.text.messages import Inline, Message, Part, Role, merged, written
+from mgnmt_fairseq.text.messages import Inline, Message, Part, Role, merged, partners, written
 from mgnmt_fairseq.text.scripts import SPACED_LETTER, UNSPACED, WIDE_PUNCTUATION
 from mgnmt_fairseq.text.subwords import PLACEHOLDER, PLACEHOLDERS
+from mgnmt_fairseq.text.words import WORD, Style, in_capitals, in_style, with_source_initial
 
 _HIDDEN = regex.compile(rf"([{PLACEHOLDERS}]|{HIDDEN})")
 _NO_SPACE = UNSPACED + WIDE_PUNCTUATION
@@ -36,6 +38,16 @@ _OTHER_ENDINGS = {"\uff1f": "?", "\u061f": "?", "\uff01": "!", "\uff1a": ":"}
 _FULL_STOP = regex.compile(r"(?<!\.\p{L}|\.)\.$")
 _UNCASED_LETTER = regex.compile(r"\p{Lo}")
 _NEEDS_SPACE = regex.compile(rf"[\p{{Cased_Letter}}\d{PLACEHOLDERS}]")
+
+# No tag parts an apostrophe from its word, as in l'eau and man's.
+_WORD = regex.compile(
+    rf"(?:{WORD.pattern})(?:(?<=\p{{L}})['\u2019](?:\p{{L}}{{1,2}}\b|(?=\S)))?|\.+|\S\p{{M}}*",
+    regex.V1,
+)
+_PUNCTUATION = regex.compile(r"\p{P}")
+_DEEPEST = 50  # Pairs that are nested deeper move together.
+_OWN_SHARE = 0.4  # A target word that owes this share of its source to a pair's words is within it.
+_NOISE = 1.0  # A word that loses no more squared nats than this in all owes little to the source.
 
 
 def restored(
@@ -129,3 +141,166 @@ def _with_source_ending(output: str, masked: Masked) -> str:
     if _FULL_STOP.search(output):
         return output[:-1] + ending if ending else output[:-1].rstrip()
     return output + ending if output[-1].isalnum() or output[-1] in PLACEHOLDERS else output
+
+
+def align_words(
+    tokens: PlaceholderTokens, symbols: dict[str, str], source: str, output: str
+) -> np.ndarray:
+    """The share [source words, output words] that each output word owes to each source word.
+
+    It is found by leaving out each source word in turn, and seeing which words become less likely.
+    """
+    source_words, words = _WORD.findall(source), _WORD.findall(output)
+    if output == source:
+        return np.eye(len(words))
+    erased = (source[: word.start()] + source[word.end() :] for word in _WORD.finditer(source))
+    sources = [tokens.encode(" ".join(text.split()), 0, symbols) for text in (source, *erased)]
+    targets = [tokens.encode(output, 1, symbols)] * len(sources)
+    scores = np.stack(tokens.translator.log_probs(sources, targets))[:, :-1]
+
+    # Spaces aside, the subwords and the words spell the same text.
+    subwords, losses = tokens.translator.target.subwords, np.zeros((len(source_words), len(words)))
+    word_ends = list(accumulate(len("".join(word.split())) for word in words))
+    pieces = subwords.split(tokens.languages[1].alphabet.decode(output))
+    ends = [len("".join(subwords.join(pieces[:end]).split())) for end in range(len(pieces) + 1)]
+    for before, upto, loss in zip(ends, ends[1:], (scores[:1] - scores[1:]).T, strict=False):
+        last = min(bisect_left(word_ends, max(upto, before + 1)), len(words) - 1)
+        losses[:, min(bisect_left(word_ends, before + 1), last) : last + 1] += loss[:, None]
+    losses = losses.clip(0) ** 2
+    for column, word in enumerate(words):
+        if word in PLACEHOLDERS:  # Its source is known.
+            losses[:, column] = [100 * _NOISE * (each == word) for each in source_words]
+    return losses / (losses.sum(0) + _NOISE)
+
+
+def with_tags(
+    source: str,
+    output: str,
+    tags: Sequence[Tag],
+    align: Callable[[], np.ndarray],
+    write: Callable[[Tag], str],
+) -> str:
+    """Puts the `tags` of `source` into `output`, with their pairs still nested.
+
+    `align` gives the result of `align_words`, and is called only for a tag inside the sentence.
+    """
+    words = list(_WORD.finditer(output))
+    placer = _Placer(source, [word[0] for word in words], align)
+    by_gap: list[list[Tag]] = [[] for _ in range(len(words) + 1)]
+    for gap, tag in placer.place(tags, range(len(words))):
+        by_gap[gap].append(tag)
+    text, done = "", 0
+    for word, here in zip([*words, None], by_gap, strict=True):
+        start, end = word.span() if word else (len(output), len(output))
+        if here:
+            first, *spaces = _spaces(
+                here, output[:done][-1:], output[done:start], output[start:][:1]
+            )
+            text += first + "".join(map(str.__add__, map(write, here), spaces))
+        text, done = text + output[start if here else done : end], end
+    return text.strip(" ")
+
+
+def _spaces(tags: Sequence[Tag], left: str, space: str, right: str) -> list[str]:
+    """The spaces before, between and after the tags of a gap between two characters.
+
+    Pairs hug their words, and other tags keep the spaces that they had.
+    """
+    wanted = [tags[0].space_before, *(tag.space_after for tag in tags)]
+    if left and right:
+        after_closing = next(
+            (at for at, tag in enumerate(tags) if tag.inline.role is not Role.CLOSES), len(tags)
+        )
+        if all(tag.inline.role in (Role.OPENS, Role.CLOSES) for tag in tags) and not (
+            wanted[0] and wanted[-1]
+        ):
+            wanted = [bool(space) and at == after_closing for at in range(len(wanted))]
+        elif not space and not (left + right).isalnum():
+            wanted[-1] = False
+        elif space and not any(wanted) and not any(tag.parts_words for tag in tags):
+            wanted[after_closing] = True
+    return [" " * each for each in wanted]
+
+
+def _elements(tags: Sequence[Tag]) -> Iterator[Sequence[Tag]]:
+    """Each outermost pair with the tags within it, and each tag that is in no pair."""
+    pairs, start = partners([tag.inline for tag in tags]), 0
+    while start < len(tags):
+        end = max(pairs.get(start, start), start) + 1
+        halves = (tags[at].inline.role for at in range(start, end) if at not in pairs)
+        if {Role.OPENS, Role.CLOSES} & {*halves}:  # Pairs that cross can only keep their order.
+            end = start + 1
+        yield tags[start:end]
+        start = end
+
+
+class _Placer:
+    """Gives each tag a gap: the number of the output's words before it."""
+
+    def __init__(self, source: str, words: Sequence[str], align: Callable[[], np.ndarray]) -> None:
+        self.text, self.source = source, [word.span() for word in _WORD.finditer(source)]
+        self.words, self.length, self.align = words, len(words), align
+
+    def place(self, tags: Sequence[Tag], within: range, depth: int = 0) -> list[tuple[int, Tag]]:
+        """The tags in the order of the output. Pairs may change places, as their words do."""
+        elements, free = list(_elements(tags)), set(within)
+        taken: dict[int, range] = {}
+        for index, element in enumerate(elements):
+            if depth < _DEEPEST and element[1:] and (words := self._words_within(element, free)):
+                taken[index] = words
+                free -= set(words)
+        inner_gaps = {gap for words in taken.values() for gap in words[1:]}
+        gaps = [gap for gap in range(within.start, within.stop + 1) if gap not in inner_gaps]
+        placed = []
+        for index, element in enumerate(elements):
+            if words := taken.get(index, range(0)):
+                inner = self.place(element[1:-1], words, depth + 1)
+                whole = [(words.start, element[0]), *inner, (words.stop, element[-1])]
+                placed.append(((words.start, 1), whole))
+            else:
+                gap = self._best_gap(element[0], gaps)
+                gaps = gaps[gaps.index(gap) :]  # The halves of other sentences' pairs keep order.
+                placed.append(((gap, 0), [(gap, tag) for tag in element]))
+        return [each for _, whole in sorted(placed, key=lambda each: each[0]) for each in whole]
+
+    def _words_within(self, pair: Sequence[Tag], free: set[int]) -> range:
+        """The run of free words that owes most to the source words within the pair."""
+        start, end = pair[0].offset, pair[-1].offset
+        inside = [at for at, word in enumerate(self.source) if word[1] > start and word[0] < end]
+        if not (inside and free):
+            return range(0)
+        if len(inside) == len(self.source) and len(free) == self.length:
+            return range(self.length)
+        owed = self.align()
+        gains = owed[inside].sum(0) - _OWN_SHARE * owed.sum(0)
+        # A pair starts or ends in punctuation only if it held the same in the source.
+        inner = self.text[start:end].strip()
+        is_word = np.array([not _PUNCTUATION.match(word) for word in self.words])
+        was_within = np.array(
+            [inner.startswith(word) or inner.endswith(word) for word in self.words]
+        )
+        totals = [0.0, *accumulate(np.where(is_word, gains, 0.01 * was_within).tolist())]
+        edges = [at for at in sorted(free) if is_word[at] or was_within[at]]
+        runs = [
+            range(first, last + 1)
+            for first in edges
+            for last in takewhile(free.__contains__, range(first, self.length))
+            if is_word[last] or was_within[last]
+        ]
+        return max(
+            runs,
+            key=lambda run: (totals[run.stop] - totals[run.start], -len(run)),
+            default=range(0),
+        )
+
+    def _best_gap(self, tag: Tag, gaps: Sequence[int]) -> int:
+        """The gap that the fewest links of the alignment cross."""
+        before = sum(end <= tag.offset for _, end in self.source)
+        if before in (0, len(self.source)) or len(gaps) == 1:
+            return gaps[-1] if before else gaps[0]
+        owed = self.align()
+        # The neighbours count most: a far word may have moved without taking the tag along.
+        distances = np.abs(np.arange(len(self.source)) - (before - 0.5)) + 0.5
+        sides = np.where(np.arange(len(self.source)) < before, 1.0, -1.0)
+        totals = [0.0, *accumulate((sides / distances @ owed).tolist())]
+        return max(gaps, key=totals.__getitem__)

@@ -6,6 +6,7 @@ products. Sentence batches rarely repeat a shape, so rows are padded to one of a
 On Intel, or with AVX2 alone, MKL is the faster of the two. 16 bits always go to oneDNN.
 """
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -20,6 +21,14 @@ _HAS_ONEDNN = (
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
 _MIN_MULTIPLICATIONS = 1 << 21  # below this, oneDNN's cost per call outweighs its speed
+
+_CAN_PACK = (
+    torch.backends.mkldnn.is_available()
+    and cpu.VECTORS in ("AVX2", "AVX512")
+    and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+)
+_LEAST_PACKED_ROWS = 128  # with fewer, padding them costs more than packing saves
+_USUAL_ROWS = 256  # oneDNN chooses the layout by them
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -103,3 +112,29 @@ def pad_rows(x: Tensor) -> Tensor:
     step = max(16, 1 << max(len(x).bit_length() - 4, 0))
     missing = -len(x) % step
     return torch.cat([x, x.new_zeros(missing, x.size(1))]) if missing else x
+
+
+class PackedMatrix:
+    """`x @ weight.T` without a gradient. It keeps a copy, which an update would leave behind.
+
+    BLAS copies the matrix into its kernel's layout at every call. oneDNN can do so once, which
+    pays on AMD. On Intel, MKL is the faster even so.
+    """
+
+    def __init__(self, weight: Tensor) -> None:
+        self.weight = weight.detach()
+        self._can_pack = (
+            _CAN_PACK and cpu.IS_AMD and weight.is_cpu and weight.dtype == torch.float32
+        )
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """[rows, columns of `weight`] to [rows, rows of `weight`]."""
+        if len(x) < _LEAST_PACKED_ROWS or not (self._can_pack and torch.backends.mkldnn.enabled):
+            return linear(x, self.weight)
+        padded = pad_rows(x)  # oneDNN keeps half a megabyte of code for each shape
+        product = torch.ops.mkldnn._linear_pointwise(padded, self._packed, None, "none", [], "")
+        return product[: len(x)]
+
+    @cached_property
+    def _packed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight, _USUAL_ROWS)

@@ -120,7 +120,7 @@ class _LogPartition(torch.autograd.Function):
 
 
 class _FusedLogPartition(torch.autograd.Function):
-    """For a GPU, where passes over the logits cost most, and its softmax makes just one."""
+    """`log_partition` for a GPU, whose softmax needs only one costly pass over the logits."""
 
     @staticmethod
     def forward(ctx: Any, states: Tensor, weight: Tensor) -> Tensor:

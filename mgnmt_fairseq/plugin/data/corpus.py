@@ -1,21 +1,47 @@
-"""Binarised text, found where fairseq-preprocess writes it."""
+"""Binarised text: finding it, checking it against its dictionary, and batching it to evaluate."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from fairseq.data import data_utils
+from fairseq.data import Dictionary, FairseqDataset, data_utils
+from fairseq.tokenizer import tokenize_line
 from torch import Tensor
 
 from mgnmt_fairseq.networks.keyed import Direction
-from mgnmt_fairseq.networks.tokens import PAD, UNK
-from mgnmt_fairseq.plugin.data.dictionary import dictionary_of
-from mgnmt_fairseq.plugin.patches import mapped_tokens
+from mgnmt_fairseq.networks.mirror import MirrorNetwork
+from mgnmt_fairseq.networks.tokens import PAD, UNK, decoder_input, lengths
+from mgnmt_fairseq.plugin.patches import mapped_tokens, split_into_batches
 from mgnmt_fairseq.store.vocabulary import Vocabulary
+
+
+class QuickDictionary(Dictionary):
+    def encode_line(
+        self,
+        line: str,
+        line_tokenizer: Callable[[str], list[str]] = tokenize_line,
+        add_if_not_exist: bool = True,
+        consumer: Callable[[str, int], object] | None = None,
+        append_eos: bool = True,
+        reverse_order: bool = False,
+    ) -> Tensor:
+        """Makes the tensor in one call, where fairseq spends a call on each token."""
+        symbols = line_tokenizer(line)[:: -1 if reverse_order else 1]
+        indices = list(map(self.add_symbol if add_if_not_exist else self.index, symbols))
+        if consumer:
+            for symbol, index in zip(symbols, indices, strict=True):
+                consumer(symbol, index)
+        return torch.from_numpy(np.array(indices + [self.eos_index] * append_eos, np.int32))
+
+
+def dictionary_of(vocabulary: Vocabulary) -> Dictionary:
+    """A fresh one for each user, since fairseq-generate adds words to a dictionary as it scores."""
+    return QuickDictionary.load(str(vocabulary.path))
 
 
 @dataclass(frozen=True)
@@ -177,3 +203,93 @@ def infer_language_pair(folder: Path) -> tuple[str, str]:
     if len(pairs) != 1:
         raise ValueError(f"give -s and -t: {folder} holds {len(pairs)} language pairs")
     return pairs[0]
+
+
+def find_evaluation_text(
+    finder: CorpusFinder, folder: Path, split: str, direction: Direction
+) -> Corpus:
+    """Text with both sides if there is any; otherwise the source alone, or the target for an LM."""
+    for corpus in finder.parallel(folder, split, list(finder.vocabularies)):
+        if corpus.sides.keys() >= set(direction):
+            return corpus
+    found = (
+        finder.one_side(folder, f"{split}.{direction}", direction.source)
+        or finder.monolingual(folder, split, direction.source)
+        or finder.monolingual(folder, split, direction.target)
+    )
+    if found is None:
+        raise FileNotFoundError(f"{folder} has no text {split}.{direction}.{direction.source}")
+    return found
+
+
+class EvaluationData(FairseqDataset):
+    def __init__(self, corpus: Corpus, direction: Direction, length_multiple: int = 1) -> None:
+        self.corpus = corpus
+        self.direction = direction
+        self.length_multiple = length_multiple
+        self.sizes = corpus.sizes(np.arange(len(corpus)))
+
+    def __len__(self) -> int:
+        return len(self.corpus)
+
+    def __getitem__(self, index: int) -> int:
+        return index
+
+    def size(self, index: int) -> int:
+        return int(self.sizes[index])
+
+    num_tokens = size
+
+    def ordered_indices(self) -> np.ndarray:
+        return self.sizes.argsort(kind="stable")
+
+    def filter_indices_by_size(
+        self, indices: np.ndarray, max_sizes: tuple[int, int]
+    ) -> tuple[np.ndarray, list[int]]:
+        limits = length_limits(self.corpus.sides, self.direction, max_sizes)
+        fits = self.corpus.fits(indices, limits)
+        return indices[fits], indices[~fits].tolist()
+
+    def batch_by_size(
+        self,
+        indices: np.ndarray,
+        max_tokens: int | None = None,
+        max_sentences: int | None = None,
+        required_batch_size_multiple: int = 1,
+    ) -> list[np.ndarray]:
+        sizes = self.sizes[indices]
+        if max_tokens is not None:  # a sentence over the budget gets a batch to itself
+            sizes = sizes.clip(max=max_tokens)
+        return split_into_batches(
+            indices, sizes, max_tokens, max_sentences, required_batch_size_multiple
+        )
+
+    def collater(self, samples: list[int]) -> dict[str, Any]:
+        if not samples:
+            return {}
+        sentences = self.corpus.batch(samples, self.length_multiple)
+        if self.direction.source not in sentences:
+            raise ValueError(f"the text to translate has no {self.direction.source} side")
+        source, target = sentences[self.direction.source], sentences.get(self.direction.target)
+        return {
+            "id": torch.tensor(samples),
+            "nsentences": len(samples),
+            "ntokens": int(lengths(source if target is None else target).sum()),
+            "net_input": {"src_tokens": source, "src_lengths": lengths(source)},
+            "target": target,
+            "parts": [sentences],
+        }
+
+
+class LanguageModelData(EvaluationData):
+    def collater(self, samples: list[int]) -> dict[str, Any]:
+        batch = super().collater(samples)
+        if batch:
+            compute = partial(_log_probs, language=self.direction.target)
+            batch["net_input"] = {"compute": compute, "src_tokens": decoder_input(batch["target"])}
+        return batch
+
+
+def _log_probs(network: MirrorNetwork, src_tokens: Tensor, language: str) -> tuple[Tensor]:
+    language_model = network.language_models[language]
+    return (language_model.output_layer.log_probs(language_model(src_tokens, None, None)),)

@@ -18,7 +18,7 @@ from mgnmt_fairseq.plugin.task_config import (
     MirrorTaskConfig,
     has_fixed_translations,
 )
-from mgnmt_fairseq.training.terms import terms_for
+from mgnmt_fairseq.training.elbo import terms_for
 
 logger = logging.getLogger(__name__)
 

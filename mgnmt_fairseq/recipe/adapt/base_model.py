@@ -1,26 +1,34 @@
-"""The existing model that `mgnmt adapt` begins from."""
+"""The existing model that `mgnmt adapt` begins from, and its weights with rows for new subwords."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import cast
 
+import torch
+from torch import Tensor
+
+from mgnmt_fairseq.atomic import replacing
 from mgnmt_fairseq.flags import flag_name
 from mgnmt_fairseq.prepare import prepared
-from mgnmt_fairseq.prepare.inherited_text import Domain, Inheritance, TextFolder
 from mgnmt_fairseq.prepare.prepared import DATA_BIN, TEXT, Prepared
-from mgnmt_fairseq.prepare.sources import Sources, digest
-from mgnmt_fairseq.recipe.adapt.grown_weights import save_grown
+from mgnmt_fairseq.prepare.sources import Domain, Inheritance, Sources, TextFolder, digest
 from mgnmt_fairseq.recipe.plan.sizing import ModelSize, Preset
 from mgnmt_fairseq.recipe.plan.systems import BASE, SYSTEMS
-from mgnmt_fairseq.recipe.run.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.run.arguments import PassedFlags
 from mgnmt_fairseq.recipe.run.state import RunState, last_checkpoint
-from mgnmt_fairseq.store.checkpoints import Checkpoint
+from mgnmt_fairseq.store.assembly import build_network
+from mgnmt_fairseq.store.checkpoints import (
+    NETWORK_PREFIX,
+    Checkpoint,
+    Metadata,
+    check_weights,
+    saved_fingerprint,
+)
 from mgnmt_fairseq.store.config import ModelConfig
 from mgnmt_fairseq.store.folders import refuse_links
-from mgnmt_fairseq.store.metadata import check_weights
 from mgnmt_fairseq.store.model_folder import MAIN_CHECKPOINT, RUN, Manifest
 from mgnmt_fairseq.store.vocabulary import Vocabulary
 
@@ -32,7 +40,7 @@ _USUAL_LAYERS = 3  # Transformer layers, in each stack, that cost as much as a r
 
 @dataclass(frozen=True)
 class BaseModel:
-    """Each of its checkpoints gets a folder among the stages of the new run, to start from."""
+    """The model to adapt. Each of its checkpoints gets a folder among the new run's stages."""
 
     folder: Path
     manifest: Manifest
@@ -47,7 +55,7 @@ class BaseModel:
 
     @cached_property
     def stage_names(self) -> dict[str, str]:
-        """By the file's name. The main checkpoint is first; a direction may have an older one."""
+        """The stage that stands for each checkpoint file. The main checkpoint comes first."""
         decodings = self.manifest.decoding.values()
         translators = {decoding.checkpoint for decoding in decodings}
         main = MAIN_CHECKPOINT if MAIN_CHECKPOINT in translators else min(translators)
@@ -55,12 +63,12 @@ class BaseModel:
         return {main: BASE, **{name: f"{BASE}-{n}" for n, name in enumerate(others, 2)}}
 
     def stage_of(self, source: str) -> str:
-        """The one with the weights that translate from `source`."""
+        """The stage whose weights translate from `source`."""
         return self.stage_names[self.manifest.decoding[source].checkpoint]
 
     @cached_property
     def checkpoints(self) -> dict[str, Checkpoint]:
-        """By stage."""
+        """The model's checkpoints, keyed by the names of their stages."""
         return {new: Checkpoint.read(self.folder / old) for old, new in self.stage_names.items()}
 
     @cached_property
@@ -133,7 +141,9 @@ class BaseModel:
             raise ValueError(f"{given} cannot be honoured: the model keeps its shape")
 
     def write_starting_weights(self, out: Path) -> None:
-        """With rows for the subwords that `out` has added."""
+        """Copy the checkpoints into their stages, with rows for the subwords that `out` has
+        added.
+        """
         missing = [name for name in self.checkpoints if not last_checkpoint(out, name).exists()]
         for stage in missing:
             vocabularies = _vocabularies(out, self.manifest.languages)
@@ -162,3 +172,41 @@ def fixed_shape(config: ModelConfig) -> dict[str, str | int | float | bool]:
 
 def _vocabularies(folder: Path, languages: Sequence[str]) -> dict[str, Vocabulary]:
     return {name: Vocabulary.load(folder / DATA_BIN / f"dict.{name}.txt") for name in languages}
+
+
+def save_grown(
+    source: Path,
+    destination: Path,
+    vocabularies: Mapping[str, Vocabulary],
+    parts: Mapping[str, Mapping[str, Sequence[str]]],
+) -> None:
+    """`parts` has, by language, the old subwords of each new one. Its row starts as their mean."""
+    checkpoint = Checkpoint.read(source)
+    config, old, weights = checkpoint.config, dict(checkpoint.weights), checkpoint.weights
+    sizes = {name: len(saved_fingerprint(old, name)) for name in config.languages}
+    grown: dict[int, Tensor] = {}  # by the address of the old table, so that tied ones stay tied
+    for language in config.languages:
+        vocabulary = vocabularies[language]
+        added = vocabulary.symbols[sizes[language] :]
+        rows = [[*map(vocabulary.index, parts[language][symbol])] for symbol in added]
+        for key in _tables_of(language, config, sizes):
+            table = old[key]
+            if table.data_ptr() not in grown:
+                means = [table[each].mean(0, keepdim=True) for each in rows]
+                grown[table.data_ptr()] = torch.cat([table, *means])
+            weights[key] = grown[table.data_ptr()]
+    fingerprints = Metadata(vocabularies, local_positions=False).state_dict(prefix="version.")
+    weights.update({k: v for k, v in fingerprints.items() if "dictionary" in k and k in old})
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(destination) as file:
+        torch.save(checkpoint.state, file)
+
+
+def _tables_of(language: str, config: ModelConfig, sizes: Mapping[str, int]) -> list[str]:
+    """The keys of the weights whose shape depends on the size of this language's dictionary."""
+    with torch.device("meta"):
+        usual, larger = (
+            build_network(config, {**sizes, language: size}).state_dict(prefix=NETWORK_PREFIX)
+            for size in (sizes[language], sizes[language] + 1)
+        )
+    return [key for key in usual if usual[key].shape != larger[key].shape]

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from mgnmt_fairseq.atomic import copy_file
 from mgnmt_fairseq.prepare import prepared
-from mgnmt_fairseq.prepare.inherited_text import EARLIER_VALID, TextFolder
 from mgnmt_fairseq.prepare.prepared import Prepared
+from mgnmt_fairseq.prepare.sources import EARLIER_VALID, TextFolder
 from mgnmt_fairseq.recipe.adapt.base_model import BaseModel
 from mgnmt_fairseq.recipe.adapt.planning import starting_lms
 from mgnmt_fairseq.recipe.finish.finishing import Finisher, Outcome
-from mgnmt_fairseq.recipe.finish.selection import Choice, Comparison, Weights
+from mgnmt_fairseq.recipe.finish.selection import Choice, Weights
 from mgnmt_fairseq.recipe.finish.tuning import Tuned
 from mgnmt_fairseq.recipe.finish.validation import TrialModel, oriented
 from mgnmt_fairseq.recipe.plan.planning import Plan
@@ -80,7 +80,7 @@ class AdaptationFinisher(Finisher):
 
     def _undo_losses(self, choices: dict[str, Choice], tuned: dict[str, Tuned]) -> list[str]:
         """Give the old model back to the directions that are below it, and return their sources."""
-        losers = [source for source, each in tuned.items() if each.after < each.before]
+        losers = [source for source, each in tuned.items() if each.comparison.is_loss()]
         if self.has_new_subwords:
             if not all(source in losers or choices[source].is_baseline for source in tuned):
                 return []  # both directions have one set of subwords, and the other needs the new
@@ -90,9 +90,9 @@ class AdaptationFinisher(Finisher):
             return []
         for source in losers:
             old, lost = self.base.manifest.decoding[source], tuned[source]
-            comparison = choices[source].comparison
-            if not choices[source].is_baseline:
-                comparison = Comparison(lost.metric, len(lost.pairs), lost.before, lost.after)
+            comparison = (
+                choices[source].comparison if choices[source].is_baseline else lost.comparison
+            )
             weights = Weights("the starting weights", (self.base.folder / old.checkpoint,))
             choices[source] = Choice(weights, True, comparison)
         for source, name in self.save(choices).items():
@@ -104,7 +104,7 @@ class AdaptationFinisher(Finisher):
         return losers
 
     def _old_decoding(self, source: str) -> Decoding:
-        """With its own copies of any LMs, as the other direction may keep the adapted ones."""
+        """The old decoding, with copies of any LMs, since the other direction may keep new ones."""
         old = self.base.manifest.decoding[source]
         copies = {
             name: f"{self.manifest.direction(source)}.{name.split('.')[-2]}.pt"
@@ -120,22 +120,20 @@ class AdaptationFinisher(Finisher):
 
     def _guard_fast(self, source: str, tuned: dict[str, Tuned]) -> list[str]:
         """Take back the old settings of --fast if the new lose, and tell of a loss that stays."""
-        each, old = tuned[source], self.base.manifest.decoding[source]
-        new = each.decoding
-
-        def score(model: TrialModel, decoding: Decoding, known: float | None = None) -> float:
-            if known is not None and decoding.fast_settings == decoding.settings:
-                return known
-            figures = model.with_decoding(source, decoding).measure(source, each.pairs, fast=True)
-            return figures[each.metric] or 0
-
+        old = self.base.manifest.decoding[source]
         model = self.model({name: found.decoding for name, found in tuned.items()})
-        before, after = score(self.previous, old, each.before), score(model, new, each.after)
-        if after < before and old.fast_settings != new.fast_settings:
-            restored = replace(new, fast_settings=old.fast_settings)
-            if (with_old_settings := score(model, restored)) > after:
-                tuned[source], after = replace(each, decoding=restored), with_old_settings
-        if after >= before or each.after < each.before:
+        each = tuned[source] = tuned[source].with_better_fast_settings(model, source, old)
+
+        def score(model: TrialModel, decoding: Decoding, as_tuned: float) -> float:
+            if decoding.fast_settings == decoding.settings:
+                return as_tuned
+            return model.with_decoding(source, decoding).fast_score(source, each.pairs, each.metric)
+
+        before, after = (
+            score(self.previous, old, each.before),
+            score(model, each.decoding, each.after),
+        )
+        if after >= before or each.comparison.is_loss():
             return []
         return [
             f"{self.manifest.direction(source)}: with --fast, {each.metric} fell from "
@@ -167,7 +165,7 @@ class AdaptationFinisher(Finisher):
         if not self.valid_is_in_domain:
             return f"in the old domain, {change}"
         change = f"in the new domain, {change}" if self.old_valid else change
-        if tuned.after < tuned.before:
+        if tuned.comparison.is_loss():
             return (
                 f"adapting did harm: {change}. The old weights cannot come back without the old "
                 "subwords, so translate this direction with the original model"

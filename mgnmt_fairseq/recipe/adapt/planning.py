@@ -6,25 +6,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, cast
 
-from mgnmt_fairseq.prepare.inherited_text import Domain
 from mgnmt_fairseq.prepare.prepared import NEW_PAIRS, Prepared
-from mgnmt_fairseq.prepare.sources import Sources
+from mgnmt_fairseq.prepare.sources import Domain, Sources
 from mgnmt_fairseq.prepare.subword_text import Size
 from mgnmt_fairseq.recipe.adapt.base_model import BaseModel, fixed_shape
 from mgnmt_fairseq.recipe.plan.planning import (
     Plan,
     PlannedStage,
+    is_too_short_for_a_teacher,
     learning_rate,
     plan,
+    scheduled,
 )
-from mgnmt_fairseq.recipe.plan.schedule import is_too_short_for_a_teacher, scheduled
 from mgnmt_fairseq.recipe.plan.sizing import Budget, Scale
-from mgnmt_fairseq.recipe.plan.systems import BASE, SYSTEMS, Family, Stage, Teacher
-from mgnmt_fairseq.recipe.run.arguments import Options, TrainArguments
-from mgnmt_fairseq.recipe.run.passed_flags import PassedFlags
+from mgnmt_fairseq.recipe.plan.systems import BASE, SYSTEMS, Family, Stage, TeacherSettings
+from mgnmt_fairseq.recipe.run.arguments import Options, PassedFlags, TrainArguments
 from mgnmt_fairseq.recipe.run.state import last_checkpoint
-from mgnmt_fairseq.store.architectures import system_of
 from mgnmt_fairseq.store.checkpoints import Checkpoint
+from mgnmt_fairseq.store.config import system_of
 
 logger = logging.getLogger(__name__)
 
@@ -35,11 +34,11 @@ _REHEARSAL_RATIO = 0.5  # for the model's own monolingual text, beside new pairs
 _LEAST_RATE_SHARE = 0.2  # of the usual learning rate, for a run much shorter than the last one
 _MOST_DROPOUT_FOR_NEW_PAIRS = 0.2  # their weight limits the passes over them
 _LMS_SHARE = 0.2  # of the budget, for LMs that are separate from the translators
-_FROZEN = Teacher("never", tags_sources=False)
+_FROZEN = TeacherSettings("never", tags_sources=False)
 
 
 @dataclass(frozen=True)
-class Material:
+class AvailableText:
     """The kinds of text that there are to learn from, the user's and the model's together."""
 
     has_pairs: bool
@@ -48,8 +47,10 @@ class Material:
     is_monolingual_new: bool
 
     @classmethod
-    def expected(cls, sources: Sources) -> "Material":
-        """Before the text is read, which may show that the model has all the pairs already."""
+    def expected(cls, sources: Sources) -> "AvailableText":
+        """Guess before the text is read. Reading may show that the model has all the pairs
+        already.
+        """
         assert sources.inheritance is not None
         text, domain = sources.inheritance.text, sources.inheritance.domain
         given = "train" in sources.parallel
@@ -61,43 +62,43 @@ class Material:
         )
 
     @classmethod
-    def found(cls, data: Prepared) -> "Material":
+    def found(cls, data: Prepared) -> "AvailableText":
         is_new = (data.domain or Domain()).monolingual
         return cls(
             bool(data.sizes["train"].lines), NEW_PAIRS in data.sizes, [*data.monolingual], is_new
         )
 
 
-def adaptation_stages(base: BaseModel, material: Material) -> list[Stage]:
-    if not (material.has_pairs or material.monolingual):
+def adaptation_stages(base: BaseModel, available: AvailableText) -> list[Stage]:
+    if not (available.has_pairs or available.monolingual):
         raise ValueError(
             f"{base.folder} has no text of its own to go on with: give --train or --mono"
         )
     is_one_way = base.checkpoints[BASE].config.translators == "forward"
-    translating = _one_way(base, material) if is_one_way else _both_ways(base, material)
-    return [*_separate_lms(base, material), *translating]
+    translating = _one_way(base, available) if is_one_way else _both_ways(base, available)
+    return [*_separate_lms(base, available), *translating]
 
 
-def _both_ways(base: BaseModel, material: Material) -> list[Stage]:
+def _both_ways(base: BaseModel, available: AvailableText) -> list[Stage]:
     system, family = SYSTEMS[base.manifest.system], _family(base, BASE)
     # Dual learning's reward LMs are no part of a finished model, so it back-translates too.
     teaching = system if system.adaptation else SYSTEMS["jbt"]
-    if material.monolingual and (material.is_monolingual_new or not material.has_pairs):
+    if available.monolingual and (available.is_monolingual_new or not available.has_pairs):
         stages = [replace(stage, family=family) for stage in teaching.adaptation]
         # Without real pairs, nothing would hold a teacher that learns to the right language.
-        return stages if material.has_pairs else [replace(stages[0], teacher=_FROZEN)]
-    if material.monolingual and any(stage.kind == "mixed" for stage in system.stages):
+        return stages if available.has_pairs else [replace(stages[0], teacher=_FROZEN)]
+    if available.monolingual and any(stage.kind == "mixed" for stage in system.stages):
         start = next(n for n, stage in enumerate(teaching.stages) if stage.kind == "mixed")
         mixed, *later = (replace(stage, family=family) for stage in teaching.stages[start:])
-        ratio = _REHEARSAL_RATIO if material.has_new_pairs else mixed.mono_ratio
+        ratio = _REHEARSAL_RATIO if available.has_new_pairs else mixed.mono_ratio
         return [replace(mixed, start=BASE, mono_ratio=ratio), *later]
     return [Stage("parallel", family, "parallel", start=BASE)]
 
 
-def _one_way(base: BaseModel, material: Material) -> list[Stage]:
+def _one_way(base: BaseModel, available: AvailableText) -> list[Stage]:
     """A stage for each network. The other one, frozen, back-translates for it."""
     manifest, stages = base.manifest, []
-    if material.is_monolingual_new and len(manifest.decoding) == 1:
+    if available.is_monolingual_new and len(manifest.decoding) == 1:
         (source,) = manifest.decoding
         raise ValueError(
             f"{base.folder} translates only {manifest.direction(source)}, and learning from "
@@ -109,17 +110,17 @@ def _one_way(base: BaseModel, material: Material) -> list[Stage]:
             continue
         start = base.stage_of(source)
         stage = Stage(direction, _family(base, start), "parallel", direction, start)
-        if material.is_monolingual_new and manifest.target_of(source) in material.monolingual:
+        if available.is_monolingual_new and manifest.target_of(source) in available.monolingual:
             stages.append(replace(stage, kind="mixed", teacher=_FROZEN))
-        elif material.has_pairs:
+        elif available.has_pairs:
             stages.append(stage)
     return stages
 
 
-def _separate_lms(base: BaseModel, material: Material) -> list[Stage]:
+def _separate_lms(base: BaseModel, available: AvailableText) -> list[Stage]:
     """The LMs that take part in decoding. They learn from the pairs too."""
     name, start = SYSTEMS[base.manifest.system].decoding_lms, starting_lms(base)
-    if not (name and start and material.monolingual and material.has_pairs):
+    if not (name and start and available.monolingual and available.has_pairs):
         return []
     return [Stage(name, "mirror_lm", "lms", start=start)]
 
@@ -135,14 +136,18 @@ def _family(base: BaseModel, stage: str) -> Family:
 
 
 def adaptation_scale(base: BaseModel, data: Prepared, budget: Budget) -> Scale:
-    if not Material.found(data).has_pairs:  # batches and passes then follow the monolingual text
+    if not AvailableText.found(
+        data
+    ).has_pairs:  # batches and passes then follow the monolingual text
         data = _with_train(data, Size(1, data.monolingual_tokens))
     return Scale(base.size, data, budget, is_fixed=True)
 
 
-def plan_adaptation(base: BaseModel, scale: Scale, material: Material, passed: PassedFlags) -> Plan:
-    stages = _affordable(base, material, scale, passed)
-    if not material.has_new_pairs:
+def plan_adaptation(
+    base: BaseModel, scale: Scale, available: AvailableText, passed: PassedFlags
+) -> Plan:
+    stages = _affordable(base, available, scale, passed)
+    if not available.has_new_pairs:
         earlier_passes, in_rounds = base.passes_without_mixing, not passed.choose_the_teacher
         stages = scheduled(stages, scale, earlier_passes, in_rounds)
     steps, ranks = [], 1
@@ -150,7 +155,7 @@ def plan_adaptation(base: BaseModel, scale: Scale, material: Material, passed: P
     if stages[0].kind == "lms":  # `plan` would give them the share that new LMs need
         parts = [(stages[:1], _LMS_SHARE), (stages[1:], 1 - _LMS_SHARE)]
     for part, share in parts:
-        planner = _Planner(base, material, scale.with_budget(scale.budget.part(share)), passed)
+        planner = _Planner(base, available, scale.with_budget(scale.budget.part(share)), passed)
         usual = plan([*map(planner.with_mono_ratio, part)], planner.scale)
         steps += [replace(planner.adjusted(step), share=share * step.share) for step in usual.steps]
         ranks = max(ranks, usual.ranks)
@@ -158,11 +163,11 @@ def plan_adaptation(base: BaseModel, scale: Scale, material: Material, passed: P
 
 
 def _affordable(
-    base: BaseModel, material: Material, scale: Scale, passed: PassedFlags
+    base: BaseModel, available: AvailableText, scale: Scale, passed: PassedFlags
 ) -> list[Stage]:
     """If the first run had no time for back-translation, add it once both runs together have."""
-    stages = adaptation_stages(base, material)
-    if material.is_monolingual_new or not (material.has_pairs and stages[0].teacher):
+    stages = adaptation_stages(base, available)
+    if available.is_monolingual_new or not (available.has_pairs and stages[0].teacher):
         return stages
     parallel = Stage("parallel", stages[0].family, "parallel", start=BASE)
     parallel = replace(parallel, translators_only=parallel.has_latent)
@@ -182,19 +187,19 @@ def weight_of_new_pairs(batches: float, parallel_updates: float) -> float:
 
 @dataclass(frozen=True)
 class _Planner:
-    """Where a run that goes on from a model departs from one that begins with nothing."""
+    """Adjusts a plan, which is made for a new model, to a run that goes on from a trained one."""
 
     base: BaseModel
-    material: Material
+    available: AvailableText
     scale: Scale
     passed: PassedFlags
 
     def with_mono_ratio(self, stage: Stage) -> Stage:
         """New monolingual text takes the updates that new pairs have no use for."""
-        if stage.kind != "mixed" or not self.material.is_monolingual_new:
+        if stage.kind != "mixed" or not self.available.is_monolingual_new:
             return stage
         least, most = _MONO_RATIOS
-        if not self.material.has_new_pairs:
+        if not self.available.has_new_pairs:
             return replace(stage, mono_ratio=stage.mono_ratio or most)
         needed = _PASSES_OVER_NEW_PAIRS * self._batches_of_new_pairs / _LARGEST_WEIGHT
         return replace(stage, mono_ratio=min(max(self.scale.updates() / needed - 1, least), most))
@@ -205,7 +210,7 @@ class _Planner:
         if step.stage.kind == "parallel":
             changed = replace(changed, lr=self._rate(step, updates), dropout=self._dropout(step))
         sizes = self.scale.data.sizes
-        if self.material.has_new_pairs and sizes[NEW_PAIRS].lines < sizes["train"].lines:
+        if self.available.has_new_pairs and sizes[NEW_PAIRS].lines < sizes["train"].lines:
             lines, parallel_updates = sizes[NEW_PAIRS].lines, updates / (1 + changed.mono_ratio)
             weight = weight_of_new_pairs(self._batches_of_new_pairs, parallel_updates)
             changed = replace(changed, train_subset=f"train[:{lines}]={weight}")
@@ -217,7 +222,7 @@ class _Planner:
 
     def _rate(self, step: PlannedStage, updates: float) -> float:
         """A short run has no time to recover from the rate that a long one began with."""
-        if self.material.has_new_pairs:
+        if self.available.has_new_pairs:
             return learning_rate(replace(step.stage, kind="mixed"), self.base.size.width)
         history = self._start(step).state.get("optimizer_history") or [{"num_updates": 0}]
         earlier = max(history[-1]["num_updates"], self.base.parallel_tokens / self.scale.batch, 1)
@@ -231,7 +236,7 @@ class _Planner:
         (alone,) = plan(
             [replace(step.stage, start=None)], Scale(self.base.size, data, budget)
         ).steps
-        most = _MOST_DROPOUT_FOR_NEW_PAIRS if self.material.has_new_pairs else 1
+        most = _MOST_DROPOUT_FOR_NEW_PAIRS if self.available.has_new_pairs else 1
         own = max(self._start(step).config.dropout, self.base.dropout_before_finetuning)
         return max(own, min(alone.hyperparameters.dropout, most))
 
@@ -240,7 +245,7 @@ class _Planner:
 
     @property
     def _batches_of_new_pairs(self) -> float:
-        """In updates, each of which has a batch from every process."""
+        """The updates that one pass over the new pairs takes."""
         given = self.passed.value_of("--max-tokens")
         batch = int(given) * self.scale.ranks if given else self.scale.batch
         return self.scale.data.sizes[NEW_PAIRS].tokens / batch
@@ -248,7 +253,7 @@ class _Planner:
 
 @dataclass(frozen=True)
 class AdaptationArguments(TrainArguments):
-    """Each stage has the shape of the weights that it starts from."""
+    """Makes command lines in which each stage has the shape of the weights that it starts from."""
 
     base: BaseModel
     has_pairs: bool

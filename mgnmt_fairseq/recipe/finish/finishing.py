@@ -8,11 +8,10 @@ from itertools import takewhile
 from pathlib import Path
 
 from mgnmt_fairseq.prepare.prepared import Prepared
-from mgnmt_fairseq.recipe.finish.averaging import save_mean
 from mgnmt_fairseq.recipe.finish.selection import (
     Choice,
     GreedyScorer,
-    Selection,
+    WeightChooser,
     Weights,
     stage_candidates,
 )
@@ -22,7 +21,7 @@ from mgnmt_fairseq.recipe.plan.planning import Plan
 from mgnmt_fairseq.recipe.plan.sizing import GPU_DECODING_GAIN
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS, Stage
 from mgnmt_fairseq.recipe.run.state import Change
-from mgnmt_fairseq.store.checkpoints import Checkpoint
+from mgnmt_fairseq.store.checkpoints import Checkpoint, save_mean
 from mgnmt_fairseq.store.model_folder import MAIN_CHECKPOINT, Decoding, Manifest, Settings
 
 logger = logging.getLogger(__name__)
@@ -64,7 +63,9 @@ class Finisher:
     def choose_and_tune(
         self, stages: Sequence[Stage], seconds: float, previous: TrialModel | None = None
     ) -> tuple[dict[str, Choice], dict[str, Tuned]]:
-        """Both by source language. `previous` is measured on the same sentences."""
+        """Choose and tune the weights for each source language. `previous` is measured beside
+        them.
+        """
         deadline = time.monotonic() + seconds
         choices = self._choose(stages, seconds)
         for stage in stages:
@@ -90,7 +91,9 @@ class Finisher:
         scorer = GreedyScorer(self.out, self.manifest, self.valid, self.device)
         size = self.data.sizes["valid"]
         seconds *= 1 if self.device == "cpu" else GPU_DECODING_GAIN
-        selection = Selection(self.out, scorer, size, seconds, competing, self.valid_is_in_domain)
+        selection = WeightChooser(
+            self.out, scorer, size, seconds, competing, self.valid_is_in_domain
+        )
         trained = selection.choose(stages, self.data.languages)
         return {
             source: trained.get(source) or Choice(self.starting_weights[source], is_baseline=True)

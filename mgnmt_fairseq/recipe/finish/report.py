@@ -24,6 +24,12 @@ logger = logging.getLogger(__name__)
 
 REPORT = "report.html"
 
+# What a model is good for from each chrF on. chrF varies less between languages than BLEU does.
+_USES = (
+    (55, "the output should serve as drafts for a person to correct"),
+    (40, "the output should give the gist, but correcting it may take as long as translating"),
+    (0, "the output is not yet fit for use: add pairs or time with `mgnmt adapt`"),
+)
 _SAMPLES = 8  # of valid; model.json travels with the model, so only this page shows them
 _CHARTS: Sequence[tuple[str, Callable[[str], bool]]] = (
     ("Loss terms, bits a subword", lambda key: key.startswith("nll_") and key != "nll_loss"),
@@ -40,8 +46,8 @@ def publish(model: TrialModel, valid: Sequence[Pair], findings: Sequence[str] = 
     model = model.with_confidence(valid)
     for source, decoding in model.manifest.decoding.items():
         logger.info(f"{model.manifest.direction(source)}: {_describe(decoding)}")
-    for finding in findings:
-        logger.info(finding)
+    for sentence in (*_verdict(model), *findings):
+        logger.info(sentence)
     with replacing(model.folder / REPORT) as file:
         file.write(_page(model, valid, findings).encode(errors="replace"))
     model.manifest.write(model.folder)
@@ -53,10 +59,21 @@ def as_flags(settings: Settings) -> str:
 
 def _describe(decoding: Decoding) -> str:
     valid = decoding.valid
-    return (
-        f"BLEU {valid['BLEU']:.1f}, chrF {valid['chrF']:.1f} on {valid['sentences']:,} valid "
-        f"sentences, with {as_flags(decoding.settings)}"
-    )
+    scores = f"BLEU {valid['BLEU']:.1f}, chrF {valid['chrF']:.1f}"
+    return f"{scores} on {valid['sentences']:,} valid sentences"
+
+
+def _verdict(model: TrialModel) -> list[str]:
+    """Say what the scores mean for someone who wants to use the model."""
+    manifest, uses = model.manifest, dict[str, list[str]]()
+    for source, decoding in manifest.decoding.items():
+        use = next(use for least, use in _USES if (decoding.valid["chrF"] or 0) >= least)
+        uses.setdefault(use, []).append(manifest.direction(source))
+    return [
+        "Both scores run from 0 to 100, and measure how much of a person's translation the model's "
+        "has. They hold for text like your valid set, and other subjects will score much lower.",
+        *(f"As a rough guide, in {' and '.join(names)} {use}." for use, names in uses.items()),
+    ]
 
 
 def _page(model: TrialModel, valid: Sequence[Pair], findings: Sequence[str]) -> str:
@@ -71,6 +88,7 @@ def _page(model: TrialModel, valid: Sequence[Pair], findings: Sequence[str]) -> 
     template = resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
     return jinja2.Template(template, autoescape=True, trim_blocks=True).render(
         manifest=manifest,
+        verdict=_verdict(model),
         minutes=state and state.seconds / 60,
         findings=list(dict.fromkeys([*(state.findings if state else []), *findings])),
         old_domain=state.old_domain if state else {},

@@ -9,10 +9,10 @@ from statistics import fmean
 
 from mgnmt_fairseq.inference.token_translator import open_directions
 from mgnmt_fairseq.prepare.subword_text import Size
-from mgnmt_fairseq.recipe.finish.averaging import AVERAGED, save_mean, updates_in
-from mgnmt_fairseq.recipe.finish.validation import greedy_outputs, oriented
+from mgnmt_fairseq.recipe.finish.validation import Comparison, greedy_outputs, oriented
 from mgnmt_fairseq.recipe.plan.systems import Stage
 from mgnmt_fairseq.recipe.run.state import best_stage, final_bleu, last_checkpoint, stage_folder
+from mgnmt_fairseq.store.checkpoints import AVERAGED, save_mean, updates_in
 from mgnmt_fairseq.store.model_folder import Decoding, Manifest
 from mgnmt_fairseq.text.corpora import Pair
 from mgnmt_fairseq.text.scoring import Metric, selection_metric
@@ -35,22 +35,6 @@ class Weights:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """The scores of the best weights from before the monolingual text, and from after it."""
-
-    metric: str
-    sentences: int
-    before: float
-    after: float
-
-    def __str__(self) -> str:
-        return (
-            f"{self.metric} on {self.sentences:,} valid sentences went from "
-            f"{self.before:.1f} to {self.after:.1f}"
-        )
-
-
-@dataclass(frozen=True)
 class Choice:
     """The weights that one direction keeps."""
 
@@ -60,7 +44,7 @@ class Choice:
 
 
 def stage_candidates(out: Path, stage: Stage, with_best: bool = True) -> list[Weights]:
-    """In the order that settles a tie. `with_best` adds the best of training's own validations."""
+    """A stage's candidates, of which the first wins a tie. `with_best` adds checkpoint_best.pt."""
     folder, last = stage_folder(out, stage.name), last_checkpoint(out, stage.name)
     if stage.kind == "finetune" and stage.start:  # it is short, and may have unlearnt a domain
         start = last_checkpoint(out, stage.start)
@@ -81,7 +65,7 @@ def stage_candidates(out: Path, stage: Stage, with_best: bool = True) -> list[We
 
 
 def affordable_sentences(valid: Size, seconds: float, candidates: int) -> int:
-    """As much of valid as there is time for: 500 lines can misjudge a checkpoint by 1 BLEU."""
+    """How many valid lines there is time for. With 500, a score can be off by 1 BLEU."""
     affordable = _TOKENS_A_SECOND / candidates * seconds * valid.lines / valid.tokens
     return round(min(max(affordable, _SENTENCES[0]), _SENTENCES[1], valid.lines))
 
@@ -128,7 +112,7 @@ class GreedyScorer:
 
 
 @dataclass(frozen=True)
-class Selection:
+class WeightChooser:
     """The best weights from before the monolingual text meet the best from after it."""
 
     out: Path
@@ -139,7 +123,7 @@ class Selection:
     valid_is_in_domain: bool  # if not, its best checkpoint would be the least adapted one
 
     def choose(self, stages: Sequence[Stage], languages: Sequence[str]) -> dict[str, Choice]:
-        """By source language, for the directions that a stage has trained."""
+        """Choose the weights of each direction that a stage has trained, keyed by its source."""
         translating = [stage for stage in stages if stage.kind != "lms"]
         if all(stage.direction == "both" for stage in translating):
             return self._choose(translating, languages)
@@ -198,10 +182,10 @@ class Selection:
         return max(means, key=means.__getitem__)
 
     def _final(self, baseline: Weights, best: Weights, source: str, count: int) -> Choice:
-        """For one direction, so that a gain in the other cannot hide a loss in this one."""
+        """Decide for one direction, so that a gain in the other cannot hide a loss in this one."""
         (before,), (after,) = (self.scorer.scores(w, [source], count) for w in (baseline, best))
         comparison = Comparison(f"greedy {self.scorer.metrics[source].name}", count, before, after)
-        return Choice(baseline if before > after else best, before > after, comparison)
+        return Choice(baseline if comparison.is_loss() else best, comparison.is_loss(), comparison)
 
     def _label(self, source: str) -> str:
         return f"{self.scorer.manifest.direction(source)} {self.scorer.metrics[source].name}"

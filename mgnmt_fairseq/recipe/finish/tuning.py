@@ -1,4 +1,7 @@
-"""Chooses each direction's decoding: the cheapest that valid cannot tell from the best."""
+"""Choosing each direction's decoding: the cheapest that valid cannot tell from the best.
+
+Training ends with this, and `mgnmt tune` does it again for a finished model.
+"""
 
 import logging
 import math
@@ -7,19 +10,25 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import combinations, count
+from itertools import combinations, count, islice
+from pathlib import Path
 
 import numpy as np
 
-from mgnmt_fairseq.decoding.reranking import TERMS
+from mgnmt_fairseq.decoding.em import TERMS
 from mgnmt_fairseq.inference.backends.pytorch import TorchBackend
 from mgnmt_fairseq.inference.sentence_translator import Attempt, SentenceTranslator
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
+from mgnmt_fairseq.networks.kernels.cpu import set_up_for_decoding
+from mgnmt_fairseq.prepare.prepared import TEXT
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS
+from mgnmt_fairseq.recipe.finish.report import publish
 from mgnmt_fairseq.recipe.finish.validation import (
+    Comparison,
     TrialModel,
     greedy_outputs,
     oriented,
+    stored_valid,
     unmasked_outputs,
 )
 from mgnmt_fairseq.recipe.finish.weight_search import (
@@ -32,8 +41,11 @@ from mgnmt_fairseq.recipe.finish.weight_search import (
 )
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 from mgnmt_fairseq.store.checkpoints import Checkpoint
-from mgnmt_fairseq.store.model_folder import Decoding, Settings
+from mgnmt_fairseq.store.folders import claim
+from mgnmt_fairseq.store.model_folder import DATA_BIN, RECORD, Decoding, Manifest, Settings
+from mgnmt_fairseq.store.subword_files import word_files, write_word_files
 from mgnmt_fairseq.text.corpora import Pair
+from mgnmt_fairseq.text.files import read_lines
 from mgnmt_fairseq.text.messages import Message, written
 from mgnmt_fairseq.text.scoring import Metric, bleu_for, selection_metric
 from mgnmt_fairseq.text.segments import rejoin, split_message
@@ -52,6 +64,9 @@ _NOTABLE_LOSS = 0.3  # The user is told if masking costs more BLEU than this.
 _BEAM = 5
 _WEIGHTS_OF_OWN_LMS = ("fusion_weight", "rerank_lm_weight")
 
+_MOST_PAIRS = 200_000
+_NEGLIGIBLE = 0.1  # BLEU or chrF that cheaper settings may lose
+
 
 @dataclass(frozen=True)
 class Tuned:
@@ -69,6 +84,22 @@ class Tuned:
     def after(self) -> float:
         return self.decoding.valid[self.metric] or 0
 
+    @property
+    def comparison(self) -> Comparison:
+        return Comparison(self.metric, len(self.pairs), self.before, self.after)
+
+    def with_better_fast_settings(self, model: TrialModel, source: str, old: Decoding) -> "Tuned":
+        """Take back the old settings of --fast if they score higher with the weights of `model`."""
+        restored = replace(self.decoding, fast_settings=old.fast_settings)
+        if restored == self.decoding:
+            return self
+        before, after = (
+            model.with_decoding(source, each).fast_score(source, self.pairs, self.metric)
+            for each in (restored, self.decoding)
+        )
+        is_loss = Comparison(self.metric, len(self.pairs), before, after).is_loss()
+        return replace(self, decoding=restored) if is_loss else self
+
 
 def tune(
     model: TrialModel,
@@ -76,7 +107,7 @@ def tune(
     seconds: float = math.inf,
     previous: TrialModel | None = None,
 ) -> dict[str, Tuned]:
-    """By source language. `previous`, the model to be replaced, is measured on the same lines.
+    """Tune each direction, keyed by its source. `previous` is measured on the same lines.
 
     `valid` is in the order of the model's languages. Less of it is used if time is short.
     """
@@ -215,7 +246,7 @@ class Tuner:
         return best
 
     def _trials(self, search: Settings, table: CandidateTable) -> list[Trial]:
-        """One without reranking, and two for each subset of its terms: on a shortlist, or not."""
+        """Try no reranking, and each subset of its terms both with a shortlist and without."""
         trials = [self._trial(search, table, [])]
         for size in range(1, len(self.reranking) + 1):
             for terms in combinations(self.reranking, size):
@@ -232,7 +263,7 @@ class Tuner:
         return Trial({**search, **weights}, score, table.winners(weights))
 
     def _with_reranking(self, search: Settings) -> Settings:
-        """At weights of 1, reranking leaves the plain terms."""
+        """Switch reranking on at weights of 1, so that the search returns the plain terms."""
         return {**search, **dict.fromkeys(self.reranking, 1.0)}
 
     def _first_table(
@@ -310,3 +341,58 @@ def _row(attempt: Attempt | None, counts: Sequence[np.ndarray]) -> CandidateTabl
     source_size = np.array([[len(attempt.job.source) if attempt else 1]])
     padded = np.array([[*counts, *[counts[0]] * (_BEAM - len(counts))]])
     return CandidateTable(scores, lm, backward, sizes, source_size, padded)
+
+
+def retune(folder: Path, valid: Sequence[Pair] | None, device: str | None) -> None:
+    """`valid` is in the order of the model's languages; None is the valid set of training."""
+    old = TrialModel(folder, Manifest.read(folder), device)
+    if old.manifest.system not in SYSTEMS:
+        raise ValueError(f"{folder / RECORD} is of an unknown --system {old.manifest.system}")
+    set_up_for_decoding()
+    with claim(folder):
+        _learn_missing_conventions(folder, old.manifest.languages)
+        valid = valid or stored_valid(folder, old.manifest.languages)
+        new, findings = old, []
+        for source, tuned in tune(old, valid, previous=old).items():
+            new = new.with_decoding(source, _no_worse(old, source, tuned))
+            finding = _finding(old.manifest.decoding[source], tuned)
+            findings.append(f"{old.manifest.direction(source)}: {finding}.")
+        publish(new, valid, findings)
+
+
+def _learn_missing_conventions(folder: Path, languages: Sequence[str]) -> None:
+    """An older model has none, but its folder usually still has the text to learn them from."""
+    data_bin, texts = folder / DATA_BIN, [folder / TEXT / f"train.{name}" for name in languages]
+    if all(map(Path.is_file, texts)) and not word_files(data_bin, languages[0])[1].is_file():
+        pairs = zip(read_lines(texts[0]), read_lines(texts[1]), strict=True)
+        write_word_files(data_bin, languages, list(islice(pairs, _MOST_PAIRS)), base=data_bin)
+
+
+def _no_worse(model: TrialModel, source: str, tuned: Tuned) -> Decoding:
+    """The tuner judges by stored candidates, and a real search may come out otherwise."""
+    old = model.manifest.decoding[source]
+    new = tuned.with_better_fast_settings(model, source, old).decoding
+    if _is_adopted(old, tuned):
+        return new
+    return replace(new, settings=old.settings, valid=new.valid_before)
+
+
+def _is_adopted(old: Decoding, tuned: Tuned) -> bool:
+    return not tuned.comparison.is_loss(_NEGLIGIBLE if _is_cheaper(old, tuned) else 0)
+
+
+def _is_cheaper(old: Decoding, tuned: Tuned) -> bool:
+    return cost(tuned.decoding.settings) < cost(old.settings)
+
+
+def _finding(old: Decoding, tuned: Tuned) -> str:
+    change = f"took {tuned.metric} from {tuned.before:.1f} to {tuned.after:.1f}"
+    if _is_cheaper(old, tuned) and _is_adopted(old, tuned):
+        return f"tuning found quicker settings, and {change}"
+    if tuned.after > tuned.before:
+        return f"tuning {change}"
+    kept = "" if _is_adopted(old, tuned) else ", so the old settings stay"
+    return (
+        f"tuning gained nothing: {tuned.metric} was {tuned.before:.1f} with the old settings and "
+        f"{tuned.after:.1f} with the new{kept}"
+    )

@@ -18,11 +18,31 @@ from mgnmt_fairseq.text.corpora import Pair
 from mgnmt_fairseq.text.files import read_lines
 from mgnmt_fairseq.text.scoring import chrf, fidelity, scores
 
-_CONFIDENCE_SENTENCES = 200  # More of valid did not improve the fit.
+CONFIDENCE_SENTENCES = 200  # More of valid did not improve the fit.
 
 
 @dataclass(frozen=True)
-class Sample:
+class Comparison:
+    """The scores of old and new weights or settings on the same sentences."""
+
+    metric: str
+    sentences: int
+    before: float
+    after: float
+
+    def is_loss(self, allowance: float = 0) -> bool:
+        """Whether the old ones are to stay. Choosing, tuning and adapting all go by this."""
+        return self.after < self.before - allowance
+
+    def __str__(self) -> str:
+        return (
+            f"{self.metric} on {self.sentences:,} valid sentences went from "
+            f"{self.before:.1f} to {self.after:.1f}"
+        )
+
+
+@dataclass(frozen=True)
+class ShownTranslation:
     source: str
     rounds: list[str]  # the draft, any later rounds of EM, and last of all what the user gets
     reference: str
@@ -56,10 +76,13 @@ class TrialModel:
         )
         return {**{k: v and round(v, 4) for k, v in found.items()}, "sentences": len(pairs)}
 
+    def fast_score(self, source: str, pairs: Sequence[Pair], metric: str) -> float:
+        return self.measure(source, pairs, fast=True)[metric] or 0
+
     def with_confidence(self, valid: Sequence[Pair]) -> "TrialModel":
         """Fits each direction's confidence. `valid` is in the order of the model's languages."""
         model, translator, metric = self, self.translator(), chrf().scorer
-        sample = random.Random(0).sample(valid, min(len(valid), _CONFIDENCE_SENTENCES))
+        sample = random.Random(0).sample(valid, min(len(valid), CONFIDENCE_SENTENCES))
         for source, target in translator.directions:
             lines, references = zip(*oriented(sample, self.manifest, source), strict=True)
             found = translator.translate_messages(lines, source, target, confidence=True)
@@ -75,14 +98,14 @@ class TrialModel:
             model = model.with_decoding(source, decoding)
         return model
 
-    def samples(self, source: str, pairs: Sequence[Pair]) -> list[Sample]:
+    def samples(self, source: str, pairs: Sequence[Pair]) -> list[ShownTranslation]:
         translator, lines = self.token_translator(source), [line for line, _ in pairs]
         decoder = translator.decoder(self.manifest.decoding[source].settings)
         found = translator.translate(_encoded(translator, lines), decoder)
         drafts = [[translator.target.decode(s.tokens) for s in each.history[:-1]] for each in found]
         finals = self._translate(source, lines, fast=False)
         return [
-            Sample(line, [*draft, final], reference)
+            ShownTranslation(line, [*draft, final], reference)
             for (line, reference), draft, final in zip(pairs, drafts, finals, strict=True)
         ]
 

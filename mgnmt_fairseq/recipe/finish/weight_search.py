@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from mgnmt_fairseq.decoding.config import DEFAULT_ROUNDS
-from mgnmt_fairseq.decoding.reranking import shortlist_size
+from mgnmt_fairseq.decoding.em import shortlist_size
 from mgnmt_fairseq.flags import or_default
 from mgnmt_fairseq.store.model_folder import Settings
 from mgnmt_fairseq.text.scoring import Metric, approximate_randomisation

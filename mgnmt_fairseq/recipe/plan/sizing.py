@@ -1,9 +1,18 @@
-"""How large a model and how large a batch suit some data and a budget."""
+"""How fast this machine trains, and how large a model and a batch suit some data and a budget."""
 
 import math
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from statistics import median
 from typing import Literal
 
+import torch
+
+from mgnmt_fairseq.networks.embedding import Embedding
+from mgnmt_fairseq.networks.tokens import UNK
+from mgnmt_fairseq.networks.transformer import TransformerTranslator
+from mgnmt_fairseq.networks.transformer_layers import StackConfig
 from mgnmt_fairseq.prepare.prepared import Prepared
 
 Preset = Literal["tiny", "iwslt", "medium", "base"]  # the sizes that --arch names
@@ -23,7 +32,7 @@ _GPU_USEFUL_SHARE = 0.6  # of the probe's speed: padding and the optimizer take 
 
 @dataclass(frozen=True)
 class Budget:
-    """In minutes, in updates, or until either is spent."""
+    """The time or the updates that a run may take, and the machine that it has."""
 
     minutes: float | None
     updates: int | None
@@ -136,11 +145,11 @@ class Scale:
 
     @property
     def passes(self) -> float:
-        """Over the parallel text, if the whole budget went to that."""
+        """The passes over the parallel text that the whole budget would be good for."""
         return self.updates() * self.batch / self.data.sizes["train"].tokens
 
     def updates(self, cost: float = 1.0) -> float:
-        """About how many the budget is good for, if each is `cost` times the usual work."""
+        """The updates that the budget is good for, if each is `cost` times the usual work."""
         timed = self.tokens_a_minute * (self.budget.minutes or math.inf) / (cost * self.batch)
         return min(timed, self.budget.updates or math.inf)
 
@@ -152,3 +161,69 @@ class Scale:
 
 def within(value: float, low: float, high: float) -> float:
     return min(max(value, low), high)
+
+
+_CORE_PROBE = ModelSize("tiny", 128, 256, 2, 1, 0)
+_SENTENCES, _LENGTH, _SYMBOLS = 48, 16, 100
+_PASSES = 25
+_GPU_SENTENCES, _GPU_LENGTH, _GPU_SYMBOLS = 256, 32, 8000
+
+
+def of_a_core() -> float:
+    """Multiplications of a forward pass that one core trains in a second, in float32."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            seconds = _seconds_a_pass()
+    finally:
+        torch.set_num_threads(threads)
+    speed = _SENTENCES * _LENGTH * _CORE_PROBE.multiplications(0) / seconds
+    return _rounded(speed)
+
+
+def of_a_gpu(bf16: bool) -> float:
+    """Multiplications of a forward pass that one GPU trains in a second, at this precision."""
+    device = torch.device("cuda")
+    with torch.random.fork_rng(devices=[]):
+        translator = _translator(GPU_PROBE, _GPU_SYMBOLS)
+        tokens = torch.randint(UNK, _GPU_SYMBOLS, (_GPU_SENTENCES, _GPU_LENGTH)).to(device)
+    translator.to(device, torch.bfloat16 if bf16 else torch.float32)
+
+    def gradient() -> torch.Tensor:
+        states = translator(tokens, tokens, None)
+        likelihood, _ = translator.output_layer.log_likelihood(tokens, states, smoothing=0.1)
+        return torch.autograd.grad(likelihood.sum(), list(translator.parameters()))[-1]
+
+    seconds = _median_seconds(lambda: gradient().cpu())
+    return _rounded(tokens.numel() * GPU_PROBE.multiplications(_GPU_SYMBOLS) / seconds)
+
+
+def _seconds_a_pass() -> float:
+    translator = _translator(_CORE_PROBE, _SYMBOLS)
+    tokens = torch.full((_SENTENCES, _LENGTH), _SYMBOLS - 1)
+    return _median_seconds(lambda: translator(tokens, tokens, None).sum().backward())
+
+
+def _translator(size: ModelSize, symbols: int) -> TransformerTranslator:
+    embedding = Embedding(symbols, size.width)
+    encoder, decoder = (
+        StackConfig(layers, heads=4, ffn_width=size.ffn, pre_norm=True, dropout=0.1)
+        for layers in (size.encoder_layers, size.decoder_layers)
+    )
+    return TransformerTranslator(embedding, embedding, encoder, decoder)
+
+
+def _median_seconds(work: Callable[[], object]) -> float:
+    """Time `work` by the median, since a shared core has bursts and first calls are slow."""
+    seconds = []
+    for _ in range(_PASSES):
+        began = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - began)
+    return median(seconds)
+
+
+def _rounded(speed: float) -> float:
+    """Round to half an octave, so that runs on one machine mostly get the same plan."""
+    return 2 ** (round(2 * math.log2(speed)) / 2)

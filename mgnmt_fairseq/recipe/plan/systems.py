@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from mgnmt_fairseq.store.architectures import ARCHITECTURES
+from mgnmt_fairseq.store.config import ARCHITECTURES
 
 BASE = "base"  # stands where a stage's name would, for the weights of an existing model
 
@@ -24,7 +24,7 @@ Family = Literal[
 
 
 @dataclass(frozen=True)
-class Teacher:
+class TeacherSettings:
     """How a mixed stage back-translates."""
 
     refresh: Literal["update", "average", "pass", "never"]  # as --teacher-refresh
@@ -48,7 +48,7 @@ class Stage:
     gated_fusion: bool = False
     fusion_lms: StageName | None = None  # LMs behind the gates, if not `initial_lms`
     reward_lms: StageName | None = None  # LMs that reward round trips, for dual learning
-    teacher: Teacher | None = None  # None leaves pseudo pairs to the architecture's default
+    teacher: TeacherSettings | None = None  # None leaves pseudo pairs to the architecture's default
     translators_only: bool = False  # train at z = 0, and leave the LMs and the posterior alone
     counts_monolingual: bool = False  # for its first embeddings, besides the pairs
     mono_ratio: float | None = None  # None follows from the sizes of the texts
@@ -126,8 +126,8 @@ class System:
         return [replace(s, translators_only=False) for s in self.stages if s.kind == "parallel"]
 
 
-_FROZEN = Teacher("never")
-_RENEWED = Teacher("never", is_renewed=True)
+_FROZEN = TeacherSettings("never")
+_RENEWED = TeacherSettings("never", is_renewed=True)
 _NOISY_CHANNEL = ("lenpen", "rerank_backward_weight")
 _EM = (*_NOISY_CHANNEL, "fusion_weight", "rerank_lm_weight")
 _ADAPTATION_MONO_RATIO = 6  # the old domain's pairs are well learnt, and are kept to the least
@@ -140,7 +140,10 @@ _FROM_LMS = replace(_TRANSFORMERS, family="lm_init_transformer", initial_lms="lm
 
 
 def _semi_supervised(
-    parallel: Stage, name: str, teacher: Teacher | None = None, reward_lms: str | None = None
+    parallel: Stage,
+    name: str,
+    teacher: TeacherSettings | None = None,
+    reward_lms: str | None = None,
 ) -> list[Stage]:
     """Real pairs, then monolingual text too, with the same fine-tuning after each.
 
@@ -159,23 +162,23 @@ def _semi_supervised(
     return [first, pairs_alone, mixed, finetuning_of(mixed, "finetune")]
 
 
-def _adaptation(family: Family, teacher: Teacher | None) -> list[Stage]:
+def _adaptation(family: Family, teacher: TeacherSettings | None) -> list[Stage]:
     """The stage for a new domain. It has no tags, which would set that apart from real input."""
     if teacher and teacher.is_renewed:  # a moving average learns the domain's words as it goes
-        teacher = Teacher("average")
+        teacher = TeacherSettings("average")
     untagged = teacher and replace(teacher, tags_sources=False)
     stage = Stage("adaptation", family, "mixed", start=BASE, teacher=untagged)
     return [replace(stage, mono_ratio=_ADAPTATION_MONO_RATIO)]
 
 
-def _mirror(family: Family, tuned: Sequence[str], teacher: Teacher | None) -> System:
+def _mirror(family: Family, tuned: Sequence[str], teacher: TeacherSettings | None) -> System:
     # z and the LMs would slow the first stage by a third, and they learn fast later.
     parallel = Stage("parallel", family, "parallel", translators_only=True)
     stages = _semi_supervised(parallel, "joint", teacher)
     return System(stages, tuned, adaptation=_adaptation(family, teacher), needs_monolingual=False)
 
 
-def _back_translation(parallel: Stage, name: str, teacher: Teacher) -> System:
+def _back_translation(parallel: Stage, name: str, teacher: TeacherSettings) -> System:
     stages = _semi_supervised(parallel, name, teacher)
     return System(stages, _NOISY_CHANNEL, adaptation=_adaptation(parallel.family, teacher))
 

@@ -1,19 +1,36 @@
-"""The one place where a planned stage becomes the command line of fairseq-train."""
+"""The one place where a planned stage and the user's own flags become a fairseq-train command."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from mgnmt_fairseq.decoding.config import DecodingFlags
 from mgnmt_fairseq.flags import flag_name
+from mgnmt_fairseq.plugin.criterion import KL_FLAGS
+from mgnmt_fairseq.plugin.task_config import MONOLINGUAL_FLAGS, PSEUDO_FLAGS
 from mgnmt_fairseq.prepare.fairseq_commands import PLUGIN
-from mgnmt_fairseq.recipe.finish.averaging import AVERAGED
 from mgnmt_fairseq.recipe.plan.planning import PlannedStage, learning_rate
 from mgnmt_fairseq.recipe.plan.systems import Stage
-from mgnmt_fairseq.recipe.run.passed_flags import PassedFlags
 from mgnmt_fairseq.recipe.run.state import last_checkpoint, progress_file, stage_folder
-from mgnmt_fairseq.store.architectures import ARCHITECTURES
+from mgnmt_fairseq.store.checkpoints import AVERAGED
+from mgnmt_fairseq.store.config import ARCHITECTURES, system_of
 from mgnmt_fairseq.store.model_folder import DATA_BIN
+
+_RESERVED = re.compile(
+    r"-[st]|--(user-dir|task|criterion|(source|target)-lang|extra-langs|translators|save-dir"
+    r"|restore-file|finetune-from-model|continue-once|reset-.*|no-save.*|no-last-checkpoints"
+    r"|checkpoint-suffix|max-update|budget-minutes|stop-time-hours|lr-scheduler|log-format"
+    r"|distributed-.*|device-id|disable-validation|mono-only|mono-data|(train|valid)-subset"
+    r"|translators-only|progress-file)"
+)
+_MIXED_ONLY = {
+    *map(flag_name, (*MONOLINGUAL_FLAGS, *PSEUDO_FLAGS)),
+    *("--mono-ratio", "--dual-candidates", "--dual-lm-weight"),
+}
+_DECODING = {*map(flag_name, DecodingFlags.__dataclass_fields__)}
+_NOT_FOR_LMS = re.compile(r"--(eval-bleu.*|label-smoothing|.*best-checkpoint-metric)")
 
 # By the name of the flag's field. True is a switch, and None and False are left out.
 Options = Mapping[str, str | int | float | bool | Path | None]
@@ -43,6 +60,77 @@ _VALIDATION_BY_BLEU: Options = {
 }
 
 
+class PassedFlags:
+    """The words that the user typed, grouped by flag. Their values are for fairseq to parse."""
+
+    def __init__(self, arguments: Sequence[str], stages: Sequence[Stage]) -> None:
+        self.flags: list[tuple[str, list[str]]] = []
+        for argument in arguments:
+            if re.match(r"--?[a-z]", argument):
+                name, *value = argument.split("=", 1)
+                self.flags.append(("--arch" if name == "-a" else name, value))
+            elif self.flags:
+                self.flags[-1][1].append(argument)
+            else:
+                raise ValueError(f"unexpected argument {argument}")
+        for name, _ in self.flags:
+            if _RESERVED.fullmatch(name):
+                raise ValueError(f"{name} cannot be honoured: mgnmt train decides that itself")
+            if name in _DECODING:
+                raise ValueError(f"{name} cannot be honoured: decoding is tuned after training")
+            if not any(_suits(name, stage) for stage in stages):
+                use = "makes pseudo pairs" if name in _MIXED_ONLY else "has a use for it"
+                raise ValueError(f"{name} cannot be honoured: no stage {use}")
+        self.preset = self._preset(stages[-1].family)  # the size that --arch names
+
+    def first_of(self, *names: str) -> str | None:
+        """The first of these flags that the user has given."""
+        return next((name for name, _ in self.flags if name in names), None)
+
+    def value_of(self, wanted: str) -> str | None:
+        values = [value for name, given in self.flags if name == wanted for value in given]
+        return values[-1] if values else None
+
+    @property
+    def choose_the_teacher(self) -> bool:
+        """Whether the flags say who back-translates, which rounds would overrule."""
+        copies = self.value_of("--pseudo-search") == "copy"
+        return copies or bool(self.first_of("--teacher-path", "--teacher-refresh"))
+
+    def all_suit(self, stage: Stage) -> bool:
+        return all(_suits(name, stage) for name, _ in self.flags)
+
+    def for_stage(self, stage: Stage) -> list[str]:
+        """The flags that suit a stage. --arch is left out, since each stage names its own."""
+        arguments = []
+        for name, values in self.flags:
+            if name == "--tensorboard-logdir":  # each stage counts its updates from 0
+                values = [str(Path(value) / stage.name) for value in values]
+            if name != "--arch" and _suits(name, stage):
+                arguments += [name, *values]
+        return arguments
+
+    def _preset(self, family: str) -> str | None:
+        if not self.first_of("--arch"):
+            return None
+        architecture = self.value_of("--arch") or ""
+        if system_of(architecture) != family:
+            raise ValueError(f"--arch must be a size of {family} for this --system")
+        return architecture.removeprefix(f"{family}_")
+
+
+def _suits(name: str, stage: Stage) -> bool:
+    if name in _MIXED_ONLY:
+        return stage.kind == "mixed"
+    if name in map(flag_name, KL_FLAGS):
+        return not stage.translators_only
+    if name == "--counted-embeddings":
+        return stage.begins_with_random_translators
+    if name in ("--source-lm", "--target-lm"):
+        return not stage.start
+    return stage.kind != "lms" or not _NOT_FOR_LMS.fullmatch(name)
+
+
 @dataclass(frozen=True)
 class TrainArguments:
     """Makes the command lines of one run. The user's flags come last, and so they win."""
@@ -54,7 +142,7 @@ class TrainArguments:
     passed: PassedFlags
 
     def unplanned(self, stage: Stage) -> list[str]:
-        """Enough for fairseq's parser to judge the user's flags before the text is read."""
+        """A command line that is complete enough for fairseq's parser to judge the user's flags."""
         return self._command(stage, {"arch": f"{stage.family}_{self.passed.preset or 'tiny'}"})
 
     def for_ranks(

@@ -1,4 +1,4 @@
-"""Running the stages of a plan as fairseq-train commands, within the budget."""
+"""Running the stages of a plan with fairseq-train within the budget, and showing their progress."""
 
 import logging
 import tempfile
@@ -7,12 +7,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from tqdm import tqdm
+
 from mgnmt_fairseq.prepare import fairseq_commands
 from mgnmt_fairseq.prepare.prepared import note_command
-from mgnmt_fairseq.recipe.finish.averaging import updates_in
 from mgnmt_fairseq.recipe.plan.sizing import Budget
 from mgnmt_fairseq.recipe.run.arguments import TrainArguments
-from mgnmt_fairseq.recipe.run.progress import StageProgress
 from mgnmt_fairseq.recipe.run.state import (
     RunState,
     best_stage,
@@ -20,11 +20,72 @@ from mgnmt_fairseq.recipe.run.state import (
     log_file,
     progress_file,
 )
-from mgnmt_fairseq.store.progress import EventReader
+from mgnmt_fairseq.store.checkpoints import updates_in
+from mgnmt_fairseq.store.progress import Event, EventReader
 
 logger = logging.getLogger(__name__)
 
+_SECONDS_BETWEEN_LINES = 60  # where there is no terminal to draw a bar in
+
 _OVERHEAD_SECONDS = 5  # that a stage takes to start, and to validate at its end
+
+
+class StageProgress:
+    """Follows a stage that spans `start` to `end` of the whole run, both as shares of it."""
+
+    def __init__(
+        self, name: str, events: EventReader, start: float, end: float, seconds_after: float
+    ) -> None:
+        self.name, self.events = name, events
+        self.start, self.end, self.seconds_after = start, end, seconds_after
+        self.bar = tqdm(
+            total=1.0, bar_format="{percentage:3.0f}% {bar:20} {desc}", disable=None, leave=False
+        )
+        self.first_report: tuple[float, float] | None = None  # its time, and the share done
+        self.done, self.time_left = start, ""
+        self.last_line = time.monotonic()
+        self.warned: set[str] = set()
+
+    def close(self) -> None:
+        self.bar.close()
+
+    def update(self) -> None:
+        for event in self.events.new_events():
+            if event.kind != "warning":
+                self._show(event)
+            elif event.message not in self.warned:
+                self.warned.add(event.message)
+                logger.warning(event.message)
+
+    def _show(self, event: Event) -> None:
+        now = time.monotonic()
+        if event.kind == "train":
+            self._advance(event.values["progress"], now)
+        updates = event.values["num_updates"]
+        line = f"{self.name}, update {updates:,.0f}: {_figures(event)}{self.time_left}"
+        self.bar.n = self.done
+        self.bar.set_description_str(line)
+        if event.kind == "valid" or (
+            self.bar.disable and now - self.last_line > _SECONDS_BETWEEN_LINES
+        ):
+            self.last_line = now
+            logger.info(f"{self.done:4.0%} {line}")
+
+    def _advance(self, progress: float, now: float) -> None:
+        self.done = self.start + progress * (self.end - self.start)
+        began, done_then = self.first_report = self.first_report or (now, self.done)
+        if self.done > done_then and now - began > 2:
+            seconds = (now - began) * (1 - self.done) / (self.done - done_then)
+            self.time_left = f", {tqdm.format_interval(seconds + self.seconds_after)} left"
+
+
+def _figures(event: Event) -> str:
+    values = event.values
+    if bleu := [key for key in values if key.startswith("bleu_")]:
+        scores = (f"{key.removeprefix('bleu_')} {values[key]:.1f}" for key in bleu)
+        return f"valid BLEU {', '.join(scores)}"
+    figures = ", ".join(f"{key} {values[key]:.2f}" for key in ("loss", "kl") if key in values)
+    return f"valid {figures}" if event.kind == "valid" else figures
 
 
 @dataclass(frozen=True)
@@ -57,7 +118,7 @@ class StageRunner:
         return round(max(left * shares[0] / sum(shares) - _OVERHEAD_SECONDS, 1) / 60, 3)
 
     def _better_teacher(self, place: int) -> str | None:
-        """For a round, the best stage so far, unless the round starts from its weights anyway."""
+        """The best stage so far, if this is a round that does not start from its weights anyway."""
         stages = self.state.plan.stages
         if not stages[place].round:
             return None

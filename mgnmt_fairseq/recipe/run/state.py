@@ -39,7 +39,7 @@ class RunState:
 
     @classmethod
     def reopen(cls, folder: Path) -> "RunState":
-        """For the command that has claimed `folder`, and so may update its older files."""
+        """Read the state and update older files. Only the command that holds the lock may do so."""
         state = cls.read(folder)
         for stage in state.plan.stages:
             recover_progress(log_file(folder, stage.name), progress_file(folder, stage.name))

@@ -13,7 +13,7 @@ from xml.sax.saxutils import unescape
 from mgnmt_fairseq.text.files import MAX_LINE_LENGTH, TextFile, reporting_damage
 from mgnmt_fairseq.text.formats.tables import SAMPLE_ROWS, read_table
 from mgnmt_fairseq.text.formats.units import UNSTATED, Row, Selection, Unit, select_languages
-from mgnmt_fairseq.text.formats.xml_stream import elements
+from mgnmt_fairseq.text.formats.xml import elements
 
 MAX_DEPTH = 100
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from mgnmt_fairseq.text.files import TextFile
 
 
-class Format(Enum):
+class CorpusFormat(Enum):
     TEXT = auto()  # a sentence a line, or a TSV or CSV
     JSON_LINES = auto()
     PARQUET = auto()
@@ -48,7 +48,7 @@ _UNREAD_ZIPPED = {
     "META-INF/manifest.xml": "an OpenDocument file: save it as xlsx or as text",
     "META-INF/container.xml": "an EPUB: save its text",
 }
-_XML_ROOTS = {"tmx": Format.TMX, "xliff": Format.XLIFF, "dataset": Format.WMT_XML}
+_XML_ROOTS = {"tmx": CorpusFormat.TMX, "xliff": CorpusFormat.XLIFF, "dataset": CorpusFormat.WMT_XML}
 _SGML_ROOTS = ("mteval", "srcset", "refset", "tstset", "doc", "seg")
 _XML_COMMENT = re.compile(r"<!--.*?(-->|\Z)", re.DOTALL)
 _XML_PROLOGUE = re.compile(r"<\?xml|<!DOCTYPE", re.IGNORECASE)
@@ -56,12 +56,12 @@ _XML_ELEMENT = re.compile(r"<(?:\w+:)?(\w+)[\s>/]")
 _PO_START = re.compile(r'(?:#[^\r\n]*[\r\n]\s*)*(?:msgctxt|msgid)\s+"')
 
 
-def detect_format(file: TextFile) -> Format:
+def detect_format(file: TextFile) -> CorpusFormat:
     start = next(file.byte_chunks(), b"")
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _zipped_format(file)
     if start.startswith(b"PAR1\x15"):
-        return Format.PARQUET
+        return CorpusFormat.PARQUET
     head = file.head().lstrip()
     names = [name for magic, name in _UNREAD_BINARY.items() if re.match(magic, start)]
     names += [name for opening, name in _UNREAD_TEXT.items() if re.match(opening, head)]
@@ -70,19 +70,19 @@ def detect_format(file: TextFile) -> Format:
     if head.startswith("<"):
         return _markup_format(file, head)
     if re.match(r'\{\s*"', head):
-        return Format.JSON_LINES
-    return Format.PO if _PO_START.match(head) else Format.TEXT
+        return CorpusFormat.JSON_LINES
+    return CorpusFormat.PO if _PO_START.match(head) else CorpusFormat.TEXT
 
 
-def _zipped_format(file: TextFile) -> Format:
+def _zipped_format(file: TextFile) -> CorpusFormat:
     members = file.members()
     for member, name in _UNREAD_ZIPPED.items():
         if member in members:
             raise ValueError(f"{file} is {name}")
-    return Format.XLSX if "xl/workbook.xml" in members else Format.ZIP
+    return CorpusFormat.XLSX if "xl/workbook.xml" in members else CorpusFormat.ZIP
 
 
-def _markup_format(file: TextFile, head: str) -> Format:
+def _markup_format(file: TextFile, head: str) -> CorpusFormat:
     """A sentence may begin with a tag too, so an unknown one proves nothing without a prologue."""
     head = _XML_COMMENT.sub("", head).lstrip()
     has_prologue = _XML_PROLOGUE.match(head)
@@ -93,7 +93,7 @@ def _markup_format(file: TextFile, head: str) -> Format:
     if root in _XML_ROOTS:
         return _XML_ROOTS[root]
     if root in _SGML_ROOTS and "<seg" in head.lower():
-        return Format.WMT_SGML
+        return CorpusFormat.WMT_SGML
     if has_prologue or (root and head.rstrip().lower().endswith(f"\n</{root}>") and root != "doc"):
         raise ValueError(f"{file} is XML with the root <{root}>, not TMX, XLIFF or WMT's")
-    return Format.TEXT
+    return CorpusFormat.TEXT

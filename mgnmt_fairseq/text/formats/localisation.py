@@ -11,7 +11,7 @@ from lxml import etree
 
 from mgnmt_fairseq.text.files import TextFile
 from mgnmt_fairseq.text.formats.units import UNSTATED, Unit
-from mgnmt_fairseq.text.formats.xml_stream import (
+from mgnmt_fairseq.text.formats.xml import (
     MAX_UNIT_LENGTH,
     Element,
     elements,

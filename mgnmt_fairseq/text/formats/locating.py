@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from mgnmt_fairseq.text.files import TextFile
 from mgnmt_fairseq.text.formats import file_names, reading
-from mgnmt_fairseq.text.formats.detection import Format, detect_format
+from mgnmt_fairseq.text.formats.detection import CorpusFormat, detect_format
 from mgnmt_fairseq.text.formats.localisation import po_languages
 from mgnmt_fairseq.text.formats.units import (
     UNSTATED,
@@ -63,9 +63,12 @@ _KINDS = {
     for ending in endings.split()
 }
 _KINDS_BY_CONTENT = {
-    **dict.fromkeys((Format.TMX, Format.XLIFF, Format.PO, Format.WMT_XML), _Kind.CATALOGUE),
-    **dict.fromkeys((Format.JSON_LINES, Format.PARQUET), _Kind.RECORDS),
-    **dict.fromkeys((Format.TEXT, Format.WMT_SGML), _Kind.LINES),
+    **dict.fromkeys(
+        (CorpusFormat.TMX, CorpusFormat.XLIFF, CorpusFormat.PO, CorpusFormat.WMT_XML),
+        _Kind.CATALOGUE,
+    ),
+    **dict.fromkeys((CorpusFormat.JSON_LINES, CorpusFormat.PARQUET), _Kind.RECORDS),
+    **dict.fromkeys((CorpusFormat.TEXT, CorpusFormat.WMT_SGML), _Kind.LINES),
 }
 
 
@@ -91,7 +94,7 @@ def locate(argument: Path, languages: Sequence[str], encoding: str | None) -> Lo
 
     if path.exists() and not path.is_dir():
         file = TextFile(path, encoding)
-        if reading.is_strings_file(file) or detect_format(file) is not Format.ZIP:
+        if reading.is_strings_file(file) or detect_format(file) is not CorpusFormat.ZIP:
             return Located([[file]], selection.columns)
         files = file_names.list_members(file)
         if len(wanted := list(filter(_may_be_corpus, files))) == 1:

@@ -8,23 +8,23 @@ from itertools import islice, zip_longest
 from mgnmt_fairseq.text.cleaning import clean
 from mgnmt_fairseq.text.files import MAX_LINE_LENGTH, TextFile
 from mgnmt_fairseq.text.formats import datasets, localisation, strings
-from mgnmt_fairseq.text.formats.detection import Format, detect_format
+from mgnmt_fairseq.text.formats.detection import CorpusFormat, detect_format
 from mgnmt_fairseq.text.formats.spreadsheets import read_delimited, read_workbook
 from mgnmt_fairseq.text.formats.units import Row, Selection, Unit, announce, select_languages
 
 KEY_AS_SOURCE = "whose source is a key"
 
 _TABLES = {
-    Format.TEXT: read_delimited,
-    Format.JSON_LINES: datasets.read_json_lines,
-    Format.PARQUET: datasets.read_parquet,
-    Format.XLSX: read_workbook,
+    CorpusFormat.TEXT: read_delimited,
+    CorpusFormat.JSON_LINES: datasets.read_json_lines,
+    CorpusFormat.PARQUET: datasets.read_parquet,
+    CorpusFormat.XLSX: read_workbook,
 }
 _LABELLED = {
-    Format.TMX: localisation.tmx_units,
-    Format.XLIFF: localisation.xliff_units,
-    Format.PO: localisation.po_units,
-    Format.WMT_XML: datasets.wmt_xml_units,
+    CorpusFormat.TMX: localisation.tmx_units,
+    CorpusFormat.XLIFF: localisation.xliff_units,
+    CorpusFormat.PO: localisation.po_units,
+    CorpusFormat.WMT_XML: datasets.wmt_xml_units,
 }
 
 _JSON_LINES = re.compile(r"\s*\{.*\}\s*[\r\n]\s*\{")
@@ -69,7 +69,7 @@ def _rows(file: TextFile, selection: Selection) -> Iterator[Row]:
         return _TABLES[kind](file, selection)
     if kind in _LABELLED:
         return select_languages(_without_keys(_LABELLED[kind](file)), selection, str(file))
-    if kind is Format.ZIP:
+    if kind is CorpusFormat.ZIP:
         raise ValueError(f"{file} is a zip archive: unpack it")
     if len(selection.languages) > 1 or selection.columns:
         raise ValueError(

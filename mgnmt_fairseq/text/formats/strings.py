@@ -16,8 +16,8 @@ from xml.sax.saxutils import escape
 import regex
 
 from mgnmt_fairseq.text.files import TextFile
-from mgnmt_fairseq.text.formats import xml_stream, xml_tree
-from mgnmt_fairseq.text.formats.xml_tree import Node
+from mgnmt_fairseq.text.formats import xml
+from mgnmt_fairseq.text.formats.xml import Node
 from mgnmt_fairseq.text.messages import Inline, Message, Part, Role, merged, written
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def texts_by_key(file: TextFile) -> dict[str, str]:
     if name is None:
         raise ValueError(f"{file} is not named as a strings file: {', '.join(SUFFIXES)}")
     if name == "android":
-        file = xml_stream.with_declared_encoding(file, xml_stream.DECLARED_ENCODING)
+        file = xml.with_declared_encoding(file, xml.DECLARED_ENCODING)
     text = "".join(file.chunks())
     try:
         resources = read_strings(text, name)
@@ -128,7 +128,7 @@ def _json_literal(forms: Sequence[Message]) -> str:
 
 
 def _android(text: str) -> Iterator[Resource]:
-    tree = xml_tree.parse(text)
+    tree = xml.parse(text)
     (root,) = tree.elements
     if root.name != "resources":
         raise ValueError(f"line {root.line_number}: <{root.tag}> is not Android's <resources>")

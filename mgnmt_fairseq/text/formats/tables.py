@@ -44,7 +44,7 @@ _TARGET_LANGUAGE = f"(?:{TARGET}|to)(?:{_LANGUAGE})?|{_LANGUAGE}(?:{TARGET}|to|[
 _DIRECTION = f"(?:{_LANGUAGE})?(?:pair|direction)|lp|langs|languages|{_LANGUAGE}"
 
 
-class Content(IntEnum):
+class ColumnKind(IntEnum):
     """What a column holds, from the most likely to be wanted to the least."""
 
     SENTENCES = 0
@@ -69,18 +69,18 @@ class Column:
         return row[self.place] if self.place < len(row) else ""
 
     @property
-    def content(self) -> Content:
+    def content(self) -> ColumnKind:
         if self.cells and not any(char.isalpha() for cell in self.cells for char in cell):
-            return Content.NUMBERS
+            return ColumnKind.NUMBERS
         if 2 * sum(not NOT_TEXT.fullmatch(cell) for cell in self.cells) <= len(self.cells):
-            return Content.IDENTIFIERS
+            return ColumnKind.IDENTIFIERS
         is_repetitive = len(self.cells) > 1 and len(set(self.cells)) <= max(len(self.cells) / 10, 1)
-        return Content.CATEGORIES if is_repetitive else Content.SENTENCES
+        return ColumnKind.CATEGORIES if is_repetitive else ColumnKind.SENTENCES
 
     @property
     def may_hold_text(self) -> bool:
         """A handful of terms may all look like identifiers, as "MP3" does."""
-        worst = Content.IDENTIFIERS if len(self.cells) < 5 else Content.CATEGORIES
+        worst = ColumnKind.IDENTIFIERS if len(self.cells) < 5 else ColumnKind.CATEGORIES
         return self.content <= worst
 
 
@@ -162,7 +162,7 @@ def _best(ranked: Iterable[tuple[tuple[int, ...], Column]]) -> list[Column]:
 
 
 def heading_misfit(language: str, heading: str) -> tuple[int, int] | None:
-    """As `misfit`, but the German sentence "Es regnet" does not head a column of Spanish."""
+    """How badly a heading fits a language. The sentence "Es regnet" does not name Spanish."""
     fit = misfit(language, heading)
     if not fit or not fit[0] or " " not in heading:
         return fit
@@ -186,7 +186,7 @@ def _completed(
     """Where one language is named, as in `English,Translation`, the other has what is left."""
     found = named[0] or named[1]
     label = parse_label(found[0].heading)
-    others = [c for c in columns if c not in found and c.content == Content.SENTENCES]
+    others = [c for c in columns if c not in found and c.content == ColumnKind.SENTENCES]
     unnamed = [column for column in others if not parse_label(column.heading)]
     # A bare code could be the first term of a list, as the Dutch "en" is.
     is_prose = 2 * sum(" " in cell for cell in found[0].cells) > len(found[0].cells)
@@ -229,7 +229,7 @@ def _looks_like_header(columns: Sequence[Column], selection: Selection) -> bool:
         if any(is_heading(c.heading, language) or c.is_headed(SOURCE) for c in columns):
             return True
     over_numbers = any(
-        column.content == Content.NUMBERS and len(column.cells) > 1 and column.heading.isalpha()
+        column.content == ColumnKind.NUMBERS and len(column.cells) > 1 and column.heading.isalpha()
         for column in columns
     )
     return over_numbers or all(column.is_headed(_PLACEHOLDER_HEADING) for column in columns)
@@ -248,7 +248,7 @@ def _by_content(
                 f"{where}: there is no column {missing[0]}, only {_headings(columns)}"
             )
         return [numbered[name] for name in names]
-    found = [column for column in columns if column.content == Content.SENTENCES]
+    found = [column for column in columns if column.content == ColumnKind.SENTENCES]
     if len(found) < wanted:
         found = [column for column in columns if column.cells and column.may_hold_text]
     if len(found) < wanted or (len(found) > wanted and (strict or wanted == 1)):

@@ -1,22 +1,36 @@
-"""--source-lm, --target-lm and --fusion-lm. They are read once, so a checkpoint stands alone."""
+"""The first weights of a run: from pre-trained language models, or from counts over the text.
+
+The files of --source-lm, --target-lm and --fusion-lm are read once, so a checkpoint stands alone.
+"""
 
 import logging
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from mgnmt_fairseq.flags import refuse_given
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.predictor import Predictor
+from mgnmt_fairseq.networks.tokens import PAD
 from mgnmt_fairseq.networks.transfer import body_of, differences, receivers, transfer
+from mgnmt_fairseq.plugin.data.corpus import Corpus
 from mgnmt_fairseq.plugin.model import MirrorModel, MirrorModelFlags
-from mgnmt_fairseq.store.architectures import system_of
+from mgnmt_fairseq.store.config import system_of
 from mgnmt_fairseq.store.external_models import load_language_model
+from mgnmt_fairseq.training.counted_embeddings import counted_embeddings
 
 logger = logging.getLogger(__name__)
+
+# More text than this would take longer than it gains.
+_MOST_TOKENS = 8_000_000  # of each language
+_MOST_PAIRED_TOKENS = 1_000_000
+_LONGEST_LINE = 1024  # tokens: aligning a pair takes the square of that in memory
+_BATCH_CELLS = 200_000  # lines times the square of their length, in one batch
 
 
 def initialise_from_lms(model: MirrorModel, cfg: MirrorModelFlags, finetuning: bool) -> None:
@@ -109,6 +123,43 @@ def _require_one_table(lms: Mapping[str, Predictor], paths: Mapping[str, str]) -
 
 
 def _part_name(parameter: str) -> str:
-    """As short as tells the parts apart: "translators.de-en.decoder.cross_attention"."""
+    """A short name for a parameter's part, such as "translators.de-en.decoder.cross_attention"."""
     path = re.sub(r"layers\.\d+\.|input\.|[][]", "", parameter).split(".")[:-1]
     return ".".join(path[: 4 if path[0] == "translators" else 3])
+
+
+@torch.no_grad()
+def initialise_from_counts(
+    network: MirrorNetwork, parallel: Sequence[Corpus], monolingual: Sequence[Corpus]
+) -> None:
+    first, second = network.languages
+    one, other = (_running_text(name, [*parallel, *monolingual]) for name in (first, second))
+    pairs = [(each[first], each[second]) for each in _batches(parallel, _MOST_PAIRED_TOKENS)]
+    tables = network.embedding(first), network.embedding(second)
+    random = tables[0].weight.float().cpu(), tables[1].weight.float().cpu()
+    counted = counted_embeddings((one, other), pairs, random, is_shared=tables[0] is tables[1])
+    for table, values in zip(tables, counted, strict=True):
+        for weight in table.parameters():
+            weight.copy_(values)
+            if torch.distributed.is_initialized():  # unlike machines would round differently
+                torch.distributed.broadcast(weight.data, src=0)
+    logger.info(f"counted embeddings from {len(one):,} {first} and {len(other):,} {second} tokens")
+
+
+def _running_text(language: str, corpora: Sequence[Corpus]) -> Tensor:
+    sides = [Corpus({language: text.sides[language]}) for text in corpora if language in text.sides]
+    batches = (batch[language] for batch in _batches(sides, _MOST_TOKENS))
+    return torch.cat([tokens[tokens.ne(PAD)].int() for tokens in batches])
+
+
+def _batches(corpora: Sequence[Corpus], most_tokens: int) -> Iterator[dict[str, Tensor]]:
+    """Evenly spaced lines with about `most_tokens` or fewer, in batches of like length."""
+    tokens = sum(text.tokens for text in corpora)
+    for corpus in corpora:
+        lines = np.arange(0, len(corpus), max(tokens / most_tokens, 1)).astype(int)
+        lines = lines[corpus.sizes(lines) <= _LONGEST_LINE]
+        lines = lines[corpus.sizes(lines).argsort(kind="stable")]
+        while len(lines):
+            count = math.ceil(_BATCH_CELLS / int(corpus.sizes(lines[-1:])[0]) ** 2)
+            yield corpus.batch(lines[-count:].tolist(), length_multiple=1)
+            lines = lines[:-count]
