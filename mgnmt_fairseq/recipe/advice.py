@@ -4,6 +4,7 @@ import logging
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from mgnmt_fairseq.prepare.prepared import Prepared
@@ -30,7 +31,7 @@ def default_minutes(scale: Scale, reads_monolingual: bool) -> float:
 
 def before_training(plan: Plan, scale: Scale, could_back_translate: bool) -> Iterator[str]:
     """Sentences on what the budget is good for, and on when monolingual text would pay."""
-    rounds = sum(stage.kind == "mixed" and bool(stage.teacher) for stage in plan.stages)
+    rounds = sum(bool(a.teacher) and b.kind == "finetune" for a, b in pairwise(plan.stages))
     use = f", and includes {rounds} round{'s' * (rounds > 1)} of back-translation" if rounds else ""
     yield f"The budget is good for about {_rough(scale.passes)} passes over the pairs{use}."
     if not could_back_translate or not scale.budget.minutes:

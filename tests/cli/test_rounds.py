@@ -7,7 +7,7 @@ import pytest
 from torch.testing import assert_close
 
 from mgnmt_fairseq.recipe import advice
-from mgnmt_fairseq.recipe.plan.systems import SYSTEMS, Teacher, finetuning_of
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS, TeacherSettings, finetuning_of
 from mgnmt_fairseq.recipe.run import runner
 from mgnmt_fairseq.recipe.run.state import RunState, progress_file
 from mgnmt_fairseq.store.progress import Event, append_event
@@ -22,7 +22,7 @@ def two_rounds(monkeypatch):
     """The planner gives a second round only to thousands of updates."""
     *first, mixed, last = SYSTEMS["mgnmt"].stages
     early = replace(mixed, name="round-1", round=1, translators_only=True)
-    late = replace(mixed, start="round-1-finetune", round=2, teacher=Teacher("never"))
+    late = replace(mixed, start="round-1-finetune", round=2, teacher=TeacherSettings("never"))
     stages = [*first, early, finetuning_of(early), late, last]
     monkeypatch.setitem(SYSTEMS, "mgnmt", replace(SYSTEMS["mgnmt"], stages=stages))
 

@@ -59,7 +59,10 @@ def test_a_faster_gpu_gets_a_larger_model():
 
 
 def test_more_time_buys_more_and_longer_rounds():
-    runs = {minutes: mixed_steps(planned(5000, minutes=minutes)) for minutes in (6, 30, 120)}
+    runs = {
+        minutes: mixed_steps(planned(5000, minutes=minutes, system="jbt"))
+        for minutes in (6, 30, 120)
+    }
     counts = [len(rounds) for rounds in runs.values()]
     lengths = [minutes * rounds[0].share for minutes, rounds in runs.items()]
     assert 1 == counts[0] < counts[1] < counts[2] and lengths[0] < lengths[1] < lengths[2]
@@ -68,11 +71,12 @@ def test_more_time_buys_more_and_longer_rounds():
 @pytest.mark.parametrize("system", ["mgnmt", "jbt"])
 def test_each_round_goes_on_from_the_fine_tuning_before_it_and_reads_other_text(system):
     steps = planned(5000, minutes=60, system=system).steps
-    kinds = [step.stage.kind for step in steps]
+    kinds = [step.stage.kind for step in steps if step.stage.name != "joint"]
     assert len(kinds) > 4 and kinds[:2] == ["parallel", "finetune"]
     assert kinds[2:] == ["mixed", "finetune"] * (len(kinds) // 2 - 1)
     assert all(later.stage.start == step.stage.name for step, later in pairwise(steps))
-    seeds = [words[words.index("--seed") + 1] for words in map(command, steps[2::2])]
+    mixed = (command(step) for step in steps if step.stage.kind == "mixed")
+    seeds = [words[words.index("--seed") + 1] for words in mixed]
     assert len(set(seeds)) == len(seeds)
 
 
@@ -80,8 +84,10 @@ def test_plain_back_translation_keeps_its_first_teacher():
     assert len(mixed_steps(planned(5000, minutes=60, system="bt"))) == 1
 
 
-def test_z_and_the_lms_learn_in_the_last_round_alone():
-    steps = planned(5000, minutes=60).steps
+def test_z_and_the_lms_learn_only_at_the_end_of_the_last_round():
+    found = planned(5000, minutes=60)
+    steps = found.steps
+    assert steps[-2].share < sum(step.share for step in mixed_steps(found)) / 4
     assert [step for step in steps if "--translators-only" not in command(step)] == [steps[-2]]
 
 

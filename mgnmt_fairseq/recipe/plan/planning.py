@@ -20,12 +20,13 @@ _PASSES_BEFORE_MIXING = 14  # until then, real pairs teach more for their time t
 _MOST_PASSES_BEFORE_MIXING = 30  # a long run can spare these for a better first teacher
 _PASSES_BEFORE_FINETUNING = 20  # fewer are trained with so little dropout that it gains nothing
 _PASSES_OF_FINETUNING = 2.5
-_PASSES_OF_A_SINGLE_ROUND = 5  # four times as many make two rounds, nine times three, and so on
-# With fewer updates than these, starting further stages would take much of what they gain.
-_UPDATES_FOR_FINETUNING, _UPDATES_FOR_A_ROUND = 500, 1500
+_PASSES_OF_A_SINGLE_ROUND = 3  # four times as many make two rounds, nine times three, and so on
+_SHARE_WITH_LMS = 0.2  # of the time in mixed stages
+# With less work than this, starting further stages would take much of what they gain.
+_UPDATES_FOR_FINETUNING, _TOKENS_FOR_A_ROUND = 500, 1e6
 
 # The work of one update, relative to that of two plain translators.
-_COSTS = {"mgnmt": 1.3, "mgnmt_rnmt": 1.3, "gnmt_m_ssl": 1.3, "gnmt": 0.8, "mirror_lm": 0.4}
+_COSTS = {"mgnmt": 1.65, "mgnmt_rnmt": 1.3, "gnmt_m_ssl": 1.65, "gnmt": 0.8, "mirror_lm": 0.4}
 _TEACHER_COST = 0.5  # added to that in a stage that back-translates
 _PASSES_OF_A_TRAINED_MODEL = 30
 _UPDATES_FOR_MORE_MOMENTUM = 1000
@@ -72,14 +73,16 @@ def _with_finetuning(stages: Sequence[Stage], scale: Scale, earlier_passes: floa
 def _in_rounds(stages: Sequence[Stage], scale: Scale) -> list[Stage]:
     """Repeat a closing round of back-translation as often as the budget allows.
 
-    A round is a mixed stage and its fine-tuning. z and the LMs sit out all but the last round,
-    since they slow an update by a third and do not improve the teacher of the next round.
+    A round is a mixed stage and its fine-tuning. z and the LMs join only for the end of the last
+    round, since they slow an update by two thirds and do not improve the next round's teacher.
     """
     if len(stages) < 2 or not ((teacher := stages[-2].teacher) and teacher.is_renewed):
         return list(stages)
     *earlier, mixed, finetuning = stages
     count, start = _rounds(scale, shares(stages, scale)[mixed.name]), mixed.start
-    for number in range(1, count):
+    if not count:
+        return [*earlier, replace(mixed, round=1), finetuning]
+    for number in range(1, count + mixed.has_latent):
         stage = replace(
             mixed,
             name=f"round-{number}",
@@ -87,15 +90,21 @@ def _in_rounds(stages: Sequence[Stage], scale: Scale) -> list[Stage]:
             round=number,
             translators_only=mixed.has_latent,
         )
-        earlier += [stage, finetuning_of(stage)]
+        earlier += [stage, finetuning_of(stage)] if number < count else [stage]
         start = earlier[-1].name
-    return [*earlier, replace(mixed, start=start, round=count), finetuning]
+    weight = count * _SHARE_WITH_LMS / (1 - _SHARE_WITH_LMS) if mixed.has_latent else 1
+    last = replace(mixed, start=start, round=count + mixed.has_latent, weight=weight)
+    return [*earlier, last, finetuning]
 
 
 def _rounds(scale: Scale, share: float) -> int:
-    """Both the number and the length of the rounds grow with the square root of their time."""
-    by_passes = math.sqrt(share * scale.passes / _PASSES_OF_A_SINGLE_ROUND)
-    return max(int(min(by_passes, share * scale.updates() / _UPDATES_FOR_A_ROUND)), 1)
+    """Both the number and the length of the rounds grow with the square root of their time.
+
+    It is 0 if the run is too short for any stage to be split.
+    """
+    passes = share * scale.passes
+    by_tokens = passes * scale.data.sizes["train"].tokens / _TOKENS_FOR_A_ROUND
+    return int(min(max(math.sqrt(passes / _PASSES_OF_A_SINGLE_ROUND), 1), by_tokens))
 
 
 def shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
@@ -107,14 +116,16 @@ def shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
     if not (supervised or mixed):
         return _by_weight(finetuning, 1)
     one_pass = 1 / scale.passes
-    after = within(len(finetuning) * _PASSES_OF_FINETUNING * one_pass, 0.01, 0.12)
-    after = after if finetuning else 0
-    before = 1 - after if supervised else 0
+    before = 0.0
     if supervised and mixed:
         # A model that is too small to memorise its pairs goes on learning from them for longer.
         each = len(supervised) * one_pass / scale.memorable
         least = within(_MOST_PASSES_BEFORE_MIXING * each, 0.1, 0.2)
         before = within(_PASSES_BEFORE_MIXING * each, least, 0.6)
+    most = 0.3 * (1 - before) if mixed else 0.12
+    after = within(len(finetuning) * _PASSES_OF_FINETUNING * one_pass, 0.01, most)
+    after = after if finetuning else 0
+    before = before if mixed else 1 - after
     rest = 1 - before - after
     return _by_weight(supervised, before) | _by_weight(mixed, rest) | _by_weight(finetuning, after)
 

@@ -53,7 +53,7 @@ class Stage:
     counts_monolingual: bool = False  # for its first embeddings, besides the pairs
     mono_ratio: float | None = None  # None follows from the sizes of the texts
     weight: float = 1  # its part of the budget, relative to the other stages of its kind
-    round: int = 0  # the number of a round of back-translation, from 1; 0 for any other stage
+    round: int = 0  # counts the mixed stages of back-translation in rounds, from 1; 0 for others
 
     @property
     def has_latent(self) -> bool:
@@ -172,7 +172,7 @@ def _adaptation(family: Family, teacher: TeacherSettings | None) -> list[Stage]:
 
 
 def _mirror(family: Family, tuned: Sequence[str], teacher: TeacherSettings | None) -> System:
-    # z and the LMs would slow the first stage by a third, and they learn fast later.
+    # z and the LMs would slow the first stage by two thirds, and they learn fast later.
     parallel = Stage("parallel", family, "parallel", translators_only=True)
     stages = _semi_supervised(parallel, "joint", teacher)
     return System(stages, tuned, adaptation=_adaptation(family, teacher), needs_monolingual=False)
