@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mgnmt_fairseq.plugin.model import MirrorModel
 
 __all__ = ["Candidate", "Memory", "MirrorModel", "Result", "Translator", "load"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Candidate": "inference.results",
