@@ -19,7 +19,8 @@ SHA256 = "ba1da4daddd82935861078a7dfd118e8e9565b0e0a38bc670c9aa559870ef6e6"
 LANGUAGES = ("de", "en")
 MAX_WORDS = 30
 # Whole components go to each part, so that no part repeats another's wording about one device.
-SHARES = {"valid": 0.03, "test": 0.03, "mono.de": 0.22, "mono.en": 0.22, "train": 0.5}
+# The pairs are few, so that a few minutes are enough to learn them and then back-translate.
+SHARES = {"valid": 0.015, "test": 0.03, "mono.de": 0.42, "mono.en": 0.42, "train": 0.115}
 
 Pair = tuple[str, str]
 
@@ -72,7 +73,8 @@ def split(components: list[list[Pair]]) -> dict[str, list[Pair]]:
     total = sum(map(len, components))
     parts: dict[str, list[Pair]] = {name: [] for name in SHARES}
     for pairs in random.Random(0).sample(components, len(components)):
-        roomy = [name for name in SHARES if len(pairs) <= 0.1 * SHARES[name] * total] or ["train"]
+        roomy = [name for name in SHARES if len(pairs) <= 0.1 * SHARES[name] * total]
+        roomy = roomy or ["mono.de", "mono.en"]
         parts[min(roomy, key=lambda name: len(parts[name]) / SHARES[name])] += pairs
     return parts
 

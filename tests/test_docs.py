@@ -8,7 +8,10 @@ import pytest
 from tests.support.doc_examples import Reader, lay_out_files
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*map(ROOT.joinpath, ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    *map(ROOT.joinpath, ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")),
+    *sorted(ROOT.glob("docs/*.md")),
+]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 NOT_CODE = {"", "text", "json"}  # formulas, files and output
 

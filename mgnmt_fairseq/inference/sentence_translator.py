@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from mgnmt_fairseq.inference.backends import Decoder
 from mgnmt_fairseq.inference.masking.draft import Masked
 from mgnmt_fairseq.inference.masking.masker import Masker
 from mgnmt_fairseq.inference.masking.placeholders import PlaceholderTokens
-from mgnmt_fairseq.inference.masking.restoring import align_words, restored
+from mgnmt_fairseq.inference.masking.restoring import Output, align_words, restored, tidied
 from mgnmt_fairseq.inference.results import Candidate, Result
 from mgnmt_fairseq.text.checks import Fault, longest_repeat
 from mgnmt_fairseq.text.literals import with_shortcut, without_literals
@@ -83,17 +83,30 @@ class SentenceTranslator:
             attempts[index] = second
         return attempts
 
-    def messages(self, attempt: Attempt) -> list[Message]:
-        """The outputs as the user gets them."""
-        masked, target = attempt.job.masked, self.masker.target
-        align = partial(align_words, self.tokens, attempt.job.symbols, masked.text)
-        return [
-            with_shortcut(restored(output, masked, target, align), masked.shortcut)
-            for output in attempt.outputs.values()
+    def messages(self, attempts: Sequence[Attempt]) -> list[list[Message]]:
+        """The outputs of each attempt, as the user gets them."""
+        target = self.masker.target
+        outputs = [
+            Output(tidied(text, each.job.masked, target), each.job.masked, each.job.symbols)
+            for each in attempts
+            for text in each.outputs.values()
         ]
+        finished = (
+            with_shortcut(restored(text, masked, target, owed), masked.shortcut)
+            for (text, masked, _), owed in zip(
+                outputs, align_words(self.tokens, outputs), strict=True
+            )
+        )
+        return [list(islice(finished, len(each.outputs))) for each in attempts]
 
-    def result(self, attempt: Attempt, with_candidates: bool) -> Result:
-        messages, ranks, found = self.messages(attempt), list(attempt.outputs), attempt.found
+    def results(self, attempts: Sequence[Attempt], with_candidates: bool) -> list[Result]:
+        found = zip(attempts, self.messages(attempts), strict=True)
+        return [self._result(attempt, messages, with_candidates) for attempt, messages in found]
+
+    def _result(
+        self, attempt: Attempt, messages: Sequence[Message], with_candidates: bool
+    ) -> Result:
+        ranks, found = list(attempt.outputs), attempt.found
         source = attempt.job.source.to(self.translator.device)
         parts = self.decoder.score_parts(source, found, ranks) if with_candidates else []
         scores = (found.candidates[rank].score for rank in ranks)

@@ -50,6 +50,7 @@ class Translator:
             self._confidence = {s: d.confidence for s, d in manifest.decoding.items()}
         self._tokens, self._settings = opened, settings  # Both are keyed by source language.
         self._placeholders: dict[str, PlaceholderTokens] = {}
+        self._glossaries: dict[str, tuple[dict[str, str], Glossary]] = {}
 
     @property
     def languages(self) -> tuple[str, ...]:
@@ -129,7 +130,7 @@ class Translator:
         language = worker.masker.source.code
         split = SplitMessages(listed, language, worker.fits, as_memory(memory, direction), n)
         attempts = worker.search(split.sentences, count)
-        results = [worker.result(attempt, bool(n)) for attempt in attempts]
+        results = worker.results(attempts, bool(n))
         if confidence:
             results = self._with_confidence(worker, split.sentences, attempts, results)
         return split.results(results)
@@ -161,10 +162,16 @@ class Translator:
         placeholders = self._placeholders[source]
         if glossary is not None and not isinstance(glossary, Mapping):
             glossary = read_glossary(Path(glossary), tokens.direction)
-        encode = placeholders.languages[0].alphabet.encode
-        terms = Glossary(((encode(term), new) for term, new in (glossary or {}).items()), source)
-        masker = Masker(*placeholders.languages, terms)
+        masker = Masker(*placeholders.languages, self._glossary(source, dict(glossary or {})))
         return SentenceTranslator(placeholders, masker, tokens.decoder(settings), self._longest)
+
+    def _glossary(self, source: str, terms: dict[str, str]) -> Glossary:
+        """The last one is kept, since a caller may bring the same terms for each line."""
+        if source not in self._glossaries or self._glossaries[source][0] != terms:
+            encode = self._placeholders[source].languages[0].alphabet.encode
+            encoded = ((encode(term), translation) for term, translation in terms.items())
+            self._glossaries[source] = terms, Glossary(encoded, source)
+        return self._glossaries[source][1]
 
     def _with_confidence(
         self,

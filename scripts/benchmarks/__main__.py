@@ -9,7 +9,9 @@ _SCRIPTS = Path(__file__).parent.parent
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(["training", "decoding", "serving", "scale"]))
+@click.argument(
+    "parts", nargs=-1, type=click.Choice(["training", "decoding", "interfaces", "serving", "scale"])
+)
 @click.option(
     "--model",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -38,7 +40,7 @@ def main(
     os.environ["OMP_NUM_THREADS"] = str(threads)  # before torch is imported, here or in a child
     import torch
 
-    from benchmarks import arena, decoding, scale, serving, training
+    from benchmarks import arena, decoding, interfaces, scale, serving, training
     from benchmarks.setting import Setting
 
     arena.silence()
@@ -50,6 +52,8 @@ def main(
             training.run(setting, rounds, updates or (60 if on_gpu else 8))
         elif part == "decoding":
             decoding.run(setting, rounds, sentences)
+        elif part == "interfaces":
+            interfaces.run(setting, sentences)
         elif part == "serving":
             serving.run(setting, rounds, sentences)
         else:

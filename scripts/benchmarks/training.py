@@ -15,7 +15,7 @@ from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits, BatchStream
 from mgnmt_fairseq.plugin.data.corpus import CorpusFinder
 from mgnmt_fairseq.recipe.plan.sizing import ModelSize
 
-_RECIPES_TEACHER = ("--teacher-refresh=never", "--pseudo-search=beam", "--tag-pseudo-source")
+_RECIPES_TEACHER = ("--teacher-refresh=never", "--tag-pseudo-source")
 
 # A trainer, and what makes its batch number n.
 Learner = tuple[Trainer, Callable[[int], Any]]

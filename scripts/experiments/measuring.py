@@ -24,7 +24,7 @@ from mgnmt_fairseq.store.model_folder import RECORD, Manifest
 from .catalogue import Model, Row
 
 _TIMED_SENTENCES = 300  # in each direction, when a GPU has translated the rest
-_COST_OF_INNER_LMS = 1.15  # with z, over a whole run: they slow only its later stages
+_COST_OF_INNER_LMS = 1.05  # with z, over a whole run: they slow only one short stage
 
 
 @dataclass(frozen=True)

@@ -207,6 +207,8 @@ def test_glossary_terms_come_out_as_given(translate, chance):
     outputs = translate([sentence(chance, term) for term, _ in terms], glossary=glossary)
     for (_, wanted), output in zip(terms, outputs, strict=True):
         assert [each for each in glossary.values() if each in output] == [wanted] * bool(wanted)
+    glossary["nashorn"] = "Rhino2"  # the translator keeps a glossary, but not past a change
+    assert "Rhino2" in translate(["hund nashorn katze."], glossary=glossary)[0]
 
 
 def test_a_model_without_a_word_list_is_asked_whether_it_knows_a_word(stored, monkeypatch):

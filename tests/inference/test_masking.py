@@ -10,7 +10,7 @@ import pytest
 from mgnmt_fairseq.inference.glossary import Glossary
 from mgnmt_fairseq.inference.masking.language import Language
 from mgnmt_fairseq.inference.masking.masker import Masker
-from mgnmt_fairseq.inference.masking.restoring import restored
+from mgnmt_fairseq.inference.masking.restoring import restored, tidied
 from mgnmt_fairseq.store.folders import write_record
 from mgnmt_fairseq.store.model_folder import subword_model
 from mgnmt_fairseq.store.subword_files import Tokenizer, word_files
@@ -63,6 +63,10 @@ def mask(language, french):
         return Masker(language(name), target, glossary).mask((sentence,), strict)
 
     return mask
+
+
+def finish(output, masked, target, owed):
+    return restored(tidied(output, masked, target), masked, target, owed)
 
 
 def shown(masked):
@@ -190,10 +194,8 @@ def with_placeholders(text):
     ],
 )
 def test_an_output_gets_its_spaces_case_and_tags(mask, french, sentence, output, finished):
-    def align(text):
-        return np.eye(5)[[0, 1, 3, 2, 4]] if "<i>" in sentence else np.eye(6)
-
-    assert restored(with_placeholders(output), mask("en", sentence), french, align) == (finished,)
+    owed = np.eye(5)[[0, 1, 3, 2, 4]] if "<i>" in sentence else np.eye(6)
+    assert finish(with_placeholders(output), mask("en", sentence), french, owed) == (finished,)
 
 
 @pytest.mark.parametrize(
@@ -238,9 +240,7 @@ def test_a_second_search_is_shown_no_punctuation_that_it_could_lose(mask, french
     masked = mask("en", '"see" dog & team ($2)', True)
     assert masked.text == with_placeholders("see dog and team {0}")
     output = with_placeholders("voir chien et bande {0}")
-    assert restored(output, masked, french, lambda _: np.eye(5)) == (
-        "« voir » chien et bande ($2)",
-    )
+    assert finish(output, masked, french, np.eye(5)) == ("« voir » chien et bande ($2)",)
 
 
 @pytest.mark.parametrize(
@@ -248,7 +248,7 @@ def test_a_second_search_is_shown_no_punctuation_that_it_could_lose(mask, french
 )
 def test_title_case_comes_back_only_if_the_target_uses_it(mask, language, title_case, finished):
     target = language("fr", title_case=title_case)
-    assert restored("Le chien brun", mask("en", "The Brown Dog", target=target), target, None) == (
+    assert finish("Le chien brun", mask("en", "The Brown Dog", target=target), target, None) == (
         finished,
     )
 

@@ -2,8 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
-from itertools import accumulate, takewhile
+from itertools import accumulate, islice, pairwise, takewhile
+from typing import NamedTuple
 
 import numpy as np
 import regex
@@ -46,17 +46,19 @@ _WORD = regex.compile(
 )
 _PUNCTUATION = regex.compile(r"\p{P}")
 _DEEPEST = 50  # Pairs that are nested deeper move together.
-_OWN_SHARE = 0.4  # A target word that owes this share of its source to a pair's words is within it.
+_OWN_SHARE = 0.7  # A target word that owes this share of its source to a pair's words is within it.
 _NOISE = 1.0  # A word that loses no more squared nats than this in all owes little to the source.
 
 
-def restored(
-    output: str, masked: Masked, target: Language, align: Callable[[str], np.ndarray]
-) -> Message:
-    """`align` aligns the words of the masked source with those of a text."""
+def tidied(output: str, masked: Masked, target: Language) -> str:
+    """Gives a model's output the first letter, spaces, quotation marks and ending that it needs."""
     output = with_source_initial(output, masked.text, target.code, target.usual_form)
     output = _respaced(output, masked) if masked.placeholders else output
-    output = _with_source_ending(_with_usual_quotes(output, target), masked)
+    return _with_source_ending(_with_usual_quotes(output, target), masked)
+
+
+def restored(output: str, masked: Masked, target: Language, owed: np.ndarray) -> Message:
+    """Puts back what was hidden into a `tidied` output. `owed` is its result of `align_words`."""
     behind: dict[str, Message] = {}  # by the character that keeps its place while case is changed
     for char, each in zip(PLACEHOLDERS, masked.placeholders, strict=False):
         is_raised = masked.style is Style.CAPITALS and each.kind is Kind.NAME
@@ -72,7 +74,7 @@ def restored(
         return char
 
     if tags := sorted([*masked.tags, *missing], key=lambda tag: tag.offset):
-        output = with_tags(masked.text, output, tags, cache(partial(align, output)), hide)
+        output = with_tags(masked.text, output, tags, owed, hide)
     for opening, closing in zip(emphases[::2], emphases[1::2], strict=False):
         words = output[output.index(opening) : output.index(closing)]
         output = output.replace(words, in_capitals(words, target.code))
@@ -143,30 +145,86 @@ def _with_source_ending(output: str, masked: Masked) -> str:
     return output + ending if output[-1].isalnum() or output[-1] in PLACEHOLDERS else output
 
 
-def align_words(
-    tokens: PlaceholderTokens, symbols: dict[str, str], source: str, output: str
-) -> np.ndarray:
-    """The share [source words, output words] that each output word owes to each source word.
+class Output(NamedTuple):
+    """A `tidied` output, with its source and the model's symbols for its placeholders."""
 
-    It is found by leaving out each source word in turn, and seeing which words become less likely.
+    text: str
+    masked: Masked
+    symbols: dict[str, str]
+
+
+def align_words(tokens: PlaceholderTokens, outputs: Sequence[Output]) -> list[np.ndarray]:
+    """For each output, the share [source words, output words] that its words owe to the source's.
+
+    Tags cut a source into stretches. Each stretch is left out in turn, to see which words become
+    less likely. All the outputs are scored together, and only those that have a tag inside.
     """
-    source_words, words = _WORD.findall(source), _WORD.findall(output)
-    if output == source:
-        return np.eye(len(words))
-    erased = (source[: word.start()] + source[word.end() :] for word in _WORD.finditer(source))
-    sources = [tokens.encode(" ".join(text.split()), 0, symbols) for text in (source, *erased)]
-    targets = [tokens.encode(output, 1, symbols)] * len(sources)
-    scores = np.stack(tokens.translator.log_probs(sources, targets))[:, :-1]
+    cuts, sources, targets = [*map(_stretches, outputs)], [], []
+    for (text, masked, symbols), stretches in zip(outputs, cuts, strict=True):
+        if stretches:
+            erased = (
+                masked.text[: each[0].start()] + masked.text[each[-1].end() :] for each in stretches
+            )
+            texts = [masked.text, *(" ".join(each.split()) for each in erased)]
+            sources += [tokens.encode(each, 0, symbols) for each in texts]
+            targets += [tokens.encode(text, 1, symbols)] * len(texts)
+    scores = iter(tokens.translator.log_probs(sources, targets))
+    return [
+        _shares(tokens, output.text, stretches, np.stack([*islice(scores, len(stretches) + 1)]))
+        if stretches
+        else _diagonal(output)
+        for output, stretches in zip(outputs, cuts, strict=True)
+    ]
 
+
+def _stretches(output: Output) -> list[list[regex.Match[str]]]:
+    """The source's words between its tags. There are none if no tag needs an alignment."""
+    text, masked, _ = output
+    tags = [*masked.tags, *(tag for tag, _ in _missing_placeholders(text, masked))]
+    if not tags or text == masked.text:
+        return []
+    words = list(_WORD.finditer(masked.text))
+    starts, ends = [word.start() for word in words], [word.end() for word in words]
+    cuts = {0, len(words)}
+    for tag in tags:  # A tag within a word cuts on both sides of it.
+        cuts |= {bisect_left(starts, tag.offset), bisect_left(ends, tag.offset + 1)}
+        if tag.inline.role not in (Role.OPENS, Role.CLOSES) and 0 < tag.offset < max(
+            starts, default=0
+        ):
+            cuts.add(bisect_left(starts, tag.offset) + 1)  # It mostly stays before the next word.
+    return [words[a:b] for a, b in pairwise(sorted(cuts))] if len(cuts) > 2 else []
+
+
+def _diagonal(output: Output) -> np.ndarray:
+    """The alignment of a copy. It also stands in where the tags are all at the edges."""
+    texts = (
+        (output.masked.text, output.text)
+        if output.masked.tags or output.masked.placeholders
+        else ("", "")
+    )
+    source, target = (len(_WORD.findall(text)) for text in texts)
+    return np.eye(source, target)
+
+
+def _shares(
+    tokens: PlaceholderTokens,
+    output: str,
+    stretches: Sequence[Sequence[regex.Match[str]]],
+    scores: np.ndarray,
+) -> np.ndarray:
+    """`scores` has each token's log-probability given the source, and then each shorter one."""
+    words, subwords = _WORD.findall(output), tokens.translator.target.subwords
     # Spaces aside, the subwords and the words spell the same text.
-    subwords, losses = tokens.translator.target.subwords, np.zeros((len(source_words), len(words)))
     word_ends = list(accumulate(len("".join(word.split())) for word in words))
     pieces = subwords.split(tokens.languages[1].alphabet.decode(output))
     ends = [len("".join(subwords.join(pieces[:end]).split())) for end in range(len(pieces) + 1)]
+    losses = np.zeros((len(stretches), len(words)))
     for before, upto, loss in zip(ends, ends[1:], (scores[:1] - scores[1:]).T, strict=False):
         last = min(bisect_left(word_ends, max(upto, before + 1)), len(words) - 1)
         losses[:, min(bisect_left(word_ends, before + 1), last) : last + 1] += loss[:, None]
-    losses = losses.clip(0) ** 2
+    sizes = np.array([*map(len, stretches)])
+    losses = (losses.clip(0) ** 2 / sizes[:, None]).repeat(sizes, axis=0)
+    source_words = [word[0] for stretch in stretches for word in stretch]
     for column, word in enumerate(words):
         if word in PLACEHOLDERS:  # Its source is known.
             losses[:, column] = [100 * _NOISE * (each == word) for each in source_words]
@@ -177,15 +235,12 @@ def with_tags(
     source: str,
     output: str,
     tags: Sequence[Tag],
-    align: Callable[[], np.ndarray],
+    owed: np.ndarray,
     write: Callable[[Tag], str],
 ) -> str:
-    """Puts the `tags` of `source` into `output`, with their pairs still nested.
-
-    `align` gives the result of `align_words`, and is called only for a tag inside the sentence.
-    """
+    """Puts the `tags` of `source` into `output`, with their pairs still nested."""
     words = list(_WORD.finditer(output))
-    placer = _Placer(source, [word[0] for word in words], align)
+    placer = _Placer(source, [word[0] for word in words], owed)
     by_gap: list[list[Tag]] = [[] for _ in range(len(words) + 1)]
     for gap, tag in placer.place(tags, range(len(words))):
         by_gap[gap].append(tag)
@@ -237,9 +292,9 @@ def _elements(tags: Sequence[Tag]) -> Iterator[Sequence[Tag]]:
 class _Placer:
     """Gives each tag a gap: the number of the output's words before it."""
 
-    def __init__(self, source: str, words: Sequence[str], align: Callable[[], np.ndarray]) -> None:
+    def __init__(self, source: str, words: Sequence[str], owed: np.ndarray) -> None:
         self.text, self.source = source, [word.span() for word in _WORD.finditer(source)]
-        self.words, self.length, self.align = words, len(words), align
+        self.words, self.length, self.owed = words, len(words), owed
 
     def place(self, tags: Sequence[Tag], within: range, depth: int = 0) -> list[tuple[int, Tag]]:
         """The tags in the order of the output. Pairs may change places, as their words do."""
@@ -271,8 +326,7 @@ class _Placer:
             return range(0)
         if len(inside) == len(self.source) and len(free) == self.length:
             return range(self.length)
-        owed = self.align()
-        gains = owed[inside].sum(0) - _OWN_SHARE * owed.sum(0)
+        gains = self.owed[inside].sum(0) - _OWN_SHARE * self.owed.sum(0)
         # A pair starts or ends in punctuation only if it held the same in the source.
         inner = self.text[start:end].strip()
         is_word = np.array([not _PUNCTUATION.match(word) for word in self.words])
@@ -298,9 +352,8 @@ class _Placer:
         before = sum(end <= tag.offset for _, end in self.source)
         if before in (0, len(self.source)) or len(gaps) == 1:
             return gaps[-1] if before else gaps[0]
-        owed = self.align()
         # The neighbours count most: a far word may have moved without taking the tag along.
         distances = np.abs(np.arange(len(self.source)) - (before - 0.5)) + 0.5
         sides = np.where(np.arange(len(self.source)) < before, 1.0, -1.0)
-        totals = [0.0, *accumulate((sides / distances @ owed).tolist())]
+        totals = [0.0, *accumulate((sides / distances @ self.owed).tolist())]
         return max(gaps, key=totals.__getitem__)

@@ -300,11 +300,12 @@ class Tuner:
         code = worker.masker.source.code
         layouts = [split_message([line], code, worker.fits)[0] for line, _ in pairs]
         sentences = [sentence for layout in layouts for sentence in layout[1::2]]
-        attempts = iter(worker.search(sentences, None))
+        found = worker.search(sentences, None)
+        attempts, messages = iter(found), iter(worker.messages(found))
         rows: list[CandidateTable] = []
         for layout, (_, reference) in zip(layouts, pairs, strict=True):
             own = [next(attempts) for _ in layout[1::2]]
-            counts = self._sentence_counts(layout, [*map(worker.messages, own)], reference)
+            counts = self._sentence_counts(layout, [next(messages) for _ in own], reference)
             rows += map(_row, own, counts) if own else [_row(None, *counts)]
         return CandidateTable.joined(rows)
 
