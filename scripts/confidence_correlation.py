@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from sacrebleu import sentence_chrf
 
-from mgnmt_fairseq.inference.confidence import estimate
 from mgnmt_fairseq.inference.evaluate import read_pairs
+from mgnmt_fairseq.inference.results import estimate
 from mgnmt_fairseq.networks.kernels.cpu import set_up_for_decoding
 from mgnmt_fairseq.recipe.finish.validation import TrialModel, oriented, stored_valid
 from mgnmt_fairseq.store.model_folder import Manifest

@@ -16,8 +16,8 @@ from mgnmt_fairseq.atomic import copy_file, new_folder, replacing
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.tokens import UNK
 from mgnmt_fairseq.prepare.prepared import TEXT
+from mgnmt_fairseq.store.architectures import system_of
 from mgnmt_fairseq.store.checkpoints import Checkpoint, is_ours, save_mean
-from mgnmt_fairseq.store.config import system_of
 from mgnmt_fairseq.store.folders import write_record
 from mgnmt_fairseq.store.model_folder import (
     DATA_BIN,

@@ -8,13 +8,18 @@ from typing import TypeVar
 
 from mgnmt_fairseq.documents.document import readable
 from mgnmt_fairseq.flags import or_default
-from mgnmt_fairseq.inference.confidence import ScoredSentence, estimate
 from mgnmt_fairseq.inference.glossary import Glossary, Terms, read_glossary
 from mgnmt_fairseq.inference.masking.language import Language
 from mgnmt_fairseq.inference.masking.masker import Masker
 from mgnmt_fairseq.inference.masking.placeholders import PlaceholderTokens
 from mgnmt_fairseq.inference.memory import MemoryLike, as_memory
-from mgnmt_fairseq.inference.results import Candidate, Result, SplitMessages
+from mgnmt_fairseq.inference.results import (
+    Candidate,
+    Result,
+    ScoredSentence,
+    SplitMessages,
+    estimate,
+)
 from mgnmt_fairseq.inference.sentence_translator import Attempt, SentenceTranslator
 from mgnmt_fairseq.inference.token_translator import open_directions, open_exported
 from mgnmt_fairseq.store.model_folder import ExportRecord, Manifest, Settings, is_exported

@@ -21,7 +21,7 @@ from mgnmt_fairseq.plugin.data.training import TrainingData
 from mgnmt_fairseq.plugin.generator import decoding_config
 from mgnmt_fairseq.plugin.model import MirrorModel
 from mgnmt_fairseq.plugin.task_config import PSEUDO_FLAGS, TEACHER_FLAGS, MirrorTaskConfig
-from mgnmt_fairseq.store.config import system_of
+from mgnmt_fairseq.store.architectures import system_of
 from mgnmt_fairseq.store.external_models import load_language_model, load_translators
 from mgnmt_fairseq.store.vocabulary import require_one_dictionary
 from mgnmt_fairseq.training import teacher

@@ -20,7 +20,7 @@ from mgnmt_fairseq.networks.tokens import PAD
 from mgnmt_fairseq.networks.transfer import body_of, differences, receivers, transfer
 from mgnmt_fairseq.plugin.data.corpus import Corpus
 from mgnmt_fairseq.plugin.model import MirrorModel, MirrorModelFlags
-from mgnmt_fairseq.store.config import system_of
+from mgnmt_fairseq.store.architectures import system_of
 from mgnmt_fairseq.store.external_models import load_language_model
 from mgnmt_fairseq.training.counted_embeddings import counted_embeddings
 

@@ -17,6 +17,7 @@ from mgnmt_fairseq.flags import flag, flag_name
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.plugin import launch
 from mgnmt_fairseq.plugin.optimizer import mark_embeddings
+from mgnmt_fairseq.store.architectures import ARCHITECTURES, with_preset
 from mgnmt_fairseq.store.assembly import build_network
 from mgnmt_fairseq.store.checkpoints import (
     MODEL,
@@ -28,7 +29,7 @@ from mgnmt_fairseq.store.checkpoints import (
     require_same_positions,
     require_same_ties,
 )
-from mgnmt_fairseq.store.config import ARCHITECTURES, ModelConfig, with_preset
+from mgnmt_fairseq.store.config import ModelConfig
 from mgnmt_fairseq.store.vocabulary import Vocabulary, require_one_dictionary
 
 logger = logging.getLogger(__name__)

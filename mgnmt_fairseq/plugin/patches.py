@@ -4,6 +4,7 @@
 fairseq's loader then gets only plain data from a checkpoint, and for our task only our models.
 """
 
+import math
 import os
 import sys
 import warnings
@@ -137,6 +138,7 @@ def install() -> None:
     wrapt.wrap_function_wrapper(checkpoint_utils, "torch_persistent_save", _save)
     wrapt.wrap_function_wrapper(PathManager, "copy", _copy)
     wrapt.wrap_function_wrapper(utils, "move_to_cpu", _move_to_cpu)
+    wrapt.wrap_function_wrapper(utils, "clip_grad_norm_", _clip_gradients)
     wrapt.wrap_function_wrapper(Trainer, "train_step", _train_step)
     wrapt.wrap_function_wrapper(Trainer, "get_train_iterator", _get_train_iterator)
     wrapt.wrap_function_wrapper(EMA, "_step_internal", _step_average)
@@ -343,6 +345,15 @@ def _move_to_cpu(move: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> An
         return copies[key]
 
     return utils.apply_to_sample(move_once, *args, **kwargs)
+
+
+def _clip_gradients(clip: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+    """On a machine with a GPU, fairseq takes the norm to it even under --cpu, and then fails."""
+    given, max_norm, *others = args
+    weights = [given] if isinstance(given, Tensor) else list(given)
+    if torch.cuda.is_available() and all(weight.is_cpu for weight in weights):
+        return nn.utils.clip_grad_norm_(weights, max_norm or math.inf)
+    return clip(weights, max_norm, *others, **kwargs)
 
 
 def _save(save: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:

@@ -16,7 +16,7 @@ from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.plugin.generator import GENERATE_ONLY
 from mgnmt_fairseq.plugin.model import MirrorModelFlags
 from mgnmt_fairseq.plugin.patches import is_our_architecture, is_our_criterion
-from mgnmt_fairseq.store.config import KNOWN_ARCHITECTURES
+from mgnmt_fairseq.store.architectures import KNOWN_ARCHITECTURES
 
 
 @dataclass

@@ -24,7 +24,7 @@ Name = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z][A-Za-z0-9_-]*\Z")]
 CheckpointName = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w.-]*\.pt\Z")]
 Settings = dict[str, bool | int | float | str | None]  # by the fields of `DecodingConfig`
 Figures = dict[str, int | float | None]  # BLEU, chrF, the shares of `fidelity`, and "sentences"
-# Sets of weights for inference/confidence.py, keyed by feature. An unfitted model has none.
+# Sets of weights for the confidence, keyed by feature. An unfitted model has none.
 Confidence = list[dict[str, Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]]]
 
 MAX_POSITIONS = 2048  # of a source or a translation: CTranslate2 keeps them in a table

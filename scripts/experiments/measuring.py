@@ -133,7 +133,10 @@ def _translate(
     """The outputs by target language, and the processor's seconds for a thousand of them."""
     manifest, outputs, seconds = Manifest.read(folder), {}, 0.0
     for source, translator in open_directions(folder, manifest, device).items():
-        decoder = translator.decoder({**manifest.decoding[source].settings, **row.settings})
+        settings = {**manifest.decoding[source].settings, **row.settings}
+        if not (settings.get("rerank_backward_weight") or settings.get("rerank_lm_weight")):
+            settings.pop("rerank_share", None)  # the row has switched off all that was reranked by
+        decoder = translator.decoder(settings)
         began = time.process_time()
         found = translator.translate(
             [translator.source.encode(line) for line in texts[source]], decoder

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from mgnmt_fairseq import load
-from mgnmt_fairseq.inference.confidence import DEFAULT_WEIGHTS, ScoredSentence, estimate, fit
+from mgnmt_fairseq.inference.results import DEFAULT_WEIGHTS, ScoredSentence, estimate, fit
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from tests.support.cli import lines_of
 

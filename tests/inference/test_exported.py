@@ -82,7 +82,7 @@ def test_what_it_cannot_do_is_refused(exported, tmp_path):
 
     copy = shutil.copytree(exported, tmp_path / "copy")
     (copy / "model.bin").write_bytes((exported / "model.bin").read_bytes()[:5000])
-    assert "cannot open" in cli.error_of("translate", copy, "--from de --to en")
+    assert "cannot run" in cli.error_of("translate", copy, "--from de --to en")
     record = json.loads((copy / "export.json").read_text())
     (copy / "export.json").write_text(json.dumps(record | {"settings": {"fusion_weight": 0.1}}))
     assert "'fusion_weight'" in cli.error_of("translate", copy, "--from de --to en")

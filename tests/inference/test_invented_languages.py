@@ -10,7 +10,7 @@ import torch
 
 import mgnmt_fairseq
 from mgnmt_fairseq.decoding.em import Translation
-from mgnmt_fairseq.decoding.search import Hypothesis, Rules
+from mgnmt_fairseq.decoding.search import Hypothesis, Search
 from mgnmt_fairseq.inference import translator as translator_module
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.networks.keyed import Direction
@@ -29,7 +29,7 @@ WORDS = ["hund", "katze", "bär", "maus", "vogel", "fisch"]
 class Phrasebook:
     """A back end that knows its corpus by heart, and repeats any other sentence."""
 
-    device, rules = torch.device("cpu"), Rules()
+    device, search = torch.device("cpu"), Search()
 
     def __init__(self, pairs, source, target):
         self.pairs, self.source, self.target = dict(pairs), source, target

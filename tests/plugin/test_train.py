@@ -238,7 +238,7 @@ def test_what_cannot_be_honoured_is_refused_before_training(data, tmp_path, flag
 
 def test_another_criterion_is_refused(data):
     printed = fairseq("train", data, PLUGIN, SMALL_MGNMT, OPTIMISATION, fails=True)
-    assert "needs --criterion mirror_elbo, not cross_entropy" in error_of(printed)
+    assert "needs --criterion mirror_elbo or a subclass, not cross_entropy" in error_of(printed)
 
 
 def test_counted_embeddings_begin_a_run_and_never_replace_what_it_learnt(data, tmp_path):

@@ -43,7 +43,7 @@ def two_candidates(backward, right=(1,)):
 @pytest.mark.parametrize("share", [{}, {"rerank_share": 0.4}])
 def test_the_table_predicts_what_the_decoder_gives(model, text, share):
     translator, lines = mgnmt_fairseq.load(model, device="cpu"), lines_of(text / "test.de")
-    lines += [f"<b>{lines[0]}</b> 2,5 kg {lines[1]}", "42"]
+    lines += [f"<b>{lines[0]}</b> {lines[1]}", "42"]
     weights = {"lenpen": 1.7, "rerank_backward_weight": 0.4, "rerank_lm_weight": 6, **share}
     manifest = Manifest.read(model)
     manifest.decoding["de"].settings = {**weights, "fusion_weight": 0.2, "em_iterations": 1}

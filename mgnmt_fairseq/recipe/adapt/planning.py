@@ -22,8 +22,8 @@ from mgnmt_fairseq.recipe.plan.sizing import Budget, Scale
 from mgnmt_fairseq.recipe.plan.systems import BASE, SYSTEMS, Family, Stage, TeacherSettings
 from mgnmt_fairseq.recipe.run.arguments import Options, PassedFlags, TrainArguments
 from mgnmt_fairseq.recipe.run.state import last_checkpoint
+from mgnmt_fairseq.store.architectures import system_of
 from mgnmt_fairseq.store.checkpoints import Checkpoint
-from mgnmt_fairseq.store.config import system_of
 
 logger = logging.getLogger(__name__)
 

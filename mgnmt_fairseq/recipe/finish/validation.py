@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from mgnmt_fairseq.inference.confidence import fit
+from mgnmt_fairseq.inference.results import fit
 from mgnmt_fairseq.inference.token_translator import TokenTranslator, open_directions
 from mgnmt_fairseq.inference.translator import Translator
 from mgnmt_fairseq.prepare.prepared import TEXT

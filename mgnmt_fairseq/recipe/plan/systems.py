@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from mgnmt_fairseq.store.config import ARCHITECTURES
+from mgnmt_fairseq.store.architectures import ARCHITECTURES
 
 BASE = "base"  # stands where a stage's name would, for the weights of an existing model
 

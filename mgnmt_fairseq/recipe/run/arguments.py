@@ -14,8 +14,8 @@ from mgnmt_fairseq.prepare.fairseq_commands import PLUGIN
 from mgnmt_fairseq.recipe.plan.planning import PlannedStage, learning_rate
 from mgnmt_fairseq.recipe.plan.systems import Stage
 from mgnmt_fairseq.recipe.run.state import last_checkpoint, progress_file, stage_folder
+from mgnmt_fairseq.store.architectures import ARCHITECTURES, system_of
 from mgnmt_fairseq.store.checkpoints import AVERAGED
-from mgnmt_fairseq.store.config import ARCHITECTURES, system_of
 from mgnmt_fairseq.store.model_folder import DATA_BIN
 
 _RESERVED = re.compile(
