@@ -31,9 +31,11 @@ _CLITIC = regex.compile(r"(?<=\w\w['\u2019])\w{1,2}\b")  # the S of MAN'S
 _LETTER_AS_LABEL = regex.compile(r"\p{Lu}(?![\w'\u2019]| \w)")  # the A of "Plan A"
 _FIRST_WORD = regex.compile(rf"(?<=^(?:(?!{HIDDEN})\W)*)")
 
-# With a capital anywhere, as in iPhone, and with the O' of O'Brien.
+# With a capital anywhere, as in iPhone or pH, and with the O' of O'Brien.
 _CAPITALISED = regex.compile(
-    rf"(?<!{SPACED_LETTER})(?:O['\u2019]|\p{{Ll}}*)\p{{Lu}}[\p{{Cased_Letter}}\p{{M}}]+", regex.V1
+    rf"(?<!{SPACED_LETTER})(?:O['\u2019]|\p{{Ll}}*)\p{{Lu}}[\p{{Cased_Letter}}\p{{M}}]+"
+    rf"|(?<!{SPACED_LETTER})\p{{Ll}}+\p{{Lu}}",
+    regex.V1,
 )
 _LATIN = regex.compile(r"\p{Latin}")
 _SENTENCE_START = regex.compile(r"(?<=(?:^|[:\"\p{Pi}\p{Ps}.!?])[^\p{L}\p{N}\p{Co}]*)")

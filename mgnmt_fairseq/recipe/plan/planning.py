@@ -34,7 +34,8 @@ _MONO_RATIOS = (0.5, 4)  # at least, and at most
 _DROPOUTS = (0.03, 0.3)  # at least, and at most
 _LEAST_MIXED_DROPOUT = 0.05
 _NOISE_ON_COPIES = 0.1  # of words: without it, translating a text into itself teaches nothing
-_VALIDATIONS = (4, 12)  # in a stage: at least, and at most
+_VALIDATIONS = (1, 12)  # in a stage: at least, and at most
+_LEAST_VALID_BATCH = 4096  # tokens: a step of a search takes nearly as long for fewer
 _GPU_VALIDATION_COST = 20  # a token's, in training tokens: a GPU speeds up searching far less
 _MINUTES_BETWEEN_CHECKPOINTS = 10
 
@@ -170,6 +171,7 @@ class Hyperparameters:
     weight_decay: float = 0.1
     momentum: float = 0.9  # for a stored plan that names none
     mono_max_tokens: int | None = None
+    max_tokens_valid: int | None = None
     mono_dropout_scale: float | None = None  # only in a stored plan of an earlier release
     label_smoothing: float | None = None
     word_dropout: float | None = None
@@ -336,6 +338,7 @@ class _Exposure:
             log_interval=round(within(self.expected_updates / 100, 1, 100)),
             momentum=0.95 if self.expected_updates >= _UPDATES_FOR_MORE_MOMENTUM else 0.9,
             mono_max_tokens=self.mono_batch // scale.ranks if stage.teacher else None,
+            max_tokens_valid=max(self.batch // scale.ranks, _LEAST_VALID_BATCH),
             label_smoothing=None if stage.kind == "lms" else 0.1,
             word_dropout=word_dropout if stage.has_latent else None,
             kl_anneal_updates=self._kl_anneal_updates(),

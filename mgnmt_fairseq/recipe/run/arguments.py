@@ -226,7 +226,7 @@ class TrainArguments:
         ):
             changes["counted_embeddings"] = "pairs"  # the rest of the text is not to be read
         if passed.first_of("--max-tokens"):
-            changes["mono_max_tokens"] = None
+            changes |= dict.fromkeys(["mono_max_tokens", "max_tokens_valid"])
         if passed.first_of("--pseudo-beam") and stage.kind == "mixed":
             changes["pseudo_search"] = "beam"
         return changes
