@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, zip_longest
 
+import regex
+
 from mgnmt_fairseq.text.cleaning import clean
 from mgnmt_fairseq.text.files import MAX_LINE_LENGTH, TextFile
 from mgnmt_fairseq.text.formats import datasets, localisation, strings
@@ -30,7 +32,7 @@ _LABELLED = {
 _JSON_LINES = re.compile(r"\s*\{.*\}\s*[\r\n]\s*\{")
 # A name such as page.title or ERROR_NOT_FOUND. One such as saveButton is also a word in Zulu.
 _KEY = re.compile(r"[a-z][A-Za-z\d-]+(?:[._:]+[A-Za-z\d-]{2,}|\.\d+)+|[A-Z\d]{2,}(?:[._][A-Z\d]+)+")
-_POSSIBLE_KEY = re.compile(r"[A-Za-z\d]{2,}(?:[._:/-]+[A-Za-z\d]+|(?<=[a-z])[A-Z][a-z\d]+)++")
+_POSSIBLE_KEY = regex.compile(r"[A-Za-z\d]{2,}(?:[._:/-]+[A-Za-z\d]+|(?<=[a-z])[A-Z][a-z\d]+)++")
 _FEWEST_KEYS = 5  # among a file's first rows, to show that it has keys for sources
 _SAMPLE_UNITS = 20
 
