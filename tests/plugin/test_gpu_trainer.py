@@ -12,6 +12,7 @@ from tests.support.commands import PLAIN, SMALL, error_of, logs, train
 from tests.support.in_process import build
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="fused AdamW refuses the meta device")
 @pytest.mark.parametrize(
     "flags",
     [
