@@ -69,15 +69,19 @@ def multi30k(clone: Path) -> dict[str, Split]:
     }
 
 
-def europarl(clone: Path) -> dict[str, Split]:
-    needed = max(lines.stop for lines in _EUROPARL_MONO.values())
+def europarl(
+    clone: Path,
+    pair_lines: Mapping[str, slice] = _EUROPARL_PAIRS,
+    monolingual_lines: Mapping[str, slice] = _EUROPARL_MONO,
+) -> dict[str, Split]:
+    needed = max(lines.stop for lines in monolingual_lines.values())
     pairs = list(islice(_aligned(clone), needed))
     if len(pairs) < needed:
         raise click.ClickException(f"{clone}/xml-files has {len(pairs):,} pairs, not {needed:,}")
     files: Split = {}
-    for language, monolingual in _EUROPARL_MONO.items():
+    for language, monolingual in monolingual_lines.items():
         side = [pair[language] for pair in pairs]
-        files |= {f"{split}.{language}": side[lines] for split, lines in _EUROPARL_PAIRS.items()}
+        files |= {f"{split}.{language}": side[lines] for split, lines in pair_lines.items()}
         held_out = files[f"valid.{language}"] + files[f"test.{language}"]
         files[f"mono.{language}"] = _without(side[monolingual], held_out)
     return {"europarl-20k": files}

@@ -58,15 +58,14 @@ def test_multi30k_is_cut_by_image_without_repeats_or_held_out_lines(multi30k, tm
     assert {path.stem for path in captions.iterdir()} == set(expected["captions-en-fr"])
 
 
-def test_europarl_is_cut_by_line_and_loses_its_markup(tmp_path, monkeypatch):
+def test_europarl_is_cut_by_line_and_loses_its_markup(tmp_path):
     ranges = {"train": slice(0, 2), "valid": slice(2, 3), "test": slice(3, 4)}
-    monkeypatch.setattr(splits, "_EUROPARL_PAIRS", ranges)
-    monkeypatch.setattr(splits, "_EUROPARL_MONO", {"en": slice(4, 6), "fr": slice(6, 8)})
+    monolingual = {"en": slice(4, 6), "fr": slice(6, 8)}
     (tmp_path / "xml-files").mkdir()
     for name, numbers in (("ep-00", [0, 1, 2, 3]), ("ep-01", [4, 2, 6, 7])):
         chunks = "".join(map(CHUNK.format, numbers))
         (tmp_path / f"xml-files/{name}.xml").write_text(f"<DOCUMENT>{chunks}</DOCUMENT>")
-    files = splits.europarl(tmp_path)["europarl-20k"]
+    files = splits.europarl(tmp_path, ranges, monolingual)["europarl-20k"]
     assert files["train.en"] == ["However, line 0.", "However, line 1."]
     assert files["mono.en"] == ["However, line 4."]
     assert files["mono.fr"] == ["Ligne 6 donc.", "Ligne 7 donc."]

@@ -216,6 +216,9 @@ class Search:
     length_penalty: float = 1.0
     strategy: Strategy = field(default_factory=Best)
     rules: Rules = field(default_factory=Rules)
+    # Asking which sentences are done makes the host wait for a GPU, so by default a GPU is asked
+    # at every fourth step, and a CPU at every step.
+    steps_between_checks: int | None = None
 
     def __call__(self, scorer: Scorer, source: Tensor, prefix: Tensor | None = None) -> NBest:
         # This spares autograd's bookkeeping. So would inference mode, but a table of positions
@@ -227,7 +230,7 @@ class Search:
     def _search(self, scorer: Scorer, source: Tensor, prefix: Tensor | None) -> "_Finished":
         limits = self.rules.limits(lengths(source))
         shortest, longest = (int(limit) for limit in limits.aminmax())
-        check_every = _steps_between_checks(source.device)
+        check_every = self.steps_between_checks or (1 if source.is_cpu else 4)
         finished, beams = _Finished(len(source), self.width), _Beams.empty(source)
         last = source.new_full((len(source), 1), EOS)
 
@@ -251,11 +254,6 @@ class Search:
             beams, last = beams.extended(kept, chosen), chosen.tokens
             scorer.select(kept, chosen.beams)
         return finished
-
-
-def _steps_between_checks(device: torch.device) -> int:
-    """Asking which sentences are done makes the host wait for a GPU, so there it is done rarely."""
-    return 1 if device.type == "cpu" else 4
 
 
 class _Beams(NamedTuple):

@@ -137,7 +137,7 @@ class Sources:
         languages = [language.strip() for language in langs.split(",")]
         check_languages(languages)
         parallel = {
-            split: [_find_corpus(path, languages, encoding) for path in paths]
+            split: [ParallelCorpus.find(path, languages, encoding) for path in paths]
             for split, paths in (("train", train), ("valid", valid), ("test", test))
             if paths
         }
@@ -214,16 +214,6 @@ def _on_disk(corpus: Corpus) -> list[TextFile]:
     parts = sorted(corpus.located.parts, key=len)  # run records name a zip once for each side
     distinct = {tuple({file.path: 0 for file in part}): part for part in parts}
     return [file for part in distinct.values() for file in part]
-
-
-def _find_corpus(path: Path, languages: Sequence[str], encoding: str | None) -> ParallelCorpus:
-    """The text of a prepared folder is clean, and UTF-8 whatever --encoding says."""
-    corpus = ParallelCorpus.find(path, languages, encoding)
-    in_prepared_folder = (
-        path.parent.name == "text" and (path.parents[1] / "prepared.json").is_file()
-    )
-    is_split = len(corpus.files) == 2 and path.name in ("train", "valid", "test")
-    return replace(corpus, is_prepared=in_prepared_folder and is_split)
 
 
 def _taken_as_it_is(corpus: ParallelCorpus) -> ParallelCorpus:

@@ -24,9 +24,7 @@ _CHANCE = 0.3  # BLEU: a smaller gain on valid says nothing
 def default_minutes(scale: Scale, reads_monolingual: bool) -> float:
     """Choose a budget that is enough to learn the text well, but at most four hours."""
     passes = _PASSES_FOR_A_CLEAR_GAIN if reads_monolingual else _PASSES_TO_CONVERGE
-    minutes = min(_minutes_for(passes, scale) or _USUAL_MINUTES[-1], _USUAL_MINUTES[-1])
-    logger.info(f"No budget was given, so this run takes --minutes {minutes}.")
-    return minutes
+    return min(_minutes_for(passes, scale) or _USUAL_MINUTES[-1], _USUAL_MINUTES[-1])
 
 
 def before_training(plan: Plan, scale: Scale, could_back_translate: bool) -> Iterator[str]:

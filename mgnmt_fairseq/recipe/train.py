@@ -157,6 +157,7 @@ class Run:
         scale, minutes = self.scale(data, budget), None
         if not (budget.minutes or budget.updates):
             minutes = advice.default_minutes(scale, any(s.reads_monolingual for s in self.stages))
+            logger.info(f"No budget was given, so this run takes --minutes {minutes}.")
             scale = scale.with_budget(replace(budget, minutes=minutes))
         return RunState(options, self.plan(data, scale), 0, default_minutes=minutes)
 

@@ -19,7 +19,6 @@ Result = TypeVar("Result")
 # A worker blocks until it has a result for each sentence. It is also told how many are busy.
 Work: TypeAlias = Callable[[Kind, list[Message], int], list[Result]]
 
-_BATCH_LENGTH = 4_000  # characters: a short request waits for about so much of a long one
 # Clients that were just answered send more at once. A worker waits for them, for at most this
 # share of the time that its last batch took, and at most so many seconds.
 _PATIENCE, _LONGEST_WAIT = 0.2, 0.02
@@ -41,9 +40,14 @@ class _Job(Generic[Kind, Result]):
 class Batcher(Generic[Kind, Result]):
     """A queue for the workers. Its `run` must be going on while anything is submitted."""
 
-    def __init__(self, workers: Sequence[Work[Kind, Result]], capacity: int) -> None:
-        """`capacity` is how many characters may be waiting."""
-        self._workers, self._room = workers, capacity
+    def __init__(
+        self, workers: Sequence[Work[Kind, Result]], capacity: int, batch_length: int = 4_000
+    ) -> None:
+        """`capacity` is how many characters may be waiting, and `batch_length` fill one batch.
+
+        A short request waits for about one batch of a long one.
+        """
+        self._workers, self._room, self._batch_length = workers, capacity, batch_length
         self._jobs: list[_Job[Kind, Result]] = []
         self._arrival = asyncio.Event()
         self._threads = ThreadPoolExecutor(len(workers))
@@ -99,7 +103,7 @@ class Batcher(Generic[Kind, Result]):
         waiting = self._waiting()
         jobs = [job for job in waiting if job.kind == waiting[0].kind][: self._share()]
         turns, length = deque(jobs), 0
-        while turns and length < _BATCH_LENGTH:
+        while turns and length < self._batch_length:
             job = turns.popleft()
             job.taken.append(job.sentences[len(job.results) + len(job.taken)])
             length += _size(job.taken[-1])

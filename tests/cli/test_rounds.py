@@ -68,7 +68,7 @@ def test_a_round_that_did_harm_does_not_teach_the_next(text, tmp_path, monkeypat
 
 
 def test_a_run_without_a_budget_chooses_one_and_keeps_it(text, tmp_path, monkeypatch):
-    monkeypatch.setattr(advice, "_USUAL_MINUTES", (0.001,))
+    monkeypatch.setattr(advice, "default_minutes", lambda *_: 0.001)
     flags = "--system transformer"
     assert "this run takes --minutes 0.001" in cli.train(text, tmp_path, flags).stderr
     assert "--budget-minutes" in cli.lines_of(tmp_path / "commands.sh")[-1]

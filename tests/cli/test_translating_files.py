@@ -4,7 +4,9 @@ import gzip
 import json
 import os
 import re
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -245,10 +247,10 @@ def test_a_file_past_the_limit_is_refused(monkeypatch):
 
 
 def test_progress_is_shown_and_warnings_name_the_line_of_the_file(monkeypatch):
-    monkeypatch.setattr(progress, "_GROUP_LENGTH", 1)
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    minutes = count(step=60)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(minutes)))
     Path("a.srt").write_text(SRT.format("bär.") + "\n" + SRT.format("maus fisch " * 40))
     printed = mgnmt("translate", MODEL, "--to en --input a.srt --output b.srt").stderr
-    assert "translated 1 of 2 messages" in printed
+    assert "translated 2 of 2 messages" in printed
     assert "b.srt, line 7: a sentence is too long" in printed
-    assert "translated 1 lines" in mgnmt("translate", MODEL, "--to en", stdin="bär\nkuh\n").stderr
+    assert "translated 2 lines" in mgnmt("translate", MODEL, "--to en", stdin="bär\nkuh\n").stderr

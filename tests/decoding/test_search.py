@@ -179,12 +179,13 @@ def test_top_sums_equals_torchs_top_k(beams, vocabulary):
     assert_close(top_sums(scores, totals, 10), tuple(expected))
 
 
-def test_looking_for_finished_sentences_rarely_changes_nothing(monkeypatch):
+def test_looking_for_finished_sentences_rarely_changes_nothing():
     network, source = tiny.mgnmt(), tiny.batch(1, 6, 2, 4)
     scorer = PredictorScorer(network.translators[tiny.DE_EN], source)
     expected = Search(3)(scorer, source)
-    monkeypatch.setattr("mgnmt_fairseq.decoding.search._steps_between_checks", lambda device: 4)
-    found = Search(3)(PredictorScorer(network.translators[tiny.DE_EN], source), source)
+    found = Search(3, steps_between_checks=4)(
+        PredictorScorer(network.translators[tiny.DE_EN], source), source
+    )
     assert torch.equal(found.tokens, expected.tokens)
 
 

@@ -57,11 +57,10 @@ def test_steps_equal_teacher_forcing_while_beams_and_sentences_change(
 ):
     if caches == "fixed":  # as on a GPU
         monkeypatch.setattr(transformer, "start_cursor", transformer.FixedCursor)
-        monkeypatch.setattr(transformer, "_STEPS_A_FRAME", 7)
     source, z = tiny.batch(5, 2, 7), torch.randn(3, LATENT)
     cursor = predictor.start(source, z)
     history = torch.full((3, 1, 1), 2)
-    for step in range(45):  # long enough for the caches to grow
+    for step in range(70):  # long enough for the caches to grow
         states = cursor.step(history[:, :, -1])
         for beam in range(history.size(1)):
             expected = predictor(history[:, beam], source, z)[:, -1]

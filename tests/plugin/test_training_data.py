@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
-from mgnmt_fairseq.plugin.data import batch_stream
 from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits, BatchStream
 from mgnmt_fairseq.plugin.data.corpus import Corpus, Side
 from mgnmt_fairseq.plugin.data.training import Favoured, Mixture, TrainingData
@@ -31,10 +30,9 @@ def planned(mixture, batches_per_update=1, parallel=True, languages=("de", "en")
     return data
 
 
-def test_each_pass_holds_every_line_once_in_a_new_order(monkeypatch):
-    monkeypatch.setattr(batch_stream, "_POOL_SENTENCES", 100)
+def test_each_pass_holds_every_line_once_in_a_new_order():
     corpora = [corpus(403, "de"), corpus(77, "de")]
-    stream = BatchStream("text", corpora, LIMITS, seed=1)
+    stream = BatchStream("text", corpora, LIMITS, seed=1, pool_tokens=800)
 
     def lines_of(number):
         count = stream.batches_per_pass
@@ -46,10 +44,11 @@ def test_each_pass_holds_every_line_once_in_a_new_order(monkeypatch):
     assert lines_of(0) != lines_of(3)
 
 
-def test_a_batch_is_the_same_whatever_was_read_before(monkeypatch):
-    monkeypatch.setattr(batch_stream, "_POOL_SENTENCES", 100)
+def test_a_batch_is_the_same_whatever_was_read_before():
     text = [corpus(403, "de")]
-    in_order, jumping = (BatchStream("text", text, LIMITS, seed=1) for _ in range(2))
+    in_order, jumping = (
+        BatchStream("text", text, LIMITS, seed=1, pool_tokens=800) for _ in range(2)
+    )
     expected = [in_order[position][1].tolist() for position in range(100)]
     for position in torch.randperm(100).tolist():
         assert jumping[position][1].tolist() == expected[position]

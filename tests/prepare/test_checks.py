@@ -177,16 +177,18 @@ def test_a_corpus_given_many_times_over_loses_a_twentieth(prepare):
     assert (len(set(train)), len(set(valid))) == (380, 20)
 
 
-def test_prepared_text_is_taken_as_it_is_whatever_the_encoding(prepare):
-    pairs = [(f"ä &amp; {x}", y) for x, y in shifted(PAIRS, 0)]
+def test_text_is_checked_even_in_a_prepared_folder_unless_it_is_declared_exact(prepare):
+    pairs = shifted(PAIRS, 0)
     prepare(PAIRS)
     for side, language in enumerate(("de", "en")):
         text = "".join(pair[side] + "\n" for pair in pairs)
         (prepare.folder / f"train.{language}").write_text(text, "utf-8")
     (prepare.folder.parent / "prepared.json").touch()
     own = [[prepare.folder / split] for split in ("train", "valid")]
-    write_clean_text(Sources.find("de,en", *own, encoding="cp1252"), prepare.folder / "again")
-    assert next(read_lines(prepare.folder / "again/train.de")) == pairs[0][0]
+    with pytest.raises(ValueError, match="the sides do not correspond"):
+        write_clean_text(Sources.find("de,en", *own), prepare.folder / "refused")
+    write_clean_text(Sources.find("de,en", *own, exact_pairs=True), prepare.folder / "exact")
+    assert list(read_lines(prepare.folder / "exact/train.de")) == [x for x, _ in pairs]
 
 
 def test_only_the_options_that_are_given_enter_a_folders_identity(tmp_path):

@@ -15,6 +15,7 @@ from mgnmt_fairseq.recipe.finish.validation import TrialModel
 from mgnmt_fairseq.recipe.finish.weight_search import (
     GRIDS,
     CandidateTable,
+    Tabulator,
     Trial,
     best_weights,
     cheapest_of_the_best,
@@ -50,9 +51,9 @@ def test_the_table_predicts_what_the_decoder_gives(model, text, share):
     outputs = mgnmt_fairseq.Translator(model, "cpu", manifest).translate(lines, "de", "en")
 
     pipeline = partial(translator.sentence_translator, "de")
-    tuner = Tuner(pipeline, Decoding("model.pt"), SYSTEMS["mgnmt"].tuned, BLEU)
-    settings = tuner._with_reranking({"fusion_weight": 0.2, "em_iterations": 1})
-    table = tuner._table(list(zip(lines, outputs, strict=True)), settings)
+    reranking = {"rerank_backward_weight": 1.0, "rerank_lm_weight": 1.0}
+    settings = {"fusion_weight": 0.2, "em_iterations": 1, **reranking}
+    table = Tabulator(pipeline, BLEU)(list(zip(lines, outputs, strict=True)), settings)
     assert table.score(weights, BLEU) == pytest.approx(100)
     assert table.score({}, BLEU) < 99
     assert table.score(weights | {"rerank_share": 1 if share else 0.4}, BLEU) < 100
@@ -65,16 +66,18 @@ def test_tuning_fills_its_time_though_a_small_search_is_slow(monkeypatch, second
     """On a clock that charges 30 seconds for a search, and one more for each sentence."""
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
 
+    searched = []
+
     def table(pairs, search):
         clock.now += 30 + len(pairs)
-        return CandidateTable(*[np.array(pairs)] * 6)
+        searched.extend(pairs)
+        return two_candidates((-2.0, -2.0), [0] * len(pairs))
 
-    tuner = Tuner(None, Decoding("model.pt"), SYSTEMS["mgnmt"].tuned, BLEU)
     monkeypatch.setattr(tuning, "time", clock)
-    monkeypatch.setattr(tuner, "_table", table)
-    first, done = tuner._first_table(range(1000), seconds, 1)
-    assert least <= len(first) == done <= most
-    assert first.search.tolist() == first.counts.tolist() == list(range(len(first)))
+    tuner = Tuner(table, Decoding("model.pt"), ["lenpen", "rerank_backward_weight"], BLEU)
+    _, done = tuner.tune(range(1000), seconds, 1)
+    assert least <= done <= most
+    assert searched == list(range(done))
 
 
 def test_a_useful_weight_is_raised_and_an_idle_one_stays_at_zero():
@@ -121,7 +124,7 @@ def test_dearer_decoding_must_gain_more_than_chance_and_than_its_price(won, lost
         ),
     ],
 )
-def test_tuning_switches_on_only_what_helps(monkeypatch, wins, backward, chosen):
+def test_tuning_switches_on_only_what_helps(wins, backward, chosen):
     """`wins` is for how many of 40 sentences a search puts the right candidate first."""
 
     def table(pairs, settings):
@@ -130,22 +133,20 @@ def test_tuning_switches_on_only_what_helps(monkeypatch, wins, backward, chosen)
         return CandidateTable.joined(rows)
 
     names = [*SYSTEMS["mgnmt"].tuned, "em_iterations"]
-    tuner = Tuner(None, Decoding("model.pt"), names, BLEU)
-    monkeypatch.setattr(tuner, "_table", table)
+    tuner = Tuner(table, Decoding("model.pt"), names, BLEU)
     decoding, _ = tuner.tune(range(40), float("inf"), 1)
     assert decoding.settings == dict.fromkeys(names, 0) | {"lenpen": 1} | chosen
 
 
 @pytest.mark.parametrize(("right", "share"), [(2, 0.6), (3, None)])
-def test_the_whole_beam_is_reranked_only_if_its_end_matters(monkeypatch, right, share):
+def test_the_whole_beam_is_reranked_only_if_its_end_matters(right, share):
     """Only the backward model knows that the candidate of rank `right` is the right one."""
     is_right = np.tile(np.arange(5) == right, (40, 1))
     search, eights = np.tile(-1 - 0.1 * np.arange(5), (40, 1)), np.full((40, 5), 8)
     counts = np.where(is_right[:, :, None], RIGHT, WRONG)
     table = CandidateTable(search, -eights, is_right - 2.0, eights, eights[:, :1], counts)
     tuned_before = Decoding("model.pt", {"rerank_backward_weight": 1, "rerank_share": 0.2})
-    tuner = Tuner(None, tuned_before, SYSTEMS["bt"].tuned, BLEU)
-    monkeypatch.setattr(tuner, "_table", lambda pairs, settings: table)
+    tuner = Tuner(lambda pairs, settings: table, tuned_before, SYSTEMS["bt"].tuned, BLEU)
     decoding, _ = tuner.tune(range(40), float("inf"), 1)
     assert table.score(decoding.settings, BLEU) == pytest.approx(100)
     assert decoding.settings.get("rerank_share") == share

@@ -5,11 +5,10 @@ import random
 
 import pytest
 
-from mgnmt_fairseq.server import batching
 from mgnmt_fairseq.server.batching import Batcher, Overloaded
 
 
-def batches_of(scenario, capacity=10**6, workers=1):
+def batches_of(scenario, capacity=10**6, workers=1, **limits):
     """Runs `scenario` with a batcher that puts the kind before each line."""
     batches = []
 
@@ -20,7 +19,7 @@ def batches_of(scenario, capacity=10**6, workers=1):
         return [kind + line for line in lines]
 
     async def main():
-        batcher = Batcher([work] * workers, capacity)
+        batcher = Batcher([work] * workers, capacity, **limits)
         running = asyncio.create_task(batcher.run())
         await asyncio.wait_for(scenario(batcher), 30)
         running.cancel()
@@ -45,14 +44,12 @@ def test_requests_are_shared_out_among_the_workers():
     assert sorted(batches_of(scenario, workers=2)) == [["a", "b", "c"], ["d", "e"]]
 
 
-def test_a_long_request_takes_turns_with_short_ones(monkeypatch):
-    monkeypatch.setattr(batching, "_BATCH_LENGTH", 4)
-
+def test_a_long_request_takes_turns_with_short_ones():
     async def scenario(batcher):
         jobs = [("+", [*"abcde"]), ("+", ["x"]), ("-", ["y"])]
         await asyncio.gather(*(batcher.submit(*job) for job in jobs))
 
-    assert batches_of(scenario) == [["a", "x"], ["y"], ["b", "c"], ["d", "e"]]
+    assert batches_of(scenario, batch_length=4) == [["a", "x"], ["y"], ["b", "c"], ["d", "e"]]
 
 
 def test_a_bad_request_fails_alone():
@@ -64,9 +61,7 @@ def test_a_bad_request_fails_alone():
     assert batches_of(scenario)[0] == ["a", "bad", "b"]
 
 
-def test_a_client_that_leaves_gives_up_its_place(monkeypatch):
-    monkeypatch.setattr(batching, "_BATCH_LENGTH", 1)
-
+def test_a_client_that_leaves_gives_up_its_place():
     async def scenario(batcher):
         leaving = asyncio.create_task(batcher.submit("+", [*"abcde"]))
         await asyncio.sleep(0)
@@ -76,12 +71,11 @@ def test_a_client_that_leaves_gives_up_its_place(monkeypatch):
         await asyncio.wait([leaving])
         assert await batcher.submit("+", ["x"]) == ["+x"]
 
-    assert batches_of(scenario, capacity=10) in ([["x"]], [["a"], ["x"]])
+    assert batches_of(scenario, capacity=10, batch_length=1) in ([["x"]], [["a"], ["x"]])
 
 
 @pytest.mark.parametrize("workers", [1, 3])
-def test_no_answer_is_lost_or_swapped_while_clients_come_and_go(workers, monkeypatch):
-    monkeypatch.setattr(batching, "_BATCH_LENGTH", 60)
+def test_no_answer_is_lost_or_swapped_while_clients_come_and_go(workers):
     rng = random.Random(0)
 
     async def client(batcher, name):
@@ -97,6 +91,6 @@ def test_no_answer_is_lost_or_swapped_while_clients_come_and_go(workers, monkeyp
     async def scenario(batcher):
         await asyncio.gather(*(client(batcher, name) for name in range(16)))
 
-    batches = batches_of(scenario, workers=workers)
+    batches = batches_of(scenario, workers=workers, batch_length=60)
     lines = [line for batch in batches for line in batch]
     assert len(set(lines)) == len(lines) > 500

@@ -7,17 +7,13 @@ import logging
 import math
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from itertools import combinations, count, islice
 from pathlib import Path
 
-import numpy as np
-
-from mgnmt_fairseq.decoding.em import TERMS
 from mgnmt_fairseq.inference.backends.pytorch import TorchBackend
-from mgnmt_fairseq.inference.sentence_translator import Attempt, SentenceTranslator
 from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.networks.kernels.cpu import set_up_for_decoding
 from mgnmt_fairseq.prepare.prepared import TEXT
@@ -34,6 +30,7 @@ from mgnmt_fairseq.recipe.finish.validation import (
 from mgnmt_fairseq.recipe.finish.weight_search import (
     GRIDS,
     CandidateTable,
+    Tabulator,
     Trial,
     best_weights,
     cheapest_of_the_best,
@@ -46,9 +43,7 @@ from mgnmt_fairseq.store.model_folder import DATA_BIN, RECORD, Decoding, Manifes
 from mgnmt_fairseq.store.subword_files import word_files, write_word_files
 from mgnmt_fairseq.text.corpora import Pair
 from mgnmt_fairseq.text.files import read_lines
-from mgnmt_fairseq.text.messages import Message, written
 from mgnmt_fairseq.text.scoring import Metric, bleu_for, selection_metric
-from mgnmt_fairseq.text.segments import rejoin, split_message
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +56,6 @@ _LEAST_SENTENCES = 32  # the fewest that are worth a search
 _MOST_SENTENCES = 2000
 _METRIC_SENTENCES = 200  # translated greedily, to see whether BLEU can tell settings apart
 _NOTABLE_LOSS = 0.3  # The user is told if masking costs more BLEU than this.
-_BEAM = 5
 _WEIGHTS_OF_OWN_LMS = ("fusion_weight", "rerank_lm_weight")
 
 _MOST_PAIRS = 200_000
@@ -143,7 +137,7 @@ def _tune_direction(
         names = [name for name in names if name not in idle]
     elif _has_posterior(translator):
         names = [*names, "em_iterations"]
-    tuner = Tuner(partial(pipeline, source), decoding, names, metric)
+    tuner = Tuner(Tabulator(partial(pipeline, source), metric), decoding, names, metric)
     decoding, used = tuner.tune(fitting, deadline - time.monotonic(), 3 if previous else 2)
     if untried := {
         "EM decoding" if name == "em_iterations" else "fusion" for name in tuner.untried
@@ -185,13 +179,13 @@ class Tuner:
 
     def __init__(
         self,
-        pipeline: Callable[[Settings], SentenceTranslator],
+        tabulate: Callable[[Sequence[Pair], Settings], CandidateTable],
         decoding: Decoding,
         names: Sequence[str],
         metric: Metric,
     ) -> None:
         """`names` are the settings to tune. The others stay as `decoding` has them."""
-        self.pipeline, self.decoding, self.metric = pipeline, decoding, metric
+        self.tabulate, self.decoding, self.metric = tabulate, decoding, metric
         self.reranking = [name for name in names if name in GRIDS and name != "lenpen"]
         self.searching = [name for name in _SEARCH_STEPS if name in names]
         self.untried = set(self.searching)  # What is left in it after `tune`, it had no time for.
@@ -199,7 +193,6 @@ class Tuner:
         self.plain: Settings = {**decoding.settings, **switched_off}
         for name in ("draft_beam", "em_tolerance", "rerank_share"):  # a plain search refuses them
             self.plain.pop(name, None)
-        self._counts = cache(lambda output, reference: metric.counts([output], [reference])[0])
 
     def tune(
         self, pairs: Sequence[Pair], seconds: float, later_passes: int
@@ -221,7 +214,7 @@ class Tuner:
         if searched is not plain:
             trials.append(searched)
             if self.reranking:
-                table = self._table(pairs, self._with_reranking(searched.settings))
+                table = self.tabulate(pairs, self._with_reranking(searched.settings))
                 trials += self._trials(searched.settings, table)
         tuned = replace(
             self.decoding,
@@ -239,7 +232,7 @@ class Tuner:
                 if budget < (cost(self._with_reranking(search)) if self.reranking else 0):
                     return best
                 self.untried.discard(name)
-                trial = self._trial(search, self._table(pairs, search), [])
+                trial = self._trial(search, self.tabulate(pairs, search), [])
                 if cheapest_of_the_best([best, trial], self.metric) is best:
                     break
                 best = trial
@@ -278,70 +271,12 @@ class Tuner:
         parts, done, size = [], 0, len(pairs) if math.isinf(seconds) else _LEAST_SENTENCES
         while part := pairs[done : done + size]:
             began = time.monotonic()
-            parts.append(self._table(part, self._with_reranking(self.plain)))
+            parts.append(self.tabulate(part, self._with_reranking(self.plain)))
             done += len(part)
             pace = (time.monotonic() - began) / len(part)
             affordable = ((deadline - time.monotonic()) / pace - later * done) / (1 + later)
             size = int(min(affordable, len(pairs))) if affordable >= _LEAST_SENTENCES else 0
         return CandidateTable.joined(parts), done
-
-    def _table(self, pairs: Sequence[Pair], settings: Settings) -> CandidateTable:
-        """The sound candidates as users would get them, with scores before any length penalty."""
-        tokens = self.pipeline(self.plain).translator
-        sources, targets = (
-            sum(side.size(line) + 1 for line in lines)
-            for side, lines in zip(
-                (tokens.source, tokens.target), zip(*pairs, strict=True), strict=True
-            )
-        )
-        # A runaway candidate is as bad when it is cut short, and far cheaper.
-        limit: Settings = {"max_len_a": 2 * targets / sources, "max_len_b": 10}
-        worker = self.pipeline({**settings, **limit, "lenpen": 0.0, "beam": _BEAM})
-        code = worker.masker.source.code
-        layouts = [split_message([line], code, worker.fits)[0] for line, _ in pairs]
-        sentences = [sentence for layout in layouts for sentence in layout[1::2]]
-        found = worker.search(sentences, None)
-        attempts, messages = iter(found), iter(worker.messages(found))
-        rows: list[CandidateTable] = []
-        for layout, (_, reference) in zip(layouts, pairs, strict=True):
-            own = [next(attempts) for _ in layout[1::2]]
-            counts = self._sentence_counts(layout, [next(messages) for _ in own], reference)
-            rows += map(_row, own, counts) if own else [_row(None, *counts)]
-        return CandidateTable.joined(rows)
-
-    def _sentence_counts(
-        self, layout: Sequence[Message], outputs: Sequence[Sequence[Message]], reference: str
-    ) -> Iterator[list[np.ndarray]]:
-        """The metric's counts for each candidate of each sentence, which add up over the line.
-
-        The first sentence has the line's counts, and each later one what its choice changes.
-        """
-
-        def counts(choice: Sequence[Message]) -> np.ndarray:
-            return self._counts(written(rejoin(layout, choice)), reference)
-
-        firsts = [each[0] for each in outputs]
-        if not outputs:
-            yield [counts([])]
-        for at, candidates in enumerate(outputs):
-            lines = ([*firsts[:at], each, *firsts[at + 1 :]] for each in candidates)
-            yield [counts(line) - (counts(firsts) if at else 0) for line in lines]
-
-
-def _row(attempt: Attempt | None, counts: Sequence[np.ndarray]) -> CandidateTable:
-    """A table of one sentence. A line without words has no attempt, and one candidate."""
-    scores, sizes = np.full((1, _BEAM), -np.inf if attempt else 0.0), np.ones((1, _BEAM))
-    terms = np.zeros((1, _BEAM, len(TERMS)))
-    if attempt:
-        for column, rank in enumerate(attempt.outputs):
-            tokens, token_scores, _ = attempt.found.candidates[rank]
-            scores[0, column], sizes[0, column] = token_scores.sum(), len(tokens)
-            if attempt.found.terms is not None:
-                terms[0, column] = attempt.found.terms[rank].cpu().numpy()
-    lm, backward = (terms[:, :, TERMS.index(name)] for name in ("target_lm", "backward"))
-    source_size = np.array([[len(attempt.job.source) if attempt else 1]])
-    padded = np.array([[*counts, *[counts[0]] * (_BEAM - len(counts))]])
-    return CandidateTable(scores, lm, backward, sizes, source_size, padded)
 
 
 def retune(folder: Path, valid: Sequence[Pair] | None, device: str | None) -> None:

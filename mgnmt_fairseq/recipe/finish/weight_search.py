@@ -1,6 +1,6 @@
 """Choosing reranking weights on stored candidates, and judging whether they are worth the time."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from functools import cache
 from itertools import product
@@ -8,13 +8,18 @@ from itertools import product
 import numpy as np
 
 from mgnmt_fairseq.decoding.config import DEFAULT_ROUNDS
-from mgnmt_fairseq.decoding.em import shortlist_size
+from mgnmt_fairseq.decoding.em import TERMS, shortlist_size
 from mgnmt_fairseq.flags import or_default
+from mgnmt_fairseq.inference.sentence_translator import Attempt, SentenceTranslator
 from mgnmt_fairseq.store.model_folder import Settings
+from mgnmt_fairseq.text.corpora import Pair
+from mgnmt_fairseq.text.messages import Message, written
 from mgnmt_fairseq.text.scoring import Metric, approximate_randomisation
+from mgnmt_fairseq.text.segments import rejoin, split_message
 
 Point = tuple[float, ...]  # a value on each axis of a grid
 
+_BEAM = 5
 _WEIGHTS = (0.0, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
 # Each begins with the value that leaves the ranking alone, which wins any tie.
 GRIDS = {
@@ -66,6 +71,72 @@ class CandidateTable:
 
     def score(self, weights: Mapping[str, float], metric: Metric) -> float:
         return metric.from_counts(self.winners(weights).sum(0))
+
+
+class Tabulator:
+    """Translates valid pairs under some settings, and stores the candidates in a table."""
+
+    def __init__(self, pipeline: Callable[[Settings], SentenceTranslator], metric: Metric) -> None:
+        self.pipeline = pipeline
+        self._counts = cache(lambda output, reference: metric.counts([output], [reference])[0])
+
+    def __call__(self, pairs: Sequence[Pair], settings: Settings) -> CandidateTable:
+        """The sound candidates as users would get them, with scores before any length penalty."""
+        tokens = self.pipeline(settings).translator
+        sources, targets = (
+            sum(side.size(line) + 1 for line in lines)
+            for side, lines in zip(
+                (tokens.source, tokens.target), zip(*pairs, strict=True), strict=True
+            )
+        )
+        # A runaway candidate is as bad when it is cut short, and far cheaper.
+        limit: Settings = {"max_len_a": 2 * targets / sources, "max_len_b": 10}
+        worker = self.pipeline({**settings, **limit, "lenpen": 0.0, "beam": _BEAM})
+        code = worker.masker.source.code
+        layouts = [split_message([line], code, worker.fits)[0] for line, _ in pairs]
+        sentences = [sentence for layout in layouts for sentence in layout[1::2]]
+        found = worker.search(sentences, None)
+        attempts, messages = iter(found), iter(worker.messages(found))
+        rows: list[CandidateTable] = []
+        for layout, (_, reference) in zip(layouts, pairs, strict=True):
+            own = [next(attempts) for _ in layout[1::2]]
+            counts = self._sentence_counts(layout, [next(messages) for _ in own], reference)
+            rows += map(_row, own, counts) if own else [_row(None, *counts)]
+        return CandidateTable.joined(rows)
+
+    def _sentence_counts(
+        self, layout: Sequence[Message], outputs: Sequence[Sequence[Message]], reference: str
+    ) -> Iterator[list[np.ndarray]]:
+        """The metric's counts for each candidate of each sentence, which add up over the line.
+
+        The first sentence has the line's counts, and each later one what its choice changes.
+        """
+
+        def counts(choice: Sequence[Message]) -> np.ndarray:
+            return self._counts(written(rejoin(layout, choice)), reference)
+
+        firsts = [each[0] for each in outputs]
+        if not outputs:
+            yield [counts([])]
+        for at, candidates in enumerate(outputs):
+            lines = ([*firsts[:at], each, *firsts[at + 1 :]] for each in candidates)
+            yield [counts(line) - (counts(firsts) if at else 0) for line in lines]
+
+
+def _row(attempt: Attempt | None, counts: Sequence[np.ndarray]) -> CandidateTable:
+    """A table of one sentence. A line without words has no attempt, and one candidate."""
+    scores, sizes = np.full((1, _BEAM), -np.inf if attempt else 0.0), np.ones((1, _BEAM))
+    terms = np.zeros((1, _BEAM, len(TERMS)))
+    if attempt:
+        for column, rank in enumerate(attempt.outputs):
+            tokens, token_scores, _ = attempt.found.candidates[rank]
+            scores[0, column], sizes[0, column] = token_scores.sum(), len(tokens)
+            if attempt.found.terms is not None:
+                terms[0, column] = attempt.found.terms[rank].cpu().numpy()
+    lm, backward = (terms[:, :, TERMS.index(name)] for name in ("target_lm", "backward"))
+    source_size = np.array([[len(attempt.job.source) if attempt else 1]])
+    padded = np.array([[*counts, *[counts[0]] * (_BEAM - len(counts))]])
+    return CandidateTable(scores, lm, backward, sizes, source_size, padded)
 
 
 def best_weights(
