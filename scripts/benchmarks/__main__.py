@@ -32,7 +32,10 @@ def main(
     updates: int | None,
     sentences: int,
 ) -> None:
-    """Time the PARTS (default: training decoding) with a model that the recipe has made."""
+    """Time the PARTS (default: training decoding) with a model that the recipe has made.
+
+    `scripts/benchmark quality --help` describes the benchmark of time to quality.
+    """
     if model is None:
         model = _SCRIPTS.parent / "build/demo/model"
         if not (model / "model.json").exists():

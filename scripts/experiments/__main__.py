@@ -59,8 +59,7 @@ def main(
     except FileExistsError:
         raise click.UsageError(f"{work} holds results for other text or flags") from None
     for label in only or rows:
-        if bench.stored(rows[label]) is None:
-            bench.measure(rows[label])
+        bench.measured(rows[label])
     measured = {label: found for label, row in rows.items() if (found := bench.stored(row))}
     text = table(EXPERIMENTS[name], measured, bench.texts(first), tokenised)
     (work / f"{name}.{split}.md").write_text(text + "\n", encoding="utf-8")

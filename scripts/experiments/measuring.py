@@ -72,7 +72,10 @@ class Bench:
         path = self._path(row)
         return Measurement(**json.loads(path.read_bytes())) if path.exists() else None
 
-    def measure(self, row: Row) -> None:
+    def measured(self, row: Row) -> Measurement:
+        return self.stored(row) or self._measure(row)
+
+    def _measure(self, row: Row) -> Measurement:
         folder = self._trained(row.model)
         torch.set_num_threads(1)
         chance = random.Random(0)
@@ -93,6 +96,7 @@ class Bench:
         self._path(row).parent.mkdir(exist_ok=True)
         with replacing(self._path(row)) as file:
             file.write(json.dumps(asdict(result)).encode())
+        return result
 
     def _trained(self, model: Model) -> Path:
         out, text = self.work / model.name, self._folder(in_domain=bool(model.base))

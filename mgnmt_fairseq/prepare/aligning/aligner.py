@@ -18,7 +18,7 @@ from mgnmt_fairseq.prepare.aligning.evidence import (
     FinalMarks,
     Lengths,
     Sentence,
-    SubwordSamples,
+    Texts,
     Times,
 )
 from mgnmt_fairseq.prepare.aligning.lattice import SHAPES, Bead, Places, Scores, band, likely_beads
@@ -67,7 +67,7 @@ _CLAUSE = regex.compile(r".{12,}?[\p{Thai}\p{Lao}](?= [\p{Thai}\p{Lao}].{10})|.+
 
 
 def align(
-    documents: Sequence[SubwordSamples], drafts: Sequence[Sequence[str]] = ((), ())
+    documents: Sequence[Texts], drafts: Sequence[Sequence[str]] = ((), ())
 ) -> list[list[Bead]]:
     """The beads of each pair of documents, in order. Unrelated documents have none.
 
@@ -98,7 +98,7 @@ class _Model:
     """All the evidence, and how common each shape of bead and each side's omissions are."""
 
     def __init__(
-        self, texts: SubwordSamples, spans: Sequence[Spans], drafts: Sequence[Sequence[str]]
+        self, texts: Texts, spans: Sequence[Spans], drafts: Sequence[Sequence[str]]
     ) -> None:
         self._words = SharedWords(texts, drafts)
         self._evidence: list[Evidence] = [self._words, Lengths(texts), FinalMarks(texts)]

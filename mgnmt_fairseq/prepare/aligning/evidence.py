@@ -42,7 +42,7 @@ class Sentence(NamedTuple):
     end: float = math.nan
 
 
-SubwordSamples = tuple[Sequence[Sentence], Sequence[Sentence]]
+Texts = tuple[Sequence[Sentence], Sequence[Sentence]]
 
 
 class Evidence(Protocol):
@@ -69,7 +69,7 @@ def _by_shape(of_rows: NDArray[Any], of_columns: NDArray[Any]) -> tuple[NDArray[
 class Lengths:
     """A translation's length is about proportional to its source's (Gale and Church 1993)."""
 
-    def __init__(self, texts: SubwordSamples) -> None:
+    def __init__(self, texts: Texts) -> None:
         # A character that stands for a syllable counts as two letters.
         self._lengths = [
             np.array([len(each.text) + len(_SYLLABLE.findall(each.text)) + 1.0 for each in side])
@@ -130,7 +130,7 @@ class Lengths:
 class FinalMarks:
     """Some endings, such as a semicolon, tend to lie within a bead, and both sides end alike."""
 
-    def __init__(self, texts: SubwordSamples) -> None:
+    def __init__(self, texts: Texts) -> None:
         self._kinds = [_kinds_of_ending(side) for side in texts]
         self._within: list[Scores] = [np.zeros(len(side) + 1) for side in texts]  # running totals
         self._at_end: list[Scores] = [np.zeros(len(side)) for side in texts]
@@ -174,7 +174,7 @@ def _kinds_of_ending(sentences: Sequence[Sentence]) -> Places:
 class Times:
     """A subtitle is shown when its translation is, even if one track runs late or fast."""
 
-    def __init__(self, texts: SubwordSamples, documents: Sequence[tuple[range, range]]) -> None:
+    def __init__(self, texts: Texts, documents: Sequence[tuple[range, range]]) -> None:
         ours, self._theirs = (np.array([[s.start, s.end] for s in side]) for side in texts)
         self._ours, self._documents = ours, documents
         self._expected = np.full_like(ours, np.nan)  # the source's times on the target's clock

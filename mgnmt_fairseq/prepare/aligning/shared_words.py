@@ -18,7 +18,7 @@ from itertools import pairwise
 import numpy as np
 import regex
 
-from mgnmt_fairseq.prepare.aligning.evidence import SubwordSamples, running_total, span_sums
+from mgnmt_fairseq.prepare.aligning.evidence import Texts, running_total, span_sums
 from mgnmt_fairseq.prepare.aligning.lattice import LONGEST, SHAPES, Bead, Places, Point, Scores
 from mgnmt_fairseq.text.numerals import NUMBER, normal_form
 from mgnmt_fairseq.text.scripts import SPACED_LETTER, UNSPACED
@@ -47,7 +47,7 @@ _HINTING_OCCURRENCES = 3  # a word that is no more common than this on both side
 class SharedWords:
     """Each side's words are evidence, and the two directions are averaged."""
 
-    def __init__(self, texts: SubwordSamples, drafts: Sequence[Sequence[str]] = ((), ())) -> None:
+    def __init__(self, texts: Texts, drafts: Sequence[Sequence[str]] = ((), ())) -> None:
         """`drafts` may hold a model's translation of each sentence of each side."""
         self._stems = [
             [[*_stems(each.text), *_PARAGRAPH_END * each.ends_paragraph] for each in side]
