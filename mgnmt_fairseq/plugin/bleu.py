@@ -18,7 +18,7 @@ from mgnmt_fairseq.decoding.config import build_decoder
 from mgnmt_fairseq.flags import flag_name, refuse_if_set
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.tokens import PAD
-from mgnmt_fairseq.plugin.data.corpus import Corpus, Side, dictionary_of
+from mgnmt_fairseq.plugin.data.corpus import BinarisedCorpus, Side, dictionary_of
 from mgnmt_fairseq.plugin.generator import GENERATE_ONLY, decoding_config
 from mgnmt_fairseq.plugin.task_config import MirrorTaskConfig
 from mgnmt_fairseq.store.vocabulary import Vocabulary
@@ -46,7 +46,7 @@ class BleuValidator:
         self.vocabularies = vocabularies
         self.languages: dict[str, _Language] = {}
 
-    def prepare_for(self, valid: Corpus) -> None:
+    def prepare_for(self, valid: BinarisedCorpus) -> None:
         for name, side in valid.sides.items():
             if name not in self.languages:
                 self.languages[name] = _Language(self.cfg, name, self.vocabularies[name], side)

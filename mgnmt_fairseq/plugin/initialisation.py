@@ -18,7 +18,7 @@ from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.predictor import Predictor
 from mgnmt_fairseq.networks.tokens import PAD
 from mgnmt_fairseq.networks.transfer import body_of, differences, receivers, transfer
-from mgnmt_fairseq.plugin.data.corpus import Corpus
+from mgnmt_fairseq.plugin.data.corpus import BinarisedCorpus
 from mgnmt_fairseq.plugin.model import MirrorModel, MirrorModelFlags
 from mgnmt_fairseq.store.architectures import system_of
 from mgnmt_fairseq.store.external_models import load_language_model
@@ -130,7 +130,9 @@ def _part_name(parameter: str) -> str:
 
 @torch.no_grad()
 def initialise_from_counts(
-    network: MirrorNetwork, parallel: Sequence[Corpus], monolingual: Sequence[Corpus]
+    network: MirrorNetwork,
+    parallel: Sequence[BinarisedCorpus],
+    monolingual: Sequence[BinarisedCorpus],
 ) -> None:
     first, second = network.languages
     one, other = (_running_text(name, [*parallel, *monolingual]) for name in (first, second))
@@ -146,13 +148,17 @@ def initialise_from_counts(
     logger.info(f"counted embeddings from {len(one):,} {first} and {len(other):,} {second} tokens")
 
 
-def _running_text(language: str, corpora: Sequence[Corpus]) -> Tensor:
-    sides = [Corpus({language: text.sides[language]}) for text in corpora if language in text.sides]
+def _running_text(language: str, corpora: Sequence[BinarisedCorpus]) -> Tensor:
+    sides = [
+        BinarisedCorpus({language: text.sides[language]})
+        for text in corpora
+        if language in text.sides
+    ]
     batches = (batch[language] for batch in _batches(sides, _MOST_TOKENS))
     return torch.cat([tokens[tokens.ne(PAD)].int() for tokens in batches])
 
 
-def _batches(corpora: Sequence[Corpus], most_tokens: int) -> Iterator[dict[str, Tensor]]:
+def _batches(corpora: Sequence[BinarisedCorpus], most_tokens: int) -> Iterator[dict[str, Tensor]]:
     """Evenly spaced lines with about `most_tokens` or fewer, in batches of like length."""
     tokens = sum(text.tokens for text in corpora)
     for corpus in corpora:

@@ -25,7 +25,7 @@ from mgnmt_fairseq.plugin.bleu import BleuValidator, log_bleu
 from mgnmt_fairseq.plugin.criterion import Batch, MirrorElbo, MirrorElboConfig
 from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits
 from mgnmt_fairseq.plugin.data.corpus import (
-    Corpus,
+    BinarisedCorpus,
     CorpusFinder,
     EvaluationData,
     LanguageModelData,
@@ -199,7 +199,7 @@ class MirrorTranslationTask(FairseqTask):
             raise ValueError(
                 f"fairseq-eval-lm -t {language} needs both text and an LM in {language}"
             )
-        text = Corpus({language: dataset.corpus.sides[language]})
+        text = BinarisedCorpus({language: dataset.corpus.sides[language]})
         del batching["context_window"]  # fairseq has refused any but 0 by now
         batching |= {"max_sentences": batch_size, "max_positions": self.max_positions()}
         data = LanguageModelData(text, Direction(language, language))
@@ -211,7 +211,7 @@ class MirrorTranslationTask(FairseqTask):
         source = self.direction.source
         sizes = np.array([int(length) for length in src_lengths], dtype=np.int64)
         side = Side("the input", src_tokens, sizes, len(self.vocabularies[source]))
-        return EvaluationData(Corpus({source: side}), self.direction)
+        return EvaluationData(BinarisedCorpus({source: side}), self.direction)
 
     def get_interactive_tokens_and_lengths(self, lines: Sequence[str], encode_fn: Any) -> Any:
         task_config.refuse_what_interactive_ignores(self.run)

@@ -32,7 +32,7 @@ _MARKER_RATIO = 15  # a marker is this many times more common on its own side
 _FEWEST_WORDS = 4  # of a sentence: terms and names say little about their language
 _FEWEST_SENTENCES = 40
 _COMMON_WORDS = 30
-# SubwordSamples of one language stay above one of these, even if their subjects are far apart.
+# Texts of one language stay above one of these, even if their subjects are far apart.
 _LEAST_SHARED_WORDS = 0.25
 _LEAST_SHARED_SPELLING = 0.87
 

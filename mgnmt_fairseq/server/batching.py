@@ -29,7 +29,7 @@ class Overloaded(Exception):
 
 
 @dataclass(eq=False)
-class _Job(Generic[Kind, Result]):
+class _Request(Generic[Kind, Result]):
     kind: Kind
     sentences: Sequence[Message]
     answer: asyncio.Future[list[Result]]
@@ -48,7 +48,7 @@ class Batcher(Generic[Kind, Result]):
         A short request waits for about one batch of a long one.
         """
         self._workers, self._room, self._batch_length = workers, capacity, batch_length
-        self._jobs: list[_Job[Kind, Result]] = []
+        self._jobs: list[_Request[Kind, Result]] = []
         self._arrival = asyncio.Event()
         self._threads = ThreadPoolExecutor(len(workers))
 
@@ -63,7 +63,7 @@ class Batcher(Generic[Kind, Result]):
         # Sentences of similar length need little padding, and their searches end together.
         order = sorted(range(len(sizes)), key=sizes.__getitem__)
         answer: asyncio.Future[list[Result]] = asyncio.get_running_loop().create_future()
-        job = _Job(kind, [sentences[at] for at in order], answer)
+        job = _Request(kind, [sentences[at] for at in order], answer)
         self._room -= size
         self._jobs.append(job)
         self._arrival.set()
@@ -90,7 +90,7 @@ class Batcher(Generic[Kind, Result]):
         """The most jobs for one worker, so that the others have some too."""
         return math.ceil(len(self._jobs) / len(self._workers))
 
-    def _waiting(self) -> list[_Job[Kind, Result]]:
+    def _waiting(self) -> list[_Request[Kind, Result]]:
         return [job for job in self._jobs if not job.taken and not job.answer.done()]
 
     async def _wait_for_jobs(self, count: int) -> None:
@@ -98,7 +98,7 @@ class Batcher(Generic[Kind, Result]):
             self._arrival.clear()
             await self._arrival.wait()
 
-    def _next_batch(self) -> list[_Job[Kind, Result]]:
+    def _next_batch(self) -> list[_Request[Kind, Result]]:
         """Takes a sentence from each job of one kind in turn. These jobs then queue up again."""
         waiting = self._waiting()
         jobs = [job for job in waiting if job.kind == waiting[0].kind][: self._share()]
@@ -112,7 +112,9 @@ class Batcher(Generic[Kind, Result]):
         self._jobs.sort(key=lambda job: bool(job.taken))
         return [job for job in jobs if job.taken]
 
-    async def _translate(self, work: Work[Kind, Result], batch: list[_Job[Kind, Result]]) -> None:
+    async def _translate(
+        self, work: Work[Kind, Result], batch: list[_Request[Kind, Result]]
+    ) -> None:
         """If the batch fails, each job is tried alone, so that only the cause gets the error."""
         sentences = [sentence for job in batch for sentence in job.taken]
         busy_workers = max(min(len(self._workers), len(self._jobs)), 1)

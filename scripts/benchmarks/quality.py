@@ -36,6 +36,9 @@ _STOCK_FLAGS = f"""
     --warmup-updates 500 --max-tokens 2048 --save-interval-updates {_SAVE_EVERY}
     --no-epoch-checkpoints --disable-validation
 """
+_DECODING = """
+    --gen-subset valid --batch-size 64 --max-len-a 2 --max-len-b 10 --post-process sentencepiece
+"""
 _ON_ONE_CORE = ("--cpu", "--num-workers=0", "--required-batch-size-multiple=1")
 
 
@@ -121,12 +124,9 @@ class Stock:
             flags = [*shlex.split(_STOCK_FLAGS), f"--max-update={updates}"]
             self._run("fairseq-train", *data, *flags, "--save-dir", folder)
         for record in (record for record in records if not record.exists()):
-            seconds = _average(folder, int(record.stem), folder / "mean.pt")
-            printed = self._run(
-                *("fairseq-generate", *data, "--path", folder / "mean.pt", "--gen-subset=valid"),
-                *("--batch-size=64", "--max-len-a=2", "--max-len-b=10"),
-                "--post-process=sentencepiece",
-            )
+            mean = folder / "mean.pt"
+            seconds = _average(folder, int(record.stem), mean)
+            printed = self._run("fairseq-generate", *data, "--path", mean, *_DECODING.split())
             rows = (line.split("\t") for line in printed.split("\n") if line.startswith("D-"))
             outputs = [row[2] for row in sorted(rows, key=lambda row: int(row[0][2:]))]
             bleu = _bleu(outputs, self.references[target], target)

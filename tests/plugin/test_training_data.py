@@ -8,7 +8,7 @@ import torch
 
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
 from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits, BatchStream
-from mgnmt_fairseq.plugin.data.corpus import Corpus, Side
+from mgnmt_fairseq.plugin.data.corpus import BinarisedCorpus, Side
 from mgnmt_fairseq.plugin.data.training import Favoured, Mixture, TrainingData
 
 LIMITS = BatchLimits(120, None, 8, {"de": 50, "en": 50})
@@ -20,7 +20,9 @@ def side(sizes, token=4):
 
 
 def corpus(lines, *languages):
-    return Corpus({name: side(torch.randint(2, 14, (lines,)).tolist()) for name in languages})
+    return BinarisedCorpus(
+        {name: side(torch.randint(2, 14, (lines,)).tolist()) for name in languages}
+    )
 
 
 def planned(mixture, batches_per_update=1, parallel=True, languages=("de", "en")):
@@ -55,7 +57,7 @@ def test_a_batch_is_the_same_whatever_was_read_before():
 
 
 def test_an_overlong_line_is_skipped_with_a_warning(caplog):
-    stream = BatchStream("text", [Corpus({"de": side([3, 5000, 4])})], LIMITS, seed=1)
+    stream = BatchStream("text", [BinarisedCorpus({"de": side([3, 5000, 4])})], LIMITS, seed=1)
     assert sorted(stream[0][1]) == [0, 2]
     assert "skipping 1 over-long" in caplog.text
 
@@ -108,7 +110,7 @@ def test_a_literal_pad_is_an_unknown_word():
 
 def test_bad_corpora_are_refused():
     with pytest.raises(ValueError, match="unequal line counts"):
-        Corpus({"de": side([2, 2]), "en": side([2])})
+        BinarisedCorpus({"de": side([2, 2]), "en": side([2])})
     with pytest.raises(ValueError, match="holds token 10"):
         side([3], token=10).batch([0], 1)
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mgnmt_fairseq.plugin.data.corpus import Corpus
+from mgnmt_fairseq.plugin.data.corpus import BinarisedCorpus
 from mgnmt_fairseq.plugin.patches import split_into_batches
 
 logger = logging.getLogger(__name__)
 
 _POOL_SENTENCES = 1 << 16
 
-Batch = tuple[Corpus, np.ndarray]
+Batch = tuple[BinarisedCorpus, np.ndarray]
 
 
 class _Pool(NamedTuple):
@@ -53,7 +53,7 @@ class BatchStream:
     def __init__(
         self,
         name: str,
-        corpora: Sequence[Corpus],
+        corpora: Sequence[BinarisedCorpus],
         limits: BatchLimits,
         seed: int,
         pool_tokens: int | None = None,

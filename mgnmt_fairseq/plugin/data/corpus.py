@@ -87,7 +87,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Corpus:
+class BinarisedCorpus:
     """Line-aligned text in one or more languages."""
 
     sides: Mapping[str, Side]
@@ -105,11 +105,13 @@ class Corpus:
         """The number of tokens on the side that has the most."""
         return max(int(side.sizes.sum()) for side in self.sides.values())
 
-    def head(self, lines: int) -> "Corpus":
+    def head(self, lines: int) -> "BinarisedCorpus":
         sides = self.sides.items()
-        return Corpus({name: replace(side, sizes=side.sizes[:lines]) for name, side in sides})
+        return BinarisedCorpus(
+            {name: replace(side, sizes=side.sizes[:lines]) for name, side in sides}
+        )
 
-    def is_aligned_with(self, other: "Corpus") -> bool:
+    def is_aligned_with(self, other: "BinarisedCorpus") -> bool:
         shared = self.sides.keys() & other.sides.keys()
         return bool(shared) and all(self.sides[name].repeats(other.sides[name]) for name in shared)
 
@@ -132,34 +134,34 @@ class CorpusFinder:
     dataset_impl: str | None = None
     combine: bool = False
 
-    def parallel(self, folder: Path, split: str, languages: Sequence[str]) -> list[Corpus]:
+    def parallel(self, folder: Path, split: str, languages: Sequence[str]) -> list[BinarisedCorpus]:
         """The pairs among `languages`. Those that share a side are joined into one text."""
-        corpora: list[Corpus] = []
+        corpora: list[BinarisedCorpus] = []
         for first, second in combinations(languages, 2):
             pair = self._pair(folder, split, first, second)
             if pair is None:
                 continue
             for place, earlier in enumerate(corpora):
                 if earlier.is_aligned_with(pair):
-                    corpora[place] = Corpus({**pair.sides, **earlier.sides})
+                    corpora[place] = BinarisedCorpus({**pair.sides, **earlier.sides})
                     break
             else:
                 corpora.append(pair)
         return corpora
 
-    def _pair(self, folder: Path, split: str, first: str, second: str) -> Corpus | None:
+    def _pair(self, folder: Path, split: str, first: str, second: str) -> BinarisedCorpus | None:
         for pair in (f"{first}-{second}", f"{second}-{first}"):
             one, other = (self._side(folder, f"{split}.{pair}", name) for name in (first, second))
             if one is not None and other is not None:
-                return Corpus({first: one, second: other})
+                return BinarisedCorpus({first: one, second: other})
         return None
 
-    def monolingual(self, folder: Path, split: str, language: str) -> Corpus | None:
+    def monolingual(self, folder: Path, split: str, language: str) -> BinarisedCorpus | None:
         return self.one_side(folder, f"{split}.{language}-None", language)
 
-    def one_side(self, folder: Path, stem: str, language: str) -> Corpus | None:
+    def one_side(self, folder: Path, stem: str, language: str) -> BinarisedCorpus | None:
         side = self._side(folder, stem, language)
-        return None if side is None else Corpus({language: side})
+        return None if side is None else BinarisedCorpus({language: side})
 
     def _side(self, folder: Path, stem: str, language: str) -> Side | None:
         vocabulary = self.vocabularies[language]
@@ -207,7 +209,7 @@ def infer_language_pair(folder: Path) -> tuple[str, str]:
 
 def find_evaluation_text(
     finder: CorpusFinder, folder: Path, split: str, direction: Direction
-) -> Corpus:
+) -> BinarisedCorpus:
     """Text with both sides if there is any; otherwise the source alone, or the target for an LM."""
     for corpus in finder.parallel(folder, split, list(finder.vocabularies)):
         if corpus.sides.keys() >= set(direction):
@@ -223,7 +225,9 @@ def find_evaluation_text(
 
 
 class EvaluationData(FairseqDataset):
-    def __init__(self, corpus: Corpus, direction: Direction, length_multiple: int = 1) -> None:
+    def __init__(
+        self, corpus: BinarisedCorpus, direction: Direction, length_multiple: int = 1
+    ) -> None:
         self.corpus = corpus
         self.direction = direction
         self.length_multiple = length_multiple

@@ -10,7 +10,7 @@ from fairseq import utils
 
 from mgnmt_fairseq.flags import or_default, refuse_given
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
-from mgnmt_fairseq.plugin.data.corpus import Corpus, CorpusFinder
+from mgnmt_fairseq.plugin.data.corpus import BinarisedCorpus, CorpusFinder
 from mgnmt_fairseq.plugin.data.training import Favoured, Mixture, TrainingData
 from mgnmt_fairseq.plugin.task_config import (
     MONOLINGUAL_FLAGS,
@@ -74,7 +74,7 @@ def find_training_data(
 
 def find_counted_text(
     finder: CorpusFinder, cfg: MirrorTaskConfig, split: str, network: MirrorNetwork
-) -> list[Corpus]:
+) -> list[BinarisedCorpus]:
     """The monolingual text of --counted-embeddings, which training itself may leave unread."""
     if cfg.counted_embeddings != "all":
         return []
@@ -83,7 +83,9 @@ def find_counted_text(
     return [corpus for text in texts.values() for corpus in text]
 
 
-def _find_parallel(finder: CorpusFinder, cfg: MirrorTaskConfig, split: str) -> list[Corpus]:
+def _find_parallel(
+    finder: CorpusFinder, cfg: MirrorTaskConfig, split: str
+) -> list[BinarisedCorpus]:
     languages, corpora = list(finder.vocabularies), []
     for folder in folders(cfg.data):
         found = finder.parallel(folder, split, languages)
@@ -102,7 +104,7 @@ def _find_parallel(finder: CorpusFinder, cfg: MirrorTaskConfig, split: str) -> l
 
 def _find_monolingual(
     finder: CorpusFinder, cfg: MirrorTaskConfig, split: str, network: MirrorNetwork, required: bool
-) -> dict[str, Sequence[Corpus]]:
+) -> dict[str, Sequence[BinarisedCorpus]]:
     """The text of each language that the network predicts, if it is there and wanted."""
     # With a third language, pairs need pseudo translations too.
     flags = MONOLINGUAL_FLAGS if cfg.extra_langs else (*MONOLINGUAL_FLAGS, *PSEUDO_FLAGS)
@@ -126,7 +128,7 @@ def _monolingual_texts(
     languages: Sequence[str],
     required: bool,
     translates: bool,
-) -> dict[str, Sequence[Corpus]]:
+) -> dict[str, Sequence[BinarisedCorpus]]:
     if cfg.mono_langs:
         if unknown := set(cfg.mono_langs.split(",")) - set(languages):
             raise ValueError(
@@ -135,7 +137,7 @@ def _monolingual_texts(
         languages = cfg.mono_langs.split(",")
 
     paths = cfg.mono_data or cfg.data
-    texts: dict[str, Sequence[Corpus]] = {}
+    texts: dict[str, Sequence[BinarisedCorpus]] = {}
     for language in languages:
         found = [finder.monolingual(folder, split, language) for folder in folders(paths)]
         if corpora := [corpus for corpus in found if corpus is not None]:
@@ -157,10 +159,12 @@ def _no_text(paths: str | None, split: str, languages: Sequence[str]) -> FileNot
     )
 
 
-def _first_lines(corpora: Sequence[Corpus], lines: int | None) -> Sequence[Corpus]:
+def _first_lines(
+    corpora: Sequence[BinarisedCorpus], lines: int | None
+) -> Sequence[BinarisedCorpus]:
     if lines is None:
         return corpora
-    heads: list[Corpus] = []
+    heads: list[BinarisedCorpus] = []
     for corpus in corpora:
         heads.append(corpus.head(lines - sum(map(len, heads))))
     return heads

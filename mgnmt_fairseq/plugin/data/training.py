@@ -20,7 +20,7 @@ from fairseq.dataclass.configs import FairseqConfig
 from torch import Tensor
 
 from mgnmt_fairseq.plugin.data.batch_stream import Batch, BatchLimits, BatchStream, WeightedStream
-from mgnmt_fairseq.plugin.data.corpus import Corpus
+from mgnmt_fairseq.plugin.data.corpus import BinarisedCorpus
 from mgnmt_fairseq.plugin.patches import early_stopping_state
 from mgnmt_fairseq.training.teacher import Teacher
 
@@ -53,7 +53,7 @@ class Mixture:
 class Favoured:
     """Pairs that get a `share` of the parallel batches, besides their place among all the pairs."""
 
-    pairs: Sequence[Corpus]
+    pairs: Sequence[BinarisedCorpus]
     share: Fraction
 
 
@@ -70,8 +70,8 @@ class TrainingData(FairseqDataset):
 
     def __init__(
         self,
-        parallel: Sequence[Corpus],
-        monolingual: Mapping[str, Sequence[Corpus]],
+        parallel: Sequence[BinarisedCorpus],
+        monolingual: Mapping[str, Sequence[BinarisedCorpus]],
         mixture: Mixture,
         length_multiple: int = 1,
         in_bulk: bool = False,
