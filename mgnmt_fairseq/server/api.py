@@ -104,7 +104,7 @@ def invalid_request() -> Iterator[None]:
     """Treat a ValueError as the client's fault, and show its message to the client alone."""
     try:
         yield
-    except (ValueError, msgspec.DecodeError) as error:
+    except ValueError as error:
         raise web.HTTPBadRequest(text=f"Invalid request: {error}") from None
 
 

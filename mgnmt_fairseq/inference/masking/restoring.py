@@ -168,7 +168,7 @@ def align_words(tokens: PlaceholderTokens, outputs: Sequence[Output]) -> list[np
             texts = [masked.text, *(" ".join(each.split()) for each in erased)]
             sources += [tokens.encode(each, 0, symbols) for each in texts]
             targets += [tokens.encode(text, 1, symbols)] * len(texts)
-    scores = iter(tokens.translator.log_probs(sources, targets))
+    scores = iter(tokens.translator.log_probs(sources, targets) if sources else [])
     return [
         _shares(tokens, output.text, stretches, np.stack([*islice(scores, len(stretches) + 1)]))
         if stretches
