@@ -49,9 +49,9 @@ def test_a_row_is_trained_by_the_mgnmt_command(text, tmp_path):
     flags = f"--only 'no z' --updates-a-minute 0.2 -- {cli.SMALL} {cli.ONE_LAYER}"
     header, _, row, *_ = experiment("retrained", text, tmp_path, flags).splitlines()
     cells = dict(zip(*(map(str.strip, line.split("|")) for line in (header, row)), strict=True))
-    assert cells["updates"] == "5" and "| no z " in row
+    assert cells["updates"] == "6" and "| no z " in row
     options = RunState.read(tmp_path / "no-z-30").options
-    assert (options["--minutes"], options["--max-updates"]) == (None, 5)
+    assert (options["--minutes"], options["--max-updates"]) == (None, 6)
     assert "holds results for other" in experiment(
         "retrained", text, tmp_path, flags.replace("0.2", "1")
     )

@@ -9,10 +9,15 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.support import cli, hooks
 from tests.support.commands import PLAIN, error_of, logs, train
 from tests.support.serving import ask
+
+pytestmark = pytest.mark.skipif(
+    torch.__version__ < "2.13", reason="the pretend cards imitate the insides of torch 2.13"
+)
 
 CARDS = Path(__file__).parent / "support/pretend_gpu"
 # Several commands share a process, which spares each the import of fairseq. The probe of a
@@ -79,7 +84,9 @@ def test_one_card_serves(model):
     with subprocess.Popen(command, env=environment(1), text=True, stdout=subprocess.PIPE) as server:
         try:
             request = {"q": "hund katze.", "source": "de", "target": "en", "review": True}
-            answer = ask(server.stdout.readline().strip(), "/translate", request).content
+            url = server.stdout.readline().strip()
+            assert url, "the server did not start"
+            answer = ask(url, "/translate", request).content
         finally:
             server.terminate()
     assert [answer["translatedText"]] == cli.translate(model, ["hund katze."])

@@ -24,7 +24,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 @click.option(
     "--updates-a-minute",
     type=click.FloatRange(0, min_open=True),
-    help="Updates for each core-minute of a budget, in place of the clock. MGNMT gets 13% fewer.",
+    help="Updates for each core-minute of a budget, in place of the clock. MGNMT gets 5% fewer.",
 )
 def main(
     name: str,

@@ -31,13 +31,25 @@ _OVERHEAD_SECONDS = 5  # that a stage takes to start, and to validate at its end
 
 
 class StageProgress:
-    """Follows a stage that spans `start` to `end` of the whole run, both as shares of it."""
+    """Follows a stage that spans `start` to `end` of the whole run, both as shares of it.
+
+    The time left is what the later steps are allowed, `seconds_after`, plus the rest of this
+    stage's `seconds`. If no clock governs the stage, `seconds` is None, and the time of all the
+    stages is judged from this one's pace.
+    """
 
     def __init__(
-        self, name: str, events: EventReader, start: float, end: float, seconds_after: float
+        self,
+        name: str,
+        events: EventReader,
+        start: float,
+        end: float,
+        seconds: float | None,
+        seconds_after: float,
     ) -> None:
         self.name, self.events = name, events
-        self.start, self.end, self.seconds_after = start, end, seconds_after
+        self.start, self.end = start, end
+        self.seconds, self.seconds_after = seconds, seconds_after
         self.bar = tqdm(
             total=1.0, bar_format="{percentage:3.0f}% {bar:20} {desc}", disable=None, leave=False
         )
@@ -74,9 +86,13 @@ class StageProgress:
     def _advance(self, progress: float, now: float) -> None:
         self.done = self.start + progress * (self.end - self.start)
         began, done_then = self.first_report = self.first_report or (now, self.done)
-        if self.done > done_then and now - began > 2:
+        if self.seconds is not None:
+            seconds = (1 - progress) * self.seconds
+        elif self.done > done_then and now - began > 2:
             seconds = (now - began) * (1 - self.done) / (self.done - done_then)
-            self.time_left = f", {tqdm.format_interval(seconds + self.seconds_after)} left"
+        else:
+            return
+        self.time_left = f", {tqdm.format_interval(seconds + self.seconds_after)} left"
 
 
 def _figures(event: Event) -> str:
@@ -117,6 +133,14 @@ class StageRunner:
         left = 60 * total_minutes - self.state.seconds - self.reserve
         return round(max(left * shares[0] / sum(shares) - _OVERHEAD_SECONDS, 1) / 60, 3)
 
+    def _time_of(self, name: str) -> tuple[float | None, float]:
+        """The seconds that the clock alone allows a stage, and those that are to follow."""
+        if self.budget.updates or not self.budget.minutes:
+            return None, self.reserve
+        seconds = 60 * self.state.allotted[name]
+        after = 60 * self.budget.minutes - self.state.seconds - seconds - _OVERHEAD_SECONDS
+        return seconds, max(after, self.reserve)
+
     def _better_teacher(self, place: int) -> str | None:
         """The best stage so far, if this is a round that does not start from its weights anyway."""
         stages = self.state.plan.stages
@@ -137,7 +161,7 @@ class StageRunner:
 
         events = EventReader(progress_file(self.out, name), skip_existing=True)
         start = sum(earlier.share for earlier in plan.steps[:place])
-        progress = StageProgress(name, events, start, start + step.share, self.reserve)
+        progress = StageProgress(name, events, start, start + step.share, *self._time_of(name))
         with tempfile.TemporaryDirectory() as scratch, closing(progress):
             minutes, rendezvous = self.state.allotted.get(name), Path(scratch) / "rendezvous"
             teacher = self._better_teacher(place)
