@@ -9,8 +9,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
+from string import ascii_lowercase
 
 from benchmarks.setting import Setting
 from mgnmt_fairseq.text.files import read_lines
@@ -81,7 +82,8 @@ def _commands(setting: Setting, count: int, folder: Path) -> Iterator[tuple[str,
     ]
     for language, lines in zip(setting.direction, sides, strict=True):
         (folder / f"pairs.{language}").write_text("\n".join(lines), encoding="utf-8")
-    terms = (f"term{n} word\tphrase{n}\n" for n in range(_GLOSSARY_TERMS))
+    words = islice(map("".join, product(ascii_lowercase, repeat=4)), _GLOSSARY_TERMS)
+    terms = (f"term {word}\tphrase {word}\n" for word in words)
     (folder / "terms.tsv").write_text("".join([f"{source}\t{target}\n", *terms]))
     shutil.copytree(model, folder / "copy", ignore=shutil.ignore_patterns("stages", "run.json"))
 

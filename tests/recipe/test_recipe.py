@@ -122,7 +122,7 @@ def test_a_probe_that_promises_far_more_than_a_usual_core_is_not_believed():
 
 
 @pytest.mark.parametrize(
-    ("minutes", "passes", "is_too_short"), [(7.5, 17, True), (10.5, 24, False)]
+    ("minutes", "passes", "is_too_short"), [(7.5, 17, True), (11.5, 26, False)]
 )
 def test_back_translation_begins_between_a_budget_where_it_lost_and_one_where_it_gained(
     minutes, passes, is_too_short

@@ -13,10 +13,10 @@ import msgspec
 from mgnmt_fairseq.recipe.plan.sizing import LEAST_BATCH, ModelSize, Preset, Scale, within
 from mgnmt_fairseq.recipe.plan.systems import Stage, check_order, finetuning_of
 
-PASSES_FOR_A_TEACHER = 20  # that the whole budget must be good for before back-translation pays
+PASSES_FOR_A_TEACHER = 25  # that the whole budget must be good for before back-translation pays
 MOST_PASSES = 100  # over its text, after which a stage ends early
 
-_PASSES_BEFORE_MIXING = 14  # until then, real pairs teach more for their time than pseudo pairs
+_PASSES_BEFORE_MIXING = 27  # until then, real pairs teach more for their time than pseudo pairs
 _MOST_PASSES_BEFORE_MIXING = 30  # a long run can spare these for a better first teacher
 _PASSES_BEFORE_FINETUNING = 20  # fewer are trained with so little dropout that it gains nothing
 _PASSES_OF_FINETUNING = 2.5
@@ -122,7 +122,7 @@ def shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
         # A model that is too small to memorise its pairs goes on learning from them for longer.
         each = len(supervised) * one_pass / scale.memorable
         least = within(_MOST_PASSES_BEFORE_MIXING * each, 0.1, 0.2)
-        before = within(_PASSES_BEFORE_MIXING * each, least, 0.6)
+        before = within(_PASSES_BEFORE_MIXING * each, least, 0.7)
     most = 0.3 * (1 - before) if mixed else 0.12
     after = within(len(finetuning) * _PASSES_OF_FINETUNING * one_pass, 0.01, most)
     after = after if finetuning else 0
