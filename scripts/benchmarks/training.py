@@ -15,8 +15,6 @@ from mgnmt_fairseq.plugin.data.batch_stream import BatchLimits, BatchStream
 from mgnmt_fairseq.plugin.data.corpus import CorpusFinder
 from mgnmt_fairseq.recipe.plan.sizing import ModelSize
 
-_RECIPES_TEACHER = ("--teacher-refresh=never", "--tag-pseudo-source")
-
 # A trainer, and what makes its batch number n.
 Learner = tuple[Trainer, Callable[[int], Any]]
 
@@ -28,9 +26,6 @@ def run(setting: Setting, rounds: int, updates: int) -> None:
         "ours, one direction": partial(_ours, setting.our_transformer, updates),
         "stock, both directions": partial(_stock, setting, updates, [target, source]),
         "MGNMT, parallel": partial(_ours, partial(setting.mgnmt, "--mono-ratio=0"), updates),
-        "MGNMT, monolingual": partial(
-            _ours, partial(setting.mgnmt, "--mono-only", *_RECIPES_TEACHER), updates
-        ),
     }
     records = compete(contestants, rounds)
     print(f"\nTraining: {updates} updates a round")
@@ -39,7 +34,6 @@ def run(setting: Setting, rounds: int, updates: int) -> None:
         {
             "plain Transformer, speed over stock": ("stock, one direction", "ours, one direction"),
             "MGNMT update, time over two stock ones": ("MGNMT, parallel", "stock, both directions"),
-            "monolingual update, time over parallel": ("MGNMT, monolingual", "MGNMT, parallel"),
         },
     )
     numbers = range(updates, (rounds + 1) * updates)
