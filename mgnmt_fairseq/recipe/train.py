@@ -22,7 +22,7 @@ from mgnmt_fairseq.recipe.finish.report import REPORT, publish
 from mgnmt_fairseq.recipe.finish.validation import CONFIDENCE_SENTENCES
 from mgnmt_fairseq.recipe.plan import sizing
 from mgnmt_fairseq.recipe.plan.planning import Plan, is_too_short_for_a_teacher, plan, scheduled
-from mgnmt_fairseq.recipe.plan.sizing import GPU_DECODING_GAIN, Budget, Scale
+from mgnmt_fairseq.recipe.plan.sizing import GPU_DECODING_GAIN, Budget, Scale, within
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS, Stage
 from mgnmt_fairseq.recipe.run.arguments import PassedFlags, TrainArguments
 from mgnmt_fairseq.recipe.run.runner import StageRunner
@@ -37,6 +37,7 @@ from mgnmt_fairseq.text.scoring import bleu_for
 
 logger = logging.getLogger(__name__)
 
+_SPARE_SHARE = 0.03  # of the budget, which training would hardly miss
 _FINISHING_SHARE = 0.1  # of the budget, at most
 _SECONDS_A_PASS = 0.0015  # for each token of valid, both ways, with a small model on two cores
 _FINISHING_PASSES = 1  # to choose the weights, and then one for each setting that is tuned
@@ -172,7 +173,9 @@ class Run:
         valid = data.sizes["valid"]
         fitted_tokens = valid.tokens * min(CONFIDENCE_SENTENCES / valid.lines, 1)
         publishing = _REPORT_SECONDS + slowness * _SECONDS_A_PASS * fitted_tokens
-        reserve = min(_FINISHING_SHARE * total, slowness * finishing) + publishing
+        # The estimate is tight, so a long run allows up to twice as much for tuning.
+        wanted = within(_SPARE_SHARE * total, slowness * finishing, 2 * slowness * finishing)
+        reserve = min(_FINISHING_SHARE * total, wanted) + publishing
         StageRunner(out, state, self.begin(arguments, data), budget, reserve).run_unfinished()
 
         began = time.monotonic()

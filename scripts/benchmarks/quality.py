@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
 from mgnmt_fairseq.inference.evaluate import read_pairs
-from mgnmt_fairseq.store.checkpoints import mean_weights
+from mgnmt_fairseq.store.checkpoints import mean_weights, updates_in
 from mgnmt_fairseq.text.scoring import bleu_for
 
 _PREPARE = Path(__file__).parents[2] / "examples/prepare.sh"
@@ -34,7 +34,7 @@ _STOCK_FLAGS = f"""
     --dropout 0.25 --criterion label_smoothed_cross_entropy --label-smoothing 0.1
     --optimizer adam --adam-betas '(0.9, 0.98)' --lr 0.005 --lr-scheduler inverse_sqrt
     --warmup-updates 500 --max-tokens 2048 --save-interval-updates {_SAVE_EVERY}
-    --no-epoch-checkpoints --disable-validation
+    --disable-validation
 """
 _DECODING = """
     --gen-subset valid --batch-size 64 --max-len-a 2 --max-len-b 10 --post-process sentencepiece
@@ -144,9 +144,10 @@ class Stock:
 
 def _average(folder: Path, updates: int, destination: Path) -> float:
     """Save the mean of the last checkpoints up to `updates`, and return their training seconds."""
+    # A checkpoint at the end of an epoch does not have the number of its update in its name.
+    paths = {updates_in(path): path for path in folder.glob("checkpoint*.pt")}
     numbers = range(updates, 0, -_SAVE_EVERY)[:_AVERAGED]
-    paths = (next(folder.glob(f"checkpoint_*_{number}.pt")) for number in numbers)
-    states = [torch.load(path, weights_only=False) for path in paths]
+    states = [torch.load(paths[number], weights_only=False) for number in numbers]
     mean = mean_weights([state["model"] for state in states])
     torch.save(states[0] | {"model": mean}, destination)
     return float(states[0]["extra_state"]["previous_training_time"])
