@@ -44,7 +44,13 @@ def run(data, tmp_path_factory):
         yield lambda name: (script(name, "data", "out", "de", "en", *TOY_SIZE), folder / "out")
 
 
-@pytest.mark.parametrize("recipe", [*RECIPES, "analyses"])
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        pytest.param(name, marks=[] if name == "mgnmt" else pytest.mark.slow)
+        for name in (*RECIPES, "analyses")
+    ],
+)
 def test_a_recipe_translates_and_scores_the_valid_set(run, recipe):
     if recipe == "analyses":
         run("mgnmt")
@@ -68,6 +74,7 @@ def test_an_unknown_row_of_the_lm_methods_is_refused(tmp_path):
     assert (done.returncode, done.stderr) == (2, "ROWS has no row gates\n")
 
 
+@pytest.mark.slow
 def test_the_paper_scale_recipe_runs_at_toy_size(text, tmp_path):
     for split in ("train", "valid", "test", "mono"):
         for language, name in (("en", "en"), ("de", "zh")):

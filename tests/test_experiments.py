@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from click.testing import CliRunner
 
 from mgnmt_fairseq.plugin.launch import check_with_fairseq
@@ -35,6 +36,7 @@ def test_decoding_ablations_are_measured_once_and_tabulated(model, text, tmp_pat
     assert "holds results for other" in experiment("decoding", text, tmp_path, "-- --dropout 0")
 
 
+@pytest.mark.slow
 def test_adaptation_is_scored_on_the_new_domain_before_and_after(model, text, new_domain, tmp_path):
     shutil.copytree(model, tmp_path / EXPERIMENTS["adaptation"][0].model.name)
     assert "needs --domain" in experiment("adaptation", text, tmp_path)
@@ -45,6 +47,7 @@ def test_adaptation_is_scored_on_the_new_domain_before_and_after(model, text, ne
     assert "tok:intl" in printed
 
 
+@pytest.mark.slow
 def test_a_row_is_trained_by_the_mgnmt_command(text, tmp_path):
     flags = f"--only 'no z' --updates-a-minute 0.2 -- {cli.SMALL} {cli.ONE_LAYER}"
     header, _, row, *_ = experiment("retrained", text, tmp_path, flags).splitlines()

@@ -120,6 +120,7 @@ def test_harm_in_both_directions_takes_back_the_new_subwords_too(model, text, tm
     assert old == new
 
 
+@pytest.mark.slow
 def test_two_networks_without_text_back_translate_for_each_other(text, new_domain, tmp_path):
     base, out = tmp_path / "base", tmp_path / "out"
     cli.train(
@@ -159,6 +160,7 @@ def test_existing_weights_can_go_through_two_mixed_stages_and_fine_tuning(
     assert all(f"the last checkpoint of {stage.name}" in printed for stage in stages[1:])
 
 
+@pytest.mark.slow
 def test_a_recurrent_model_with_two_vocabularies_keeps_its_shape(text, new_domain, tmp_path):
     shape = "--system mgnmt-rnmt --rnmt-hidden-dim 24 --subwords subword-nmt --vocabulary separate"
     mgnmt(

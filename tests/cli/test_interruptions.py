@@ -3,6 +3,7 @@
 import subprocess
 import time
 
+import pytest
 from torch.testing import assert_close
 
 from mgnmt_fairseq.recipe.run.state import RunState
@@ -12,6 +13,7 @@ from tests.support.checkpoints import weights
 FLAGS = "--max-updates 60 --teacher-refresh pass"
 
 
+@pytest.mark.slow
 def test_the_same_command_finishes_a_killed_run_with_the_same_result(text, tmp_path):
     out, whole = tmp_path / "killed", tmp_path / "whole"
     command = cli.split(
@@ -43,6 +45,7 @@ def test_the_same_command_finishes_a_killed_run_with_the_same_result(text, tmp_p
     assert_close(weights(out / "stages/joint"), weights(whole / "stages/joint"), atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_second_run_on_a_folder_is_refused_and_two_ranks_can_share_one(text, tmp_path):
     """Batches for two processes take more text than the toy language has."""
     for language in ("de", "en"):

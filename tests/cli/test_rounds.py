@@ -49,6 +49,7 @@ def test_a_run_that_stops_in_the_middle_of_a_round_resumes_exactly(text, tmp_pat
     assert_close(*(weights(run / "stages/finetune") for run in (stopped, whole)), atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_round_that_did_harm_does_not_teach_the_next(text, tmp_path, monkeypatch):
     run = runner.fairseq_commands.run
 

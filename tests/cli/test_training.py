@@ -126,6 +126,7 @@ def test_fairseq_generate_gives_the_same_translations(model, tmp_path):
     assert commands.texts(printed, "D") == translate(model, lines_of(model / "text/valid.de"))
 
 
+@pytest.mark.slow
 def test_the_logged_commands_train_the_same_weights(text, tmp_path):
     out = tmp_path / "l'été (1) = 2"
     cli.train(text, out, "--max-updates 5")
@@ -137,7 +138,14 @@ def test_the_logged_commands_train_the_same_weights(text, tmp_path):
     torch.testing.assert_close(weights(out / "stages/finetune"), expected, atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("system", [name for name in SYSTEMS if name != "mgnmt"])
+@pytest.mark.parametrize(
+    "system",
+    [
+        pytest.param(name, marks=pytest.mark.slow if "-rnmt" in name else [])
+        for name in SYSTEMS
+        if name != "mgnmt"
+    ],
+)
 def test_every_system_trains_all_its_stages_and_translates_both_ways(
     prepared, text, tmp_path, system
 ):

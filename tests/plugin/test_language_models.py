@@ -143,6 +143,7 @@ def test_gates_without_lm_initialisation_warn(data, lms, transformer, tmp_path):
     assert accuracy(generate(data, tmp_path / "checkpoint_last.pt")) > 0.85
 
 
+@pytest.mark.slow
 def test_mgnmt_from_lms_then_gates_then_em_decoding(data, lms, tmp_path):
     model = f"--arch mgnmt_tiny {SMALL} --lm-type transformer --free-bits 0.5 --word-dropout 0.02"
     first, second = tmp_path / "first", tmp_path / "second"

@@ -30,6 +30,7 @@ def train_on_two(data, folder, *flags):
     return log, [torch.load(folder / f"rank{rank}") for rank in (0, 1)]
 
 
+@pytest.mark.slow
 def test_two_ranks_go_through_both_phases_and_a_resume(data, tmp_path):
     flags = (
         f"{SMALL_MGNMT} --dropout 0.1 --update-freq 2 --num-workers 1 --max-tokens 340 --eval-bleu "

@@ -27,6 +27,7 @@ TWO_WAY = f"{PLAIN} --translators all"
 BOTH_WAYS = ["-s de -t en", "-s en -t de"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "directions"),
     [
@@ -62,6 +63,7 @@ def test_a_frozen_teacher_teaches_from_monolingual_text_alone(data, transformer,
     assert accuracy(generate(data, tmp_path / "checkpoint_last.pt", "-s en -t de")) > 0.85
 
 
+@pytest.mark.slow
 def test_round_trips_alone_improve_both_directions(data, transformers, lms, tmp_path):
     flags = f"--finetune-from-model {transformers} --dual-learning --reward-lm {lms} --mono-only"
     train(data, tmp_path, TWO_WAY, flags, "--max-update 150 --lr 0.005")
@@ -118,6 +120,7 @@ def test_a_shared_translator_can_go_on_as_two(data, tmp_path):
     assert "which this model shares" in refusal
 
 
+@pytest.mark.slow
 def test_three_languages_from_triples_pairs_and_monolingual_text(data, tmp_path):
     text, triples, pairs = data.parent / "text", tmp_path / "triples", tmp_path / "pairs"
     joint = f"--srcdict {text}/dict.txt --joined-dictionary"
@@ -173,6 +176,7 @@ def test_gnmt_m_ssl_refuses_separate_vocabularies(data, tmp_path):
     assert "one network for all languages needs one dictionary" in error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["", "--bf16"])
 def test_local_positions_learn_and_are_not_mistaken_for_sinusoids(data, tmp_path, precision):
     train(data, tmp_path, PLAIN, "--positions local --max-update 300", precision)
