@@ -13,7 +13,8 @@ jobs:
     runs-on: ubuntu-latest
     # As root on Debian, .ci/run installs Chromium and gettext, so no test is skipped for them.
     container: python:3.11-bookworm
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
       - run: .ci/run
+      - run: scripts/test -m slow
