@@ -1,3 +1,4 @@
+import multiprocessing.forkserver
 import os
 import sys
 
@@ -20,6 +21,12 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def warm_server():
+    """The server finds its imports from the current folder, so it must start in the checkout."""
+    multiprocessing.forkserver.ensure_running()
 
 
 @pytest.fixture(autouse=True)

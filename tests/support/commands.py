@@ -45,6 +45,8 @@ def _run(command, arguments, output, cwd, before):
     os.dup2(descriptor, 2)
     sys.argv = [f"fairseq-{command}", *arguments]
     try:
+        # This sets up the format of the log, which a hook that imports fairseq would do otherwise.
+        importlib.import_module("fairseq_cli.train")
         if before:
             before()
         importlib.import_module(f"fairseq_cli.{command.replace('-', '_')}").cli_main()
