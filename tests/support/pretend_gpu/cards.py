@@ -160,7 +160,9 @@ def install():
     for name in ("empty_cache", "reset_peak_memory_stats", "manual_seed", "manual_seed_all"):
         setattr(torch.cuda, name, lambda *_: None)
     torch.cuda.is_available, torch.cuda.device_count = is_available, device_count
-    torch.backends.cudnn.enabled = False  # a CUDA build of torch would load it for the LSTMs
+    # A CUDA build of torch would otherwise reach for cuDNN and the real driver.
+    torch.backends.cudnn.enabled = False
+    torch.accelerator.current_accelerator = lambda check_available=False: None
     torch.cuda.get_rng_state, torch.cuda.set_rng_state = torch.get_rng_state, lambda *_: None
     torch.cuda.DoubleTensor = partial(torch.zeros, dtype=torch.float64, device="cuda")
     torch.cuda.ByteTensor = partial(torch.zeros, dtype=torch.uint8, device="cuda")
