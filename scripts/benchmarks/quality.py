@@ -18,7 +18,6 @@ from experiments.measuring import Bench
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from mgnmt_fairseq.inference.evaluate import read_pairs
 from mgnmt_fairseq.store.checkpoints import mean_weights, updates_in
 from mgnmt_fairseq.text.scoring import bleu_for
 
@@ -65,8 +64,7 @@ def main(text: Path, work: Path, langs: str, stock_updates: int, **budgets: list
     os.environ["OMP_NUM_THREADS"] = "1"
     bench = Bench(text, None, work, langs.split(","), "valid", ["--cpu"])
     bench.require_own_work()
-    pairs = read_pairs(text / "valid", bench.languages, None)
-    references = {name: [pair[n] for pair in pairs] for n, name in enumerate(bench.languages)}
+    references = bench.texts()
 
     curves = {
         _LABELS[system]: [_ours(bench, system, each, references) for each in sorted(minutes)]

@@ -61,7 +61,7 @@ def main(
     for label in only or rows:
         bench.measured(rows[label])
     measured = {label: found for label, row in rows.items() if (found := bench.stored(row))}
-    text = table(EXPERIMENTS[name], measured, bench.texts(first), tokenised)
+    text = table(EXPERIMENTS[name], measured, bench.texts(first.in_domain), tokenised)
     (work / f"{name}.{split}.md").write_text(text + "\n", encoding="utf-8")
     click.echo(text)
 

@@ -64,8 +64,8 @@ class Bench:
                 with replacing(path) as file:
                     file.write(json.dumps(setting).encode())
 
-    def texts(self, row: Row) -> dict[str, list[str]]:
-        pairs = read_pairs(self._folder(row.in_domain) / self.split, self.languages, None)
+    def texts(self, in_domain: bool = False) -> dict[str, list[str]]:
+        pairs = read_pairs(self._folder(in_domain) / self.split, self.languages, None)
         return {name: [pair[side] for pair in pairs] for side, name in enumerate(self.languages)}
 
     def stored(self, row: Row) -> Measurement | None:
@@ -84,7 +84,7 @@ class Bench:
                 " ".join(word for word in line.split() if chance.random() >= row.dropped_words)
                 for line in lines
             ]
-            for language, lines in self.texts(row).items()
+            for language, lines in self.texts(row.in_domain).items()
         }
         has_gpu = torch.cuda.is_available() and "--cpu" not in self.extra_flags
         outputs, pace = _translate(folder, row, texts, "cuda" if has_gpu else "cpu")
