@@ -156,7 +156,7 @@ def test_existing_weights_can_go_through_two_mixed_stages_and_fine_tuning(
     # Weights count the updates that z has had, so each stage has gone on from the one before.
     names = [BASE, *(stage.name for stage in stages)]
     ages = [int(weights(tmp_path / "stages" / name)["version.updates"]) for name in names]
-    assert ages[0] < ages[1] < ages[2] == ages[3]
+    assert [age - ages[0] for age in ages] == [0, 2, 4, 4]
     assert all(f"the last checkpoint of {stage.name}" in printed for stage in stages[1:])
 
 
