@@ -15,12 +15,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mgnmt_fairseq.networks.kernels import cpu
 from mgnmt_fairseq.networks.kernels.matmul import Linear
+from mgnmt_fairseq.networks.kernels.short_attention import ShortAttention, is_short, split_heads
 from mgnmt_fairseq.networks.tokens import PAD
 
 # For each head in turn: the offset that it prefers, and the logit lost for each token from there.
 _HEADS = ((0, 0.25), (-1, 1.5), (1, 1.5), (0, 0.0))
+_DIMENSIONS_BY_HEAD = 5
 
 
 def bias_at(offsets: Tensor, heads: int) -> Tensor:
@@ -56,14 +57,18 @@ def attention_dtype(x: Tensor) -> torch.dtype:
     return torch.float32 if x.is_cpu else x.dtype
 
 
-def in_whole_registers(keys: int) -> int:
-    """The next count of keys that suits the CPU's kernel, which takes any left over one by one."""
-    return keys + -keys % cpu.FLOATS_A_REGISTER
+def by_head(keys_values: Tensor, heads: int, capacity: int) -> Tensor:
+    """Copy [sentences, length, 2 * width] into [sentences, capacity, 2, heads, head width].
 
-
-def pad_mask(mask: Tensor, keys: int) -> Tensor:
-    """Hide any further keys, up to so many."""
-    return F.pad(mask, (0, keys - mask.size(-1)), value=-math.inf)
+    Each head's keys lie together in memory, and so do its values. A step of a search reads all of
+    them for a few queries, which is then up to three times as fast.
+    """
+    sentences, length = keys_values.shape[:2]
+    parts = keys_values.view(sentences, length, 2, heads, -1)
+    shape = 2, sentences, heads, capacity, parts.size(4)
+    copy = parts.new_empty(shape, dtype=attention_dtype(parts)).permute(1, 3, 0, 2, 4)
+    copy[:, :length] = parts
+    return copy
 
 
 def move_rows(batch: Tensor, sentences: Tensor) -> None:
@@ -127,29 +132,24 @@ class FixedCache(NamedTuple):
 
 
 class GrowingCache:
-    """A cache that grows as needed, and pads its keys with zeros to fill whole registers."""
+    """A cache that grows as needed, and is laid out `by_head`."""
 
     _INITIAL_CAPACITY = 128
 
-    def __init__(self) -> None:
-        self._buffer: Tensor | None = None  # [sentences, capacity, 2 * width]
+    def __init__(self, heads: int) -> None:
+        self._heads = heads
+        self._buffer: Tensor | None = None
         self._length = 0
 
     def extend(self, keys_values: Tensor) -> Tensor:
         start, end = self._length, self._length + keys_values.size(1)
-        covered = in_whole_registers(end)
-        if self._buffer is None or covered > self._buffer.size(1):
-            capacity = max(2 * covered, self._INITIAL_CAPACITY)
-            shape = len(keys_values), capacity, keys_values.size(2)
-            grown = keys_values.new_empty(shape, dtype=attention_dtype(keys_values))
-            if self._buffer is not None:
-                grown[:, :start] = self._buffer[:, :start]
-            self._buffer = grown
-        self._buffer[:, start:end] = keys_values
-        if covered > in_whole_registers(start):
-            self._buffer[:, end:covered] = 0  # a mask cannot hide a NaN
+        if self._buffer is None or end > self._buffer.size(1):
+            earlier = keys_values if self._buffer is None else self._buffer
+            self._buffer = by_head(earlier, self._heads, max(2 * end, self._INITIAL_CAPACITY))
+        added = self._buffer[:, start:end]
+        added.copy_(keys_values.view_as(added))
         self._length = end
-        return self._buffer[:, :covered]
+        return self._buffer[:, :end]
 
     def keep(self, sentences: Tensor) -> None:
         """Drop all but `sentences`."""
@@ -174,28 +174,23 @@ class _Attention(nn.Module):
             nn.init.xavier_uniform_(part, gain=math.sqrt(0.5))
         return projection
 
-    def _split_heads(self, x: Tensor) -> list[Tensor]:
-        """[sentences, length, parts * width] to parts of [sentences, heads, length, head width]."""
-        parts = x.unflatten(2, (-1, self.heads, self.head_width)).unbind(2)
-        return [part.transpose(1, 2) for part in parts]
-
-    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-        dtype = queries.dtype
-        if queries.is_cpu:  # see `attention_dtype`
-            queries, keys, values = queries.float(), keys.float(), values.float()
+    def _attend(self, mask: Tensor | None, *projections: Tensor) -> Tensor:
+        """Between them, the `projections` hold the queries, the keys and the values."""
+        dtype, dropout = projections[0].dtype, self.dropout if self.training else 0.0
+        on_cpu = projections[0].is_cpu
+        if on_cpu:  # see `attention_dtype`
+            projections = tuple(each.float() for each in projections)
             mask = None if mask is None else mask.float()
-            missing = cpu.FLOATS_A_REGISTER - keys.size(2)
-            # Too few keys for one register halve its speed. With a gradient, padding gains nothing.
-            if missing > 0 and mask is not None and not keys.requires_grad:
-                keys, values = (F.pad(each, (0, 0, 0, missing)) for each in (keys, values))
-                mask = pad_mask(mask, cpu.FLOATS_A_REGISTER)
+        queries, keys, values = split_heads(projections, self.heads, self.head_width)
+        if on_cpu and mask is not None and not dropout:
+            if projections[-1].dim() == _DIMENSIONS_BY_HEAD:
+                logits = torch.add(mask, queries @ keys.mT, alpha=self.head_width**-0.5)
+                return (logits.softmax(3) @ values).to(dtype).transpose(1, 2).flatten(2)
+            if is_short(queries, keys):
+                mixed = ShortAttention.apply(self.heads, self.head_width, mask, *projections)
+                return mixed.to(dtype)
         mixed = F.scaled_dot_product_attention(
-            queries,
-            keys,
-            values,
-            attn_mask=mask,
-            dropout_p=self.dropout if self.training else 0.0,
-            is_causal=mask is None,
+            queries, keys, values, attn_mask=mask, dropout_p=dropout, is_causal=mask is None
         )
         return mixed.to(dtype).transpose(1, 2).flatten(2)
 
@@ -212,10 +207,11 @@ class SelfAttention(_Attention):
         projected = self.query_key_value(x)
         if packing is not None:
             projected = packing.unpack(projected)
-        queries, keys, values = self._split_heads(projected)
-        if cache is not None:
-            keys, values = self._split_heads(cache.extend(projected[:, :, x.size(2) :]))
-        mixed = self._attend(queries, keys, values, mask)
+        if cache is None:
+            mixed = self._attend(mask, projected)
+        else:
+            queries, keys_values = projected.tensor_split([x.size(2)], dim=2)
+            mixed = self._attend(mask, queries, cache.extend(keys_values))
         return self.output(mixed if packing is None else packing.pack(mixed))
 
 
@@ -231,6 +227,4 @@ class CrossAttention(_Attention):
         return self.key_value(encoded)
 
     def forward(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
-        (queries,) = self._split_heads(self.query(x))
-        keys, values = self._split_heads(keys_values)
-        return self.output(self._attend(queries, keys, values, mask))
+        return self.output(self._attend(mask, self.query(x), keys_values))

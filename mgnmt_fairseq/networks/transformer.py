@@ -14,11 +14,9 @@ from mgnmt_fairseq.networks.attention import (
     FixedCache,
     GrowingCache,
     Packing,
-    attention_dtype,
     bias_within,
-    in_whole_registers,
+    by_head,
     move_rows,
-    pad_mask,
     padding_mask,
 )
 from mgnmt_fairseq.networks.embedding import Embedding
@@ -93,9 +91,9 @@ class GrowingCursor:
 
     def __init__(self, decoder: Stack, memory: EncodedSource | None, z: Tensor | None) -> None:
         self.decoder = decoder
-        self.memory = memory and _padded_copy(memory)
+        self.memory = memory and _laid_out_by_head(memory, decoder.config.heads)
         self.z = z
-        self.caches = [GrowingCache() for _ in decoder.layers]
+        self.caches = [GrowingCache(decoder.config.heads) for _ in decoder.layers]
         self.position = 0
         self.ancestry = torch.empty(0)  # [sentences, beams, cached keys]: 0 if visible, else -inf
         self.key_positions = torch.empty(0)
@@ -109,7 +107,6 @@ class GrowingCursor:
         if self.decoder.config.local:
             mask = mask + self._advance_bias(x)
         self.position += 1
-        mask = pad_mask(mask, in_whole_registers(mask.size(3)))
         return self.decoder(x, mask, self.memory, self.caches)
 
     def _advance_bias(self, x: Tensor) -> Tensor:
@@ -133,10 +130,9 @@ class GrowingCursor:
             cache.keep(sentences)
 
 
-def _padded_copy(memory: EncodedSource) -> EncodedSource:
-    keys, dtype = in_whole_registers(memory.mask.size(3)), attention_dtype(memory.mask)
-    layers = [F.pad(x.to(dtype), (0, 0, 0, keys - x.size(1))) for x in memory.keys_values]
-    return EncodedSource(layers, pad_mask(memory.mask.to(dtype), keys))
+def _laid_out_by_head(memory: EncodedSource, heads: int) -> EncodedSource:
+    layers = [by_head(layer, heads, layer.size(1)) for layer in memory.keys_values]
+    return EncodedSource(layers, memory.mask)
 
 
 class FixedCursor:

@@ -24,8 +24,31 @@ from mgnmt_fairseq.networks.kernels.matmul import Linear
 
 def _swiglu(x: Tensor) -> Tensor:
     """One half of the units gates the other (Shazeer 2020)."""
+    if x.is_cpu and x.requires_grad and x.dtype == torch.float32:
+        return _SwiGlu.apply(x)
     gates, values = x.chunk(2, dim=-1)
     return F.silu(gates) * values
+
+
+class _SwiGlu(torch.autograd.Function):
+    """Keeps the sigmoids, which autograd would compute again, and writes one gradient in place."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        gates, values = x.chunk(2, dim=-1)
+        sigmoids = gates.sigmoid()
+        output = (gates * sigmoids).mul_(values)
+        ctx.save_for_backward(x, sigmoids, output)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        x, sigmoids, output = ctx.saved_tensors
+        for_x = torch.empty_like(x)
+        (gates, values), (for_gates, for_values) = x.chunk(2, dim=-1), for_x.chunk(2, dim=-1)
+        torch.lerp(output, values, sigmoids, out=for_gates).mul_(grad)
+        torch.mul(gates, sigmoids, out=for_values).mul_(grad)
+        return for_x
 
 
 STOCK_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu}

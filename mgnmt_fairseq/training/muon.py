@@ -12,8 +12,13 @@ from torch import Tensor, nn
 
 from mgnmt_fairseq.networks.kernels.matmul import is_fast_in_bfloat16
 
-_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-_NEWTON_SCHULZ_STEPS = 4  # the usual fifth learns no faster
+# Each step has its own polynomial (Amsel et al. 2025), fitted by minimax to bring singular values
+# from 0.012 to 1.02 near 0.9. Three such steps are as exact as four of Jordan's.
+_NEWTON_SCHULZ = (
+    (7.8659, -21.9975, 15.6024),
+    (3.5225, -2.5888, 0.5054),
+    (2.3351, -1.6984, 0.3912),
+)
 _ADAM_RMS = 0.2  # the usual size of Adam's steps, so that one rate serves both (Liu et al. 2025)
 
 
@@ -76,28 +81,33 @@ class Muon(torch.optim.AdamW):
 
 def orthogonalised(x: Tensor) -> Tensor:
     """Matrices [count, rows, columns >= rows] with their singular values brought near 1."""
-    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    x = x / _norms(x)
     x = x.to(torch.bfloat16 if is_fast_in_bfloat16(x.device) else torch.float32)
+    gram = x @ x.mT
+    # The Gram matrix bounds the largest singular value more tightly, so the others start higher.
+    bound = _norms(gram)
+    first, *later = _NEWTON_SCHULZ
+    factor = _step(gram.div_(bound), *first)
     if x.dtype == torch.float32 and x.size(1) < x.size(2):
-        return _all_steps(x @ x.mT) @ x
-    for _ in range(_NEWTON_SCHULZ_STEPS):
-        x = _step(x @ x.mT) @ x
+        # Multiplying the factors first spares products with the wide matrix, but needs 32 bits.
+        product = factor
+        for coefficients in later:
+            gram = factor @ gram @ factor
+            factor = _step(gram, *coefficients)
+            product = factor @ product
+        return product.mul_(bound.rsqrt()) @ x
+    x = factor.mul_(bound.rsqrt()) @ x
+    for coefficients in later:
+        x = _step(x @ x.mT, *coefficients) @ x
     return x
 
 
-def _step(gram: Tensor) -> Tensor:
-    """What one Newton-Schulz step multiplies x by, from `x @ x.T`."""
-    a, b, c = _NEWTON_SCHULZ
+def _norms(matrices: Tensor) -> Tensor:
+    return matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+
+
+def _step(gram: Tensor, a: float, b: float, c: float) -> Tensor:
+    """The factor of x that takes each of its singular values s to a s + b s^3 + c s^5."""
     factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
     factor.diagonal(dim1=1, dim2=2).add_(a)
     return factor
-
-
-def _all_steps(gram: Tensor) -> Tensor:
-    """The product of the steps' factors, which needs no wide matrix, but more than 16 bits."""
-    product = factor = _step(gram)
-    for _ in range(_NEWTON_SCHULZ_STEPS - 1):
-        gram = factor @ gram @ factor
-        factor = _step(gram)
-        product = factor @ product
-    return product

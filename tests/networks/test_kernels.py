@@ -8,8 +8,10 @@ from torch.testing import assert_close
 from mgnmt_fairseq.networks.dropout import Dropout, drop_words
 from mgnmt_fairseq.networks.kernels import cpu
 from mgnmt_fairseq.networks.kernels.matmul import PackedMatrix, linear
+from mgnmt_fairseq.networks.kernels.short_attention import ShortAttention, split_heads
 from mgnmt_fairseq.networks.kernels.softmax import log_partition, sampled_log_partition
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
+from mgnmt_fairseq.networks.transformer_layers import FeedForward, StackConfig
 from tests.support import tiny
 
 
@@ -41,6 +43,33 @@ def test_only_amd_sends_float32_products_to_onednn(either_cpu):
         with torch.profiler.profile() as calls:
             assert_close(product(x), x @ weight.T, atol=1e-3, rtol=1e-4)
         assert any("mkldnn" in call.name for call in calls.events()) == (either_cpu == "amd")
+
+
+@pytest.mark.parametrize("parts", [[3], [1, 2]], ids=["self", "cross"])
+@pytest.mark.parametrize(("sentences", "length"), [(1, 1), (5, 7)])
+def test_short_attention_equals_torch(parts, sentences, length):
+    heads, head_width = 4, 8
+    lengths = [length + 2 * n for n in range(len(parts))]
+    projections = [torch.randn(sentences, n, 32 * k) for n, k in zip(lengths, parts, strict=True)]
+    mask = torch.randn(sentences, heads, lengths[0], lengths[-1])
+    mask[0, :, :, 3:] = -torch.inf
+
+    def reference(*projections):
+        each = split_heads(projections, heads, head_width)
+        return F.scaled_dot_product_attention(*each, mask).transpose(1, 2).flatten(2)
+
+    ours = partial(ShortAttention.apply, heads, head_width, mask)
+    assert_same_with_gradients(ours, reference, *projections)
+
+
+def test_a_gated_feed_forward_has_the_gradient_of_its_formula():
+    block = FeedForward(16, StackConfig(1, 4, 48, activation="swiglu"))
+
+    def reference(x):
+        gates, values = block.expand(x).chunk(2, dim=-1)
+        return block.contract(F.silu(gates) * values)
+
+    assert_same_with_gradients(block, reference, 3 * torch.randn(2, 5, 16))
 
 
 @pytest.mark.parametrize("rows", [3, 700])

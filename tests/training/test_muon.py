@@ -5,17 +5,28 @@ from torch import nn
 from mgnmt_fairseq.training.muon import Muon, orthogonalised
 
 
-def test_singular_values_come_near_one_and_the_directions_stay():
-    x = torch.randn(3, 8, 20) * torch.logspace(0, -1, 8).unsqueeze(1)
+def nearest_orthogonal(x):
+    left, _, right = torch.linalg.svd(x, full_matrices=False)
+    return left @ right
+
+
+@pytest.mark.parametrize("in_bf16", [False, True])
+@pytest.mark.parametrize("scale", [1e-5, 1, 1e5])
+def test_singular_values_come_near_one_and_the_directions_stay(in_bf16, scale, monkeypatch):
+    monkeypatch.setattr("mgnmt_fairseq.training.muon.is_fast_in_bfloat16", lambda device: in_bf16)
+    torch.manual_seed(1)
+    x = scale * torch.randn(3, 8, 20) * torch.logspace(0, -1.5, 8).unsqueeze(1)
     left, _, right = torch.linalg.svd(x, full_matrices=False)
     inner = left.mT @ orthogonalised(x).float() @ right.mT
     torch.testing.assert_close(inner, torch.eye(8).expand(3, -1, -1), atol=0.35, rtol=0)
 
 
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="the oracle came with torch 2.9")
-@pytest.mark.parametrize("in_bf16", [False, True])
-def test_it_follows_torchs_muon_for_matrices_and_adamw_for_the_rest(in_bf16, monkeypatch):
-    monkeypatch.setattr("mgnmt_fairseq.training.muon.is_fast_in_bfloat16", lambda device: in_bf16)
+def test_it_follows_torchs_muon_for_matrices_and_adamw_for_the_rest(monkeypatch):
+    """Each approximates the orthogonal matrix in its own way, so both are made exact here."""
+    monkeypatch.setattr("mgnmt_fairseq.training.muon.orthogonalised", nearest_orthogonal)
+    converging = {"ns_coefficients": (15 / 8, -10 / 8, 3 / 8), "ns_steps": 20}
+    torch.manual_seed(1)
     shapes = [(16, 32), (32, 16), (8, 8), (16,)]
     ours = [nn.Parameter(torch.ones(shape)) for shape in shapes]
     theirs = [nn.Parameter(torch.ones(shape)) for shape in shapes]
@@ -23,7 +34,7 @@ def test_it_follows_torchs_muon_for_matrices_and_adamw_for_the_rest(in_bf16, mon
     optimizers = [
         Muon(ours[:3], ours[3:], momentum=0.9, **settings),
         torch.optim.Muon(
-            theirs[:3], momentum=0.9, ns_steps=4, adjust_lr_fn="match_rms_adamw", **settings
+            theirs[:3], momentum=0.9, adjust_lr_fn="match_rms_adamw", **converging, **settings
         ),
         torch.optim.AdamW(theirs[3:], **settings),
     ]

@@ -11,7 +11,6 @@ _INFO = Path("/proc/cpuinfo")
 # MKL, which does PyTorch's float32 products, keeps its best kernels for Intel.
 IS_AMD = "AuthenticAMD" in (_INFO.read_text() if _INFO.exists() else platform.processor())
 VECTORS = torch.backends.cpu.get_cpu_capability()  # such as AVX2 or AVX512
-FLOATS_A_REGISTER = 16 if VECTORS == "AVX512" else 8
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
