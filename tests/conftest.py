@@ -38,7 +38,7 @@ def seeded():
 def either_cpu(request, monkeypatch):
     """Each gets kernels of its own, and a machine would choose only one of them."""
     has_onednn = hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    monkeypatch.setattr("mgnmt_fairseq.networks.kernels.matmul._HAS_ONEDNN", has_onednn)
+    monkeypatch.setattr("mgnmt_fairseq.networks.kernels.matmul.HAS_ONEDNN", has_onednn)
     monkeypatch.setattr("mgnmt_fairseq.networks.kernels.cpu.IS_AMD", request.param == "amd")
     return request.param
 

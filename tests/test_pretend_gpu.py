@@ -23,10 +23,10 @@ CARDS = Path(__file__).parent / "support/pretend_gpu"
 # Several commands share a process, which spares each the import of fairseq. The probe of a
 # card's speed, which only --minutes needs, would take minutes on a CPU at its real size.
 PROGRAM = """
-import json, sys
+import functools, json, sys
 from mgnmt_fairseq.cli.main import main
 from mgnmt_fairseq.recipe.plan import sizing
-sizing._GPU_SENTENCES = sizing._PASSES = 1
+sizing.of_a_gpu = functools.partial(sizing.of_a_gpu, sentences=1)
 for command in json.loads(sys.argv[1]):
     main(command, standalone_mode=False)
 """

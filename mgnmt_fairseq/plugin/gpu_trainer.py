@@ -71,7 +71,7 @@ class GpuTrainer:
 
         is_last = samples[-1]["ends_epoch"] or number + 1 == self.run.optimization.max_update
         if is_last or (number + 1) % self.log_interval == 0:
-            self._log()
+            self.log_updates()
         metrics.log_stop_time("train_wall")
         return {}  # fairseq takes None for a skipped update
 
@@ -80,7 +80,7 @@ class GpuTrainer:
     ) -> tuple[Tensor, Tensor, Mapping[str, Tensor]]:
         return self.trainer.criterion(self.trainer.model.train(), Batch([example], dropout_scale))
 
-    def _log(self) -> None:
+    def log_updates(self) -> None:
         """What fairseq logs after each update, for all the updates since the last call."""
         logs, norms = torch.stack(self._logs).cpu(), torch.stack(self._norms).cpu()
         self._logs, self._norms = [], []

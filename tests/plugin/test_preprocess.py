@@ -34,8 +34,10 @@ def test_every_way_to_encode_a_line_is_fairseqs(dictionary):
     def encoded(kind, line, **options):
         loaded, seen = kind.load(str(dictionary)), []
         tokens = loaded.encode_line(line, consumer=lambda *pair: seen.append(pair), **options)
-        return tokens.tolist(), tokens.dtype, seen, loaded.symbols
+        unknown = [symbol for symbol, index in seen if index == loaded.unk()]
+        return tokens.tolist(), tokens.dtype, unknown, loaded.symbols
 
-    for line, add, eos, reverse in product(LINES, *[(False, True)] * 3):
+    lines = [*LINES, " a\u00a0b\u2028c\x1cnew\u200bc\r\n"]
+    for line, add, eos, reverse in product(lines, *[(False, True)] * 3):
         options = {"add_if_not_exist": add, "append_eos": eos, "reverse_order": reverse}
         assert encoded(QuickDictionary, line, **options) == encoded(Dictionary, line, **options)

@@ -43,24 +43,26 @@ def f1(texts, found, beads):
     return 2 * sum(bead in right for bead in spelt) / (len(found) + len(right))
 
 
-def test_the_probabilities_are_those_of_enumerating_all_paths(monkeypatch):
-    monkeypatch.setattr(lattice, "_TILE_ROWS", 2)
-    monkeypatch.setattr(lattice, "_PASSAGE_OPENS", -1e4)
+def test_the_probabilities_are_those_of_enumerating_all_paths():
     table, skip = np.random.default_rng(0).normal(size=(len(lattice.SHAPES), 5, 6)), -1.0
+    passages = {n: lattice.PASSAGE_OPENS + (n - 1) * lattice.PASSAGE_GOES_ON for n in range(1, 6)}
+    gaps = [((1, 0), skip), *(((0, n), n * skip) for n in passages)]
+    gaps += [(shape, step) for n, step in passages.items() for shape in ((n, 0), (0, n), (n, n))]
     weights = Counter()
 
-    def walk(i, j, score, beads):
+    def walk(i, j, score, beads, after_target_gap):
         if (i, j) == (4, 5):
             weights.update(dict.fromkeys(["all", *beads], math.exp(score)))
-        steps = [*zip(lattice.SHAPES, table[:, i, j], strict=True), ((1, 0), skip), ((0, 1), skip)]
-        for (a, b), step in steps:
-            if i + a <= 4 and j + b <= 5:
-                bead = [(range(i, i + a), range(j, j + b))] if a and b else []
-                walk(i + a, j + b, score + step, beads + bead)
+        paired = zip(lattice.SHAPES, table[:, i, j], strict=True)
+        for steps, is_bead in ((paired, True), (gaps, False)):
+            for (a, b), step in steps:
+                if i + a <= 4 and j + b <= 5 and (a or not after_target_gap):
+                    bead = [(range(i, i + a), range(j, j + b))] * is_bead
+                    walk(i + a, j + b, score + step, beads + bead, a == 0)
 
-    walk(0, 0, 0, [])
+    walk(0, 0, 0, [], False)
     total = weights.pop("all")
-    tiles = lattice.band(range(4), range(5), [])
+    tiles = [lattice.Tile(rows, range(6)) for rows in (range(2), range(2, 4), range(4, 5))]
     found, _ = lattice.likely_beads(tiles, lambda r, c: table[:, r % 5][..., c % 6], [skip, skip])
     expected = {bead: weight / total for bead, weight in weights.items() if weight > 0.05 * total}
     assert len(expected) > 5

@@ -58,7 +58,7 @@ def forbid_waiting():
     """Make a wait for the GPU an error in an update, but not in its log line or the first few."""
     from mgnmt_fairseq.plugin.gpu_trainer import GpuTrainer
 
-    step, log = GpuTrainer.train_step, GpuTrainer._log
+    step, log = GpuTrainer.train_step, GpuTrainer.log_updates
 
     def strict_step(self, samples):
         torch.cuda.set_sync_debug_mode(
@@ -73,7 +73,7 @@ def forbid_waiting():
         torch.cuda.set_sync_debug_mode("default")
         log(self)
 
-    GpuTrainer.train_step, GpuTrainer._log = strict_step, lenient_log
+    GpuTrainer.train_step, GpuTrainer.log_updates = strict_step, lenient_log
 
 
 def pretend_cards(count):

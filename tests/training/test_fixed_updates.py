@@ -100,7 +100,7 @@ def test_the_gpus_softmax_is_logsumexp():
     found, expected = (
         [value, *torch.autograd.grad(value, inputs, torch.arange(5.0))]
         for value in (
-            softmax._FusedLogPartition.apply(*inputs),
+            softmax.GpuLogPartition.apply(*inputs),
             (inputs[0] @ inputs[1].T).logsumexp(1),
         )
     )
@@ -110,7 +110,7 @@ def test_the_gpus_softmax_is_logsumexp():
 def test_the_gpus_softmax_takes_the_mixed_types_of_amp():
     inputs = [torch.randn(rows, 4, requires_grad=True) for rows in (5, 9)]
     with torch.autocast("cpu", torch.bfloat16):
-        value = softmax._FusedLogPartition.apply(*inputs)
+        value = softmax.GpuLogPartition.apply(*inputs)
     exact = (inputs[0] @ inputs[1].T).logsumexp(1)
     found, expected = (torch.autograd.grad(each.sum(), inputs) for each in (value, exact))
     torch.testing.assert_close(found, expected, atol=0.05, rtol=0.05)

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.kernels import cpu
 
-_HAS_ONEDNN = (
+HAS_ONEDNN = (
     torch.backends.mkldnn.is_available()
     and cpu.VECTORS == "AVX512"
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
@@ -89,7 +89,7 @@ class _Linear(torch.autograd.Function):
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
-        _HAS_ONEDNN
+        HAS_ONEDNN
         and (cpu.IS_AMD or x.dtype != torch.float32)
         and x.is_cpu
         and x.numel() * weight.size(0) >= _MIN_MULTIPLICATIONS

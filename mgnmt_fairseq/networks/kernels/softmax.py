@@ -17,7 +17,7 @@ _SAFE_LOGIT = 60  # within +-this, a vocabulary's sum of exponentials fits float
 def log_partition(states: Tensor, weight: Tensor) -> Tensor:
     """`logsumexp(states @ weight.T)` in float32: [rows, width], [vocabulary, width] to [rows]."""
     if not states.is_cpu:
-        return _FusedLogPartition.apply(states, weight.to(states.dtype))
+        return GpuLogPartition.apply(states, weight.to(states.dtype))
     return _LogPartition.apply(states, weight.to(states.dtype), torch.is_grad_enabled())
 
 
@@ -119,7 +119,7 @@ class _LogPartition(torch.autograd.Function):
         return for_states, for_weight, None
 
 
-class _FusedLogPartition(torch.autograd.Function):
+class GpuLogPartition(torch.autograd.Function):
     """`log_partition` for a GPU, whose softmax needs only one costly pass over the logits."""
 
     @staticmethod

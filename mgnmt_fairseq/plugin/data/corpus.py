@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, repeat
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +30,21 @@ class QuickDictionary(Dictionary):
         append_eos: bool = True,
         reverse_order: bool = False,
     ) -> Tensor:
-        """Makes the tensor in one call, where fairseq spends a call on each token."""
-        symbols = line_tokenizer(line)[:: -1 if reverse_order else 1]
-        indices = list(map(self.add_symbol if add_if_not_exist else self.index, symbols))
-        if consumer:
+        """Encode a line without a call in Python for each token, where fairseq makes three.
+
+        `consumer` is told only of unknown symbols, since counting those is its one use in fairseq.
+        """
+        symbols = line.split() if line_tokenizer is tokenize_line else line_tokenizer(line)
+        if reverse_order:
+            symbols = symbols[::-1]
+        if add_if_not_exist:
+            indices = list(map(self.add_symbol, symbols))
+        else:
+            indices = list(map(self.indices.get, symbols, repeat(self.unk_index)))
+        if consumer and self.unk_index in indices:
             for symbol, index in zip(symbols, indices, strict=True):
-                consumer(symbol, index)
+                if index == self.unk_index:
+                    consumer(symbol, index)
         return torch.from_numpy(np.array(indices + [self.eos_index] * append_eos, np.int32))
 
 

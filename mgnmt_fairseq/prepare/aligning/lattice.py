@@ -29,6 +29,8 @@ SHAPES = {
     **dict.fromkeys([(3, 3), (1, 5), (5, 1)], 0.0006),
 }
 LONGEST = max(map(max, SHAPES))
+# Log-probabilities that a passage without a counterpart begins, and that it goes on.
+PASSAGE_OPENS, PASSAGE_GOES_ON = -9.0, -0.05
 
 _IMPOSSIBLE = -1e30  # finite, so that the difference of two is a number
 _LEAST_PROBABILITY = 0.05
@@ -36,8 +38,6 @@ _TILE_ROWS = 32
 _MARGIN = 6  # sentences beyond the guide points, on either side
 _REACH = 80  # sentences from the line between two guide points that lie far apart
 _DOUBTED_POINTS = 2  # so many guide points in a row may be wrong
-# Log-probabilities that a passage without a counterpart begins, and that it goes on.
-_PASSAGE_OPENS, _PASSAGE_GOES_ON = -9.0, -0.05
 
 
 class Bead(NamedTuple):
@@ -120,7 +120,7 @@ def likely_beads(
                 )
                 beads.append(Bead(range(i, i + a), range(j, j + b), probability))
     length = max(tiles[-1].rows.stop - tiles[0].rows.start, right - left)
-    return sorted(beads, key=lambda bead: bead.source.start), total - _PASSAGE_GOES_ON * length
+    return sorted(beads, key=lambda bead: bead.source.start), total - PASSAGE_GOES_ON * length
 
 
 def _bead_scores(tile: Tile, scorer: Scorer) -> tuple[Scores, Scores]:
@@ -154,7 +154,7 @@ def _sweep(
         steps = np.empty((3 + len(SHAPES), width))  # each way to reach a row from those above it
         for row in range(LONGEST, LONGEST + height):
             passages = np.logaddexp(
-                planes[1:, row - 1] + _PASSAGE_GOES_ON, paths[row - 1] + _PASSAGE_OPENS
+                planes[1:, row - 1] + PASSAGE_GOES_ON, paths[row - 1] + PASSAGE_OPENS
             )
             steps[:2] = passages[0, LONGEST:], passages[1, LONGEST - 1 : -1]
             planes[1:, row, LONGEST:] = steps[:2]
@@ -172,7 +172,7 @@ def _sweep(
 def _with_gaps_in_target(reached: Scores, skip: float) -> Scores:
     """Add the paths that go on along a row, over single sentences of the target or a passage."""
     paths = reached.copy()
-    for opens, goes_on in ((skip, skip), (_PASSAGE_OPENS, _PASSAGE_GOES_ON)):
+    for opens, goes_on in ((skip, skip), (PASSAGE_OPENS, PASSAGE_GOES_ON)):
         slope = goes_on * np.arange(len(reached) - 1)
         passed = np.logaddexp.accumulate(reached[:-1] - slope) + slope + opens
         np.logaddexp(paths[1:], passed, out=paths[1:])

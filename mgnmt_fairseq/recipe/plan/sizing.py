@@ -166,7 +166,7 @@ def within(value: float, low: float, high: float) -> float:
 _CORE_PROBE = ModelSize("tiny", 128, 256, 2, 1, 0)
 _SENTENCES, _LENGTH, _SYMBOLS = 48, 16, 100
 _PASSES = 25
-_GPU_SENTENCES, _GPU_LENGTH, _GPU_SYMBOLS = 256, 32, 8000
+_GPU_LENGTH, _GPU_SYMBOLS = 32, 8000
 
 
 def of_a_core() -> float:
@@ -182,12 +182,12 @@ def of_a_core() -> float:
     return _rounded(speed)
 
 
-def of_a_gpu(bf16: bool) -> float:
+def of_a_gpu(bf16: bool, sentences: int = 256) -> float:
     """Multiplications of a forward pass that one GPU trains in a second, at this precision."""
     device = torch.device("cuda")
     with torch.random.fork_rng(devices=[]):
         translator = _translator(GPU_PROBE, _GPU_SYMBOLS)
-        tokens = torch.randint(UNK, _GPU_SYMBOLS, (_GPU_SENTENCES, _GPU_LENGTH)).to(device)
+        tokens = torch.randint(UNK, _GPU_SYMBOLS, (sentences, _GPU_LENGTH)).to(device)
     translator.to(device, torch.bfloat16 if bf16 else torch.float32)
 
     def gradient() -> torch.Tensor:
