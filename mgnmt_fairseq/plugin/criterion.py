@@ -22,11 +22,12 @@ from mgnmt_fairseq.store.checkpoints import CRITERION
 from mgnmt_fairseq.training.dual import RoundTrips
 from mgnmt_fairseq.training.elbo import Elbo, Example, KlPenalty, Loss, annealed_weight, joint_terms
 
-KL_FLAGS = ("kl_anneal_updates", "free_bits")
+LATENT_FLAGS = ("kl_anneal_updates", "free_bits", "elbo_share")
 
 _KL_ANNEAL_UPDATES = 1000
 _FREE_BITS = 3.0
 _WORD_DROPOUT = 0.1
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass
@@ -35,6 +36,7 @@ class MirrorElboConfig(FairseqDataclass):
     free_bits: Optional[float] = flag(None, "nats of KL a sentence that cost nothing")
     word_dropout: Optional[float] = flag(None, "share of input words replaced by <unk>")
     translators_only: bool = flag(False, "train at z = 0, and without the language models")
+    elbo_share: Optional[float] = flag(None, "share of updates that train z and the LMs too")
     label_smoothing: float = flag(0.0, "probability mass given to the other tokens")
     softmax_samples: int = flag(0, "on a CPU, estimate the softmax's gradient from this many draws")
     sentence_avg: bool = II("optimization.sentence_avg")
@@ -57,15 +59,19 @@ class MirrorElbo(FairseqCriterion):
 
     def __init__(self, cfg: MirrorElboConfig, task: FairseqTask) -> None:
         super().__init__(task)
-        require_range(cfg, (*KL_FLAGS, "softmax_samples"), 0)
+        require_range(cfg, ("kl_anneal_updates", "free_bits", "softmax_samples"), 0)
         require_range(cfg, ("word_dropout", "label_smoothing"), 0, 1)
+        self.elbo_share = or_default(cfg.elbo_share, 1.0)
+        if not 0 < self.elbo_share <= 1:
+            raise ValueError(f"--elbo-share must be above 0 and at most 1, not {self.elbo_share}")
         has_latent = task.network.posterior is not None
         if not has_latent:
-            refuse_given(cfg, KL_FLAGS, "the model has no latent")
+            refuse_given(cfg, LATENT_FLAGS, "the model has no latent")
         if cfg.translators_only:
-            refuse_given(cfg, KL_FLAGS, "--translators-only leaves z out")
+            refuse_given(cfg, LATENT_FLAGS, "--translators-only leaves z out")
         if not task.network.translators:
             refuse_if_set(cfg, ["translators_only"], "the model has no translator")
+            refuse_given(cfg, ["elbo_share"], "the model has no translator")
         if not is_on_cpu(task.run.common) and not task.run.common_eval.path:
             refuse_if_set(cfg, ["softmax_samples"], "it is for training on a CPU")
         self.translators_only = cfg.translators_only
@@ -86,7 +92,7 @@ class MirrorElbo(FairseqCriterion):
             penalty,
             self.word_dropout,
             self.label_smoothing,
-            self.translators_only,
+            self.translators_only or (network.training and self._skips_z(model.version.updates)),
             self.softmax_samples,
         )
         with scaled_dropout(network, batch.dropout_scale):
@@ -103,6 +109,12 @@ class MirrorElbo(FairseqCriterion):
             log["kl_weight"] = penalty.weight * log["nsentences"]
         # A copy, since fairseq may zero it in place.
         return total, log["sample_size"].clone(), log
+
+    def _skips_z(self, update: Tensor) -> bool:
+        """Steps of the golden ratio spread the share evenly, and never fall in step with the
+        alternation of parallel and monolingual updates.
+        """
+        return self.elbo_share < 1 and int(update) * _GOLDEN_RATIO % 1 >= self.elbo_share
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: Sequence[Mapping[str, Any]]) -> None:

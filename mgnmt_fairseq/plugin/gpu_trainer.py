@@ -28,6 +28,7 @@ def suits_gpu_trainer(run: FairseqConfig) -> bool:
         and run.optimizer._name == "mirror_muon"
         and not (common.fp16 or common.amp or common.memory_efficient_bf16 or run.ema.store_ema)
         and not (run.task.dual_learning or run.task.stock_trainer)
+        and run.criterion.elbo_share in (None, 1)  # a graph would step the idle LMs too
     )
 
 

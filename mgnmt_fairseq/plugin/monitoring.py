@@ -68,8 +68,11 @@ def log_metrics(logging_outputs: Sequence[Mapping[str, Any]]) -> None:
         metrics.log_derived("active_units", _active_units)
 
 
-def _active_units(meters: Mapping[str, Any]) -> int:
-    mean, mean_square = meters["_latent_moments"].avg
+def _active_units(meters: Mapping[str, Any]) -> int | None:
+    """It is None if --elbo-share has left z out of every update since the last log line."""
+    if (moments := meters["_latent_moments"].avg) is None:
+        return None
+    mean, mean_square = moments
     return int((mean_square - mean.square() > _ACTIVE_VARIANCE).sum())
 
 

@@ -158,6 +158,7 @@ def test_three_languages_from_triples_pairs_and_monolingual_text(data, tmp_path)
         (f"{TWO_WAY} --teacher-path /no/teacher.pt", "there is no checkpoint /no/teacher.pt"),
         (f"{TWO_WAY} --share-networks", "--share-networks needs --share-all-embeddings"),
         (f"{SMALL_MGNMT} --translators-only --free-bits 1", "--translators-only leaves z out"),
+        (f"{SMALL_MGNMT} --elbo-share 0", "--elbo-share must be above 0"),
         (f"{SMALL_MGNMT} --mono-dropout-scale 2", "--mono-dropout-scale must be from 0 to 1"),
         (f"{PLAIN} --mono-langs de", "the model predicts en, not de"),
         (f"{SMALL_MGNMT} --gated-fusion", "train it without gates first"),

@@ -90,6 +90,21 @@ def test_resuming_is_exact_across_the_start_of_the_monolingual_phase(data, tmp_p
     )
 
 
+def test_z_and_the_lms_learn_in_their_share_of_each_kind_of_update(data, tmp_path):
+    """Every fourth update is parallel here, so taking every fourth would miss one kind."""
+    flags = f"{SMALL_MGNMT} --elbo-share 0.25 --mono-ratio 3 --log-interval 1"
+    steps = logs(train(data, tmp_path / "whole", flags, "--max-update 32"), "train_inner")
+    chosen = [number for number, step in enumerate(steps) if "kl" in step]
+    assert 7 <= len(chosen) <= 9 and {number % 4 == 0 for number in chosen} == {True, False}
+    assert [number for number, step in enumerate(steps) if "nll_en" in step] == chosen
+
+    for updates in (15, 32):
+        train(data, tmp_path / "parts", flags, f"--max-update {updates}")
+    torch.testing.assert_close(
+        weights(tmp_path / "parts"), weights(tmp_path / "whole"), atol=0, rtol=0
+    )
+
+
 def test_translators_can_warm_up_alone_and_the_rest_join_later(data, tmp_path):
     flags = f"{SMALL_MGNMT} --log-interval 1"
     for name, updates in (("start", 1), ("warm", 30)):

@@ -71,7 +71,7 @@ def test_more_time_buys_more_and_longer_rounds():
 @pytest.mark.parametrize("system", ["mgnmt", "jbt"])
 def test_each_round_goes_on_from_the_fine_tuning_before_it_and_reads_other_text(system):
     steps = planned(5000, minutes=60, system=system).steps
-    kinds = [step.stage.kind for step in steps if step.stage.name != "joint"]
+    kinds = [step.stage.kind for step in steps]
     assert len(kinds) > 4 and kinds[:2] == ["parallel", "finetune"]
     assert kinds[2:] == ["mixed", "finetune"] * (len(kinds) // 2 - 1)
     assert all(later.stage.start == step.stage.name for step, later in pairwise(steps))
@@ -84,11 +84,22 @@ def test_plain_back_translation_keeps_its_first_teacher():
     assert len(mixed_steps(planned(5000, minutes=60, system="bt"))) == 1
 
 
-def test_z_and_the_lms_learn_only_at_the_end_of_the_last_round():
-    found = planned(5000, minutes=60)
-    steps = found.steps
-    assert steps[-2].share < sum(step.share for step in mixed_steps(found)) / 4
-    assert [step for step in steps if "--translators-only" not in command(step)] == [steps[-2]]
+@pytest.mark.parametrize("minutes", [10, 20, 60])
+def test_z_and_the_lms_learn_only_in_a_part_of_the_last_round(minutes):
+    found = planned(5000, minutes=minutes)
+    (last,) = (step for step in found.steps if "--translators-only" not in command(step))
+    assert last == found.steps[-2]
+    words = [*command(last), "--elbo-share", "1"]
+    with_lms = float(words[words.index("--elbo-share") + 1]) * last.share
+    assert 0.1 < with_lms / sum(step.share for step in mixed_steps(found)) < 0.26
+
+
+def test_a_model_without_z_gets_no_share_of_updates_for_it():
+    found = planned(5000, minutes=10)
+    passed = PassedFlags(["--latent-dim", "0"], found.stages)
+    arguments = TrainArguments(Path("out"), ["de", "en"], 1, 0, passed)
+    (words,) = arguments.for_ranks(found["joint"], 1, 1, Path("rendezvous"))
+    assert "--elbo-share" in command(found["joint"]) and "--elbo-share" not in words
 
 
 @pytest.mark.parametrize("system", ["transformer", "gnmt", "gated-fusion"])

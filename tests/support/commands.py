@@ -114,4 +114,7 @@ def accuracy(printed):
 def logs(printed, tag):
     """The JSON log entries under a tag such as "valid", with numbers as floats."""
     entries = [json.loads(entry) for entry in re.findall(rf"\| {tag} \| (\{{.*\}})", printed)]
-    return [{k.removeprefix(f"{tag}_"): float(v) for k, v in entry.items()} for entry in entries]
+    return [
+        {key.removeprefix(f"{tag}_"): float(v) for key, v in entry.items() if v is not None}
+        for entry in entries
+    ]

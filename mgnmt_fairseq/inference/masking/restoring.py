@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, islice, pairwise, takewhile
+from itertools import accumulate, islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -156,43 +156,53 @@ class Output(NamedTuple):
 def align_words(tokens: PlaceholderTokens, outputs: Sequence[Output]) -> list[np.ndarray]:
     """For each output, the share [source words, output words] that its words owe to the source's.
 
-    Tags cut a source into stretches. Each stretch is left out in turn, to see which words become
-    less likely. All the outputs are scored together, and only those that have a tag inside.
+    Tags divide a source's words into groups. Each group is left out in turn, to see which words
+    become less likely. All the outputs are scored together, and only those that have a tag inside.
     """
-    cuts, sources, targets = [*map(_stretches, outputs)], [], []
-    for (text, masked, symbols), stretches in zip(outputs, cuts, strict=True):
-        if stretches:
-            erased = (
-                masked.text[: each[0].start()] + masked.text[each[-1].end() :] for each in stretches
-            )
-            texts = [masked.text, *(" ".join(each.split()) for each in erased)]
+    groupings, sources, targets = [*map(_groups, outputs)], [], []
+    for (text, masked, symbols), groups in zip(outputs, groupings, strict=True):
+        if groups:
+            texts = [masked.text, *(_without(masked.text, groups, n) for n in sorted({*groups}))]
             sources += [tokens.encode(each, 0, symbols) for each in texts]
             targets += [tokens.encode(text, 1, symbols)] * len(texts)
     scores = iter(tokens.translator.log_probs(sources, targets) if sources else [])
     return [
-        _shares(tokens, output.text, stretches, np.stack([*islice(scores, len(stretches) + 1)]))
-        if stretches
+        _shares(tokens, output, groups, np.stack([*islice(scores, len({*groups}) + 1)]))
+        if groups
         else _diagonal(output)
-        for output, stretches in zip(outputs, cuts, strict=True)
+        for output, groups in zip(outputs, groupings, strict=True)
     ]
 
 
-def _stretches(output: Output) -> list[list[regex.Match[str]]]:
-    """The source's words between its tags. There are none if no tag needs an alignment."""
+def _groups(output: Output) -> list[int]:
+    """The number of each source word's group. It is empty if no tag needs an alignment."""
     text, masked, _ = output
     tags = [*masked.tags, *(tag for tag, _ in _missing_placeholders(text, masked))]
     if not tags or text == masked.text:
         return []
     words = list(_WORD.finditer(masked.text))
     starts, ends = [word.start() for word in words], [word.end() for word in words]
-    cuts = {0, len(words)}
+    cuts = set()
     for tag in tags:  # A tag within a word cuts on both sides of it.
         cuts |= {bisect_left(starts, tag.offset), bisect_left(ends, tag.offset + 1)}
         if tag.inline.role not in (Role.OPENS, Role.CLOSES) and 0 < tag.offset < max(
             starts, default=0
         ):
             cuts.add(bisect_left(starts, tag.offset) + 1)  # It mostly stays before the next word.
-    return [words[a:b] for a, b in pairwise(sorted(cuts))] if len(cuts) > 2 else []
+    groups = list(accumulate(int(at in cuts) for at in range(len(words))))
+    if len(partners([tag.inline for tag in tags])) == len(tags):
+        # To place pairs, the words outside them all need not be told apart.
+        pairs = [(each[0].offset, each[-1].offset) for each in _elements(tags)]
+        for at, word in enumerate(words):
+            if not any(word.end() > start and word.start() < end for start, end in pairs):
+                groups[at] = -1
+    return groups if len({*groups}) > 1 else []
+
+
+def _without(source: str, groups: Sequence[int], left_out: int) -> str:
+    numbers = iter(groups)
+    kept = _WORD.sub(lambda word: "" if next(numbers) == left_out else word[0], source)
+    return " ".join(kept.split())
 
 
 def _diagonal(output: Output) -> np.ndarray:
@@ -207,24 +217,21 @@ def _diagonal(output: Output) -> np.ndarray:
 
 
 def _shares(
-    tokens: PlaceholderTokens,
-    output: str,
-    stretches: Sequence[Sequence[regex.Match[str]]],
-    scores: np.ndarray,
+    tokens: PlaceholderTokens, output: Output, groups: Sequence[int], scores: np.ndarray
 ) -> np.ndarray:
     """`scores` has each token's log-probability given the source, and then each shorter one."""
-    words, subwords = _WORD.findall(output), tokens.translator.target.subwords
+    words, subwords = _WORD.findall(output.text), tokens.translator.target.subwords
     # Spaces aside, the subwords and the words spell the same text.
     word_ends = list(accumulate(len("".join(word.split())) for word in words))
-    pieces = subwords.split(tokens.languages[1].alphabet.decode(output))
+    pieces = subwords.split(tokens.languages[1].alphabet.decode(output.text))
     ends = [len("".join(subwords.join(pieces[:end]).split())) for end in range(len(pieces) + 1)]
-    losses = np.zeros((len(stretches), len(words)))
+    losses = np.zeros((len(scores) - 1, len(words)))
     for before, upto, loss in zip(ends, ends[1:], (scores[:1] - scores[1:]).T, strict=False):
         last = min(bisect_left(word_ends, max(upto, before + 1)), len(words) - 1)
         losses[:, min(bisect_left(word_ends, before + 1), last) : last + 1] += loss[:, None]
-    sizes = np.array([*map(len, stretches)])
-    losses = (losses.clip(0) ** 2 / sizes[:, None]).repeat(sizes, axis=0)
-    source_words = [word[0] for stretch in stretches for word in stretch]
+    _, rows, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    losses = (losses.clip(0) ** 2 / sizes[:, None])[rows]
+    source_words = _WORD.findall(output.masked.text)
     for column, word in enumerate(words):
         if word in PLACEHOLDERS:  # Its source is known.
             losses[:, column] = [100 * _NOISE * (each == word) for each in source_words]

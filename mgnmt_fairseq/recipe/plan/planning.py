@@ -16,12 +16,12 @@ from mgnmt_fairseq.recipe.plan.systems import Stage, check_order, finetuning_of
 PASSES_FOR_A_TEACHER = 25  # that the whole budget must be good for before back-translation pays
 MOST_PASSES = 100  # over its text, after which a stage ends early
 
-_PASSES_BEFORE_MIXING = 27  # until then, real pairs teach more for their time than pseudo pairs
+_PASSES_BEFORE_MIXING = 20  # until then, real pairs teach more for their time than pseudo pairs
 _MOST_PASSES_BEFORE_MIXING = 30  # a long run can spare these for a better first teacher
 _PASSES_BEFORE_FINETUNING = 20  # fewer are trained with so little dropout that it gains nothing
 _PASSES_OF_FINETUNING = 2.5
-_PASSES_OF_A_SINGLE_ROUND = 3  # four times as many make two rounds, nine times three, and so on
-_SHARE_WITH_LMS = 0.2  # of the time in mixed stages
+_PASSES_OF_A_SINGLE_ROUND = 7  # four times as many make two rounds, nine times three, and so on
+_SHARE_WITH_LMS = 0.25  # of the updates of all rounds together
 # With less work than this, starting further stages would take much of what they gain.
 _UPDATES_FOR_FINETUNING, _TOKENS_FOR_A_ROUND = 500, 1e6
 
@@ -74,7 +74,7 @@ def _with_finetuning(stages: Sequence[Stage], scale: Scale, earlier_passes: floa
 def _in_rounds(stages: Sequence[Stage], scale: Scale) -> list[Stage]:
     """Repeat a closing round of back-translation as often as the budget allows.
 
-    A round is a mixed stage and its fine-tuning. z and the LMs join only for the end of the last
+    A round is a mixed stage and its fine-tuning. z and the LMs join only for a share of the last
     round, since they slow an update by two thirds and do not improve the next round's teacher.
     """
     if len(stages) < 2 or not ((teacher := stages[-2].teacher) and teacher.is_renewed):
@@ -83,7 +83,7 @@ def _in_rounds(stages: Sequence[Stage], scale: Scale) -> list[Stage]:
     count, start = _rounds(scale, shares(stages, scale)[mixed.name]), mixed.start
     if not count:
         return [*earlier, replace(mixed, round=1), finetuning]
-    for number in range(1, count + mixed.has_latent):
+    for number in range(1, count):
         stage = replace(
             mixed,
             name=f"round-{number}",
@@ -91,17 +91,18 @@ def _in_rounds(stages: Sequence[Stage], scale: Scale) -> list[Stage]:
             round=number,
             translators_only=mixed.has_latent,
         )
-        earlier += [stage, finetuning_of(stage)] if number < count else [stage]
+        earlier += [stage, finetuning_of(stage)]
         start = earlier[-1].name
-    weight = count * _SHARE_WITH_LMS / (1 - _SHARE_WITH_LMS) if mixed.has_latent else 1
-    last = replace(mixed, start=start, round=count + mixed.has_latent, weight=weight)
+    last = replace(mixed, start=start, round=count)
+    if mixed.has_latent and not scale.budget.gpus:  # a GPU is faster if all updates are alike
+        last = replace(last, elbo_share=min(count * _SHARE_WITH_LMS, 1))
     return [*earlier, last, finetuning]
 
 
 def _rounds(scale: Scale, share: float) -> int:
     """Both the number and the length of the rounds grow with the square root of their time.
 
-    It is 0 if the run is too short for any stage to be split.
+    It is 0 if the run is so short that z and the LMs need every one of its updates.
     """
     passes = share * scale.passes
     by_tokens = passes * scale.data.sizes["train"].tokens / _TOKENS_FOR_A_ROUND
@@ -308,7 +309,8 @@ class _Exposure:
 
     @property
     def expected_updates(self) -> float:
-        cost = 1 if self.stage.translators_only else _COSTS.get(self.stage.family, 1)
+        elbo_share = 0 if self.stage.translators_only else self.stage.elbo_share
+        cost = 1 + elbo_share * (_COSTS.get(self.stage.family, 1) - 1)
         cost += _TEACHER_COST if self.stage.teacher else 0
         tokens = self.scale.tokens_a_minute * self.share * (self.scale.budget.minutes or math.inf)
         return min(tokens / (cost * self.batch), self.max_updates)

@@ -50,6 +50,7 @@ class Stage:
     reward_lms: StageName | None = None  # LMs that reward round trips, for dual learning
     teacher: TeacherSettings | None = None  # None leaves pseudo pairs to the architecture's default
     translators_only: bool = False  # train at z = 0, and leave the LMs and the posterior alone
+    elbo_share: float = 1  # of the updates, as --elbo-share
     counts_monolingual: bool = False  # for its first embeddings, besides the pairs
     mono_ratio: float | None = None  # None follows from the sizes of the texts
     weight: float = 1  # its part of the budget, relative to the other stages of its kind

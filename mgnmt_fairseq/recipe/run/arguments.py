@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mgnmt_fairseq.decoding.config import DecodingFlags
 from mgnmt_fairseq.flags import flag_name
-from mgnmt_fairseq.plugin.criterion import KL_FLAGS
+from mgnmt_fairseq.plugin.criterion import LATENT_FLAGS
 from mgnmt_fairseq.plugin.task_config import MONOLINGUAL_FLAGS, PSEUDO_FLAGS
 from mgnmt_fairseq.prepare.fairseq_commands import PLUGIN
 from mgnmt_fairseq.recipe.plan.planning import PlannedStage, learning_rate
@@ -122,7 +122,7 @@ class PassedFlags:
 def _suits(name: str, stage: Stage) -> bool:
     if name in _MIXED_ONLY:
         return stage.kind == "mixed"
-    if name in map(flag_name, KL_FLAGS):
+    if name in map(flag_name, LATENT_FLAGS):
         return not stage.translators_only
     if name == "--counted-embeddings":
         return stage.begins_with_random_translators
@@ -188,6 +188,7 @@ class TrainArguments:
         return {
             "translators": "all" if stage.direction == "both" and stage.kind != "lms" else None,
             "translators_only": stage.translators_only,
+            "elbo_share": stage.elbo_share if stage.elbo_share < 1 else None,
             "finetune_from_model": weights_of(stage.start),
             "source_lm": weights_of(stage.initial_lms),
             "target_lm": weights_of(stage.initial_lms),
@@ -214,7 +215,7 @@ class TrainArguments:
         passed = self.passed
         changes: dict[str, str | None] = {}
         if passed.value_of("--latent-dim") == "0":
-            changes["kl_anneal_updates"] = None
+            changes |= dict.fromkeys(["kl_anneal_updates", "elbo_share"])
         if passed.first_of("--teacher-path") or passed.value_of("--pseudo-search") == "copy":
             changes["teacher_refresh"] = None
         if passed.first_of("--source-lm", "--target-lm", "--fusion-lm"):
