@@ -1,5 +1,6 @@
 """A model folder or an exported one as a translator of text."""
 
+import copy
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -44,18 +45,27 @@ class Translator:
             record = ExportRecord.read(folder)
             opened = open_exported(folder, record, device)
             self._languages, self._longest = (record.source, record.target), record.longest
-            settings = {record.source: (record.settings, record.settings)}
+            self._settings = {record.source: (record.settings, record.settings)}
             self._confidence = {record.source: record.confidence}
         else:
             manifest = manifest or Manifest.read(folder)
             opened = open_directions(folder, manifest, device)
             first, second = manifest.languages
             self._languages, self._longest = (first, second), manifest.longest
-            settings = {s: (d.settings, d.fast_settings) for s, d in manifest.decoding.items()}
-            self._confidence = {s: d.confidence for s, d in manifest.decoding.items()}
-        self._tokens, self._settings = opened, settings  # Both are keyed by source language.
+            self._decode_by(manifest)
+        self._tokens = opened  # keyed by source language, as the settings and confidences are
         self._placeholders: dict[str, PlaceholderTokens] = {}
         self._glossaries: dict[str, tuple[dict[str, str], Glossary]] = {}
+
+    def retuned(self, manifest: Manifest) -> "Translator":
+        """Share these weights with a translator that has the decoding settings of `manifest`."""
+        other = copy.copy(self)
+        other._decode_by(manifest)
+        return other
+
+    def _decode_by(self, manifest: Manifest) -> None:
+        self._settings = {s: (d.settings, d.fast_settings) for s, d in manifest.decoding.items()}
+        self._confidence = {s: d.confidence for s, d in manifest.decoding.items()}
 
     @property
     def languages(self) -> tuple[str, ...]:

@@ -105,6 +105,8 @@ def _commands(setting: Setting, count: int, folder: Path) -> Iterator[tuple[str,
     yield "score", [_MGNMT, "score", model, "pairs"]
     yield "align", [_MGNMT, "align", f"pairs.{source}", f"pairs.{target}", languages]
     yield "prepare", [_MGNMT, "prepare", languages, "--train=pairs", "--out=prepared"]
+    adapt = [_MGNMT, "adapt", model, "--valid=pairs", "--max-updates=1", "--out=adapted"]
+    yield "adapt, one update with its finishing", adapt
     yield "tune", [_MGNMT, "tune", "copy", "--valid=pairs"]
 
 

@@ -151,7 +151,10 @@ def _tune_direction(
     pairs = valid if is_whole else fitting[:used]
     after = model.with_decoding(source, decoding).measure(source, pairs)
     _report_cost_of_masking(translator, decoding.settings, pairs, after["BLEU"] or 0)
-    before = previous.measure(source, pairs) if previous else {}
+    is_unchanged = (
+        previous == model and decoding.settings == model.manifest.decoding[source].settings
+    )
+    before = after if is_unchanged else previous.measure(source, pairs) if previous else {}
     return Tuned(replace(decoding, valid=after, valid_before=before), metric.name, pairs)
 
 

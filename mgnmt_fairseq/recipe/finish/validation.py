@@ -2,13 +2,13 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torch import Tensor
 
 from mgnmt_fairseq.inference.results import fit
-from mgnmt_fairseq.inference.token_translator import TokenTranslator, open_directions
+from mgnmt_fairseq.inference.token_translator import TokenTranslator
 from mgnmt_fairseq.inference.translator import Translator
 from mgnmt_fairseq.prepare.prepared import TEXT
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS
@@ -55,16 +55,18 @@ class TrialModel:
     folder: Path
     manifest: Manifest
     device: str | None
+    # Keyed by each direction's checkpoint, and shared with the models of `with_decoding`.
+    opened: dict[tuple[str, ...], Translator] = field(default_factory=dict, compare=False)
 
     def with_decoding(self, source: str, decoding: Decoding) -> "TrialModel":
         decodings = {**self.manifest.decoding, source: decoding}
         return replace(self, manifest=replace(self.manifest, decoding=decodings))
 
     def translator(self) -> Translator:
-        return Translator(self.folder, self.device, self.manifest)
-
-    def token_translator(self, source: str) -> TokenTranslator:
-        return open_directions(self.folder, self.manifest, self.device, [source])[source]
+        checkpoints = tuple(each.checkpoint for each in self.manifest.decoding.values())
+        if checkpoints not in self.opened:
+            self.opened[checkpoints] = Translator(self.folder, self.device, self.manifest)
+        return self.opened[checkpoints].retuned(self.manifest)
 
     def measure(self, source: str, pairs: Sequence[Pair], fast: bool = False) -> Figures:
         """`pairs` are each a line in `source` and its reference."""
@@ -99,8 +101,9 @@ class TrialModel:
         return model
 
     def samples(self, source: str, pairs: Sequence[Pair]) -> list[ShownTranslation]:
-        translator, lines = self.token_translator(source), [line for line, _ in pairs]
-        decoder = translator.decoder(self.manifest.decoding[source].settings)
+        settings, lines = self.manifest.decoding[source].settings, [line for line, _ in pairs]
+        worker = self.translator().sentence_translator(source, settings)
+        translator, decoder = worker.translator, worker.decoder
         found = translator.translate(_encoded(translator, lines), decoder)
         drafts = [[translator.target.decode(s.tokens) for s in each.history[:-1]] for each in found]
         finals = self._translate(source, lines, fast=False)
