@@ -64,18 +64,19 @@ class Stock:
 
     def with_back_translation(self, teacher_updates: int, updates: int) -> list[Point]:
         """Each model of `on_pairs` translates for the other direction, and then trains on."""
-        earlier = self.on_pairs(teacher_updates)[-1].core_minutes
-        folder, curves = self.work / f"after-{teacher_updates}", []
+        self.on_pairs(teacher_updates)
+        folder, curves, translating = self.work / f"after-{teacher_updates}", [], 0.0
         folder.mkdir(exist_ok=True)
         for x, y in self._directions:
             _average(self.work / f"{x}-{y}", teacher_updates, folder / f"{x}-{y}.pt")
         for x, y in self._directions:
             data = folder / f"data.{x}-{y}"
-            earlier += self._add_pseudo_pairs(folder / f"{y}-{x}.pt", x, y, data)
+            translating += self._add_pseudo_pairs(folder / f"{y}-{x}.pt", x, y, data)
             start = shlex.join(["--finetune-from-model", str(folder / f"{x}-{y}.pt")])
             flags = f"{_WITH_PSEUDO_PAIRS} {start}"
             curves.append(self._curve(data, folder / f"{x}-{y}", x, y, updates, flags))
-        return [Point(earlier + minutes, bleu) for minutes, bleu in _together(*curves)]
+        # A checkpoint's training time already includes that of the model that it began from.
+        return [Point(translating + minutes, bleu) for minutes, bleu in _together(*curves)]
 
     @property
     def _data(self) -> Path:
