@@ -7,21 +7,24 @@ bias is ALiBi (Press et al. 2022) with steeper slopes, and with heads that look 
 """
 
 import math
+from collections.abc import Sequence
 from functools import cache, cached_property
 from itertools import cycle, islice
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.kernels.matmul import Linear
-from mgnmt_fairseq.networks.kernels.short_attention import ShortAttention, is_short, split_heads
 from mgnmt_fairseq.networks.tokens import PAD
 
 # For each head in turn: the offset that it prefers, and the logit lost for each token from there.
 _HEADS = ((0, 0.25), (-1, 1.5), (1, 1.5), (0, 0.0))
 _DIMENSIONS_BY_HEAD = 5
+# Multiplications in one head's product. With more, NumPy's BLAS would start threads of its own.
+_MOST_MULTIPLICATIONS = 1 << 18
 
 
 def bias_at(offsets: Tensor, heads: int) -> Tensor:
@@ -158,6 +161,66 @@ class GrowingCache:
         self._buffer = self._buffer[: len(sentences)]
 
 
+def split_heads(projections: Sequence[Tensor], heads: int, head_width: int) -> list[Tensor]:
+    """Split each [sentences, length, ...] into parts of [sentences, heads, length, head width]."""
+    return [
+        part.transpose(1, 2)
+        for projection in projections
+        for part in projection.view(*projection.shape[:2], -1, heads, head_width).unbind(2)
+    ]
+
+
+def _is_short(queries: Tensor, keys: Tensor) -> bool:
+    multiplications = queries.size(2) * keys.size(2) * keys.size(3)
+    return torch.get_num_threads() == 1 and multiplications <= _MOST_MULTIPLICATIONS
+
+
+class ShortAttention(torch.autograd.Function):
+    """Attention over short sentences on one core, which trains faster than PyTorch's kernel.
+
+    That kernel is made for long sequences, and `torch.matmul` first copies each head out of its
+    projection. NumPy hands the heads to BLAS where they lie, and lets it write results in place.
+    The `projections` hold the queries, keys and values, in that order and in float32.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, heads: int, head_width: int, mask: Tensor, *projections: Tensor
+    ) -> Tensor:
+        ctx.shape = heads, head_width
+        queries, keys, values = split_heads(projections, *ctx.shape)
+        logits = _product(queries, keys.mT)
+        weights = torch.add(mask, logits, alpha=head_width**-0.5, out=logits).softmax(3)
+        mixed = queries.new_empty(len(queries), queries.size(2), heads * head_width)
+        _product(weights, values, *split_heads([mixed], *ctx.shape))
+        ctx.save_for_backward(weights, *projections)
+        return mixed
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        weights, *projections = ctx.saved_tensors
+        for_projections = [each.new_empty(each.shape) for each in projections]
+        for_queries, for_keys, for_values = split_heads(for_projections, *ctx.shape)
+        queries, keys, values = split_heads(projections, *ctx.shape)
+        (for_mixed,) = split_heads([grad.contiguous()], *ctx.shape)
+
+        _product(weights.mT, for_mixed, for_values)
+        for_logits = _product(for_mixed, values.mT).mul_(weights)
+        for_logits.addcmul_(weights, for_logits.sum(3, keepdim=True), value=-1)
+        for_logits.mul_(queries.size(3) ** -0.5)
+        _product(for_logits, keys, for_queries)
+        _product(for_logits.mT, queries, for_keys)
+        return None, None, None, *for_projections
+
+
+def _product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+    if out is None:
+        out = left.new_empty(*left.shape[:3], right.size(3))
+    with np.errstate(all="ignore"):  # the trainer deals with numbers that are not finite
+        np.matmul(left.detach().numpy(), right.detach().numpy(), out=out.numpy())
+    return out
+
+
 class _Attention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
@@ -186,7 +249,7 @@ class _Attention(nn.Module):
             if projections[-1].dim() == _DIMENSIONS_BY_HEAD:
                 logits = torch.add(mask, queries @ keys.mT, alpha=self.head_width**-0.5)
                 return (logits.softmax(3) @ values).to(dtype).transpose(1, 2).flatten(2)
-            if is_short(queries, keys):
+            if _is_short(queries, keys):
                 mixed = ShortAttention.apply(self.heads, self.head_width, mask, *projections)
                 return mixed.to(dtype)
         mixed = F.scaled_dot_product_attention(

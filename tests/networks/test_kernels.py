@@ -5,10 +5,10 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from mgnmt_fairseq.networks.attention import ShortAttention, split_heads
 from mgnmt_fairseq.networks.dropout import Dropout, drop_words
 from mgnmt_fairseq.networks.kernels import cpu
 from mgnmt_fairseq.networks.kernels.matmul import PackedMatrix, linear
-from mgnmt_fairseq.networks.kernels.short_attention import ShortAttention, split_heads
 from mgnmt_fairseq.networks.kernels.softmax import log_partition, sampled_log_partition
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
 from mgnmt_fairseq.networks.transformer_layers import FeedForward, StackConfig
