@@ -22,7 +22,6 @@ from mgnmt_fairseq.networks.tokens import PAD
 
 # For each head in turn: the offset that it prefers, and the logit lost for each token from there.
 _HEADS = ((0, 0.25), (-1, 1.5), (1, 1.5), (0, 0.0))
-_DIMENSIONS_BY_HEAD = 5
 # Multiplications in one head's product. With more, NumPy's BLAS would start threads of its own.
 _MOST_MULTIPLICATIONS = 1 << 18
 
@@ -80,6 +79,23 @@ def move_rows(batch: Tensor, sentences: Tensor) -> None:
     batch.index_copy_(0, moved, batch.index_select(0, sentences[moved]))
 
 
+class Compaction:
+    """Moves each sentence's live keys to the front, by filling the gaps with the last ones."""
+
+    def __init__(self, is_live: Tensor) -> None:
+        """`is_live` is [sentences, keys]."""
+        self.length = int(is_live.sum(1).max())
+        is_gap, is_late = ~is_live[:, : self.length], is_live[:, self.length :]
+        self._sentences, late = is_late.nonzero(as_tuple=True)
+        self._origins = late + self.length
+        self._gaps = (is_gap & (is_gap.cumsum(1) <= is_late.sum(1, keepdim=True))).nonzero()[:, 1]
+
+    def __call__(self, by_key: Tensor) -> Tensor:
+        """Compact [sentences, keys, ...] in place, and return the part that is still in use."""
+        by_key[self._sentences, self._gaps] = by_key[self._sentences, self._origins]
+        return by_key[:, : self.length]
+
+
 class Packing:
     """Converts a padded batch [sentences, length, ...] to its real tokens [1, tokens, ...].
 
@@ -117,7 +133,7 @@ class Packing:
 
 
 class KeyValueCache(Protocol):
-    """The keys and values of all the beams that a sentence has had, in order of arrival.
+    """The keys and values of a sentence's beams, all in one row.
 
     Nothing moves when the search reorders beams: a mask tells each beam its own ancestors.
     """
@@ -159,6 +175,10 @@ class GrowingCache:
         assert self._buffer is not None
         move_rows(self._buffer[:, : self._length], sentences)
         self._buffer = self._buffer[: len(sentences)]
+
+    def compact(self, compaction: Compaction) -> None:
+        assert self._buffer is not None
+        self._length = compaction(self._buffer).size(1)
 
 
 def split_heads(projections: Sequence[Tensor], heads: int, head_width: int) -> list[Tensor]:
@@ -237,7 +257,7 @@ class _Attention(nn.Module):
             nn.init.xavier_uniform_(part, gain=math.sqrt(0.5))
         return projection
 
-    def _attend(self, mask: Tensor | None, *projections: Tensor) -> Tensor:
+    def _attend(self, mask: Tensor | None, *projections: Tensor, is_step: bool) -> Tensor:
         """Between them, the `projections` hold the queries, the keys and the values."""
         dtype, dropout = projections[0].dtype, self.dropout if self.training else 0.0
         on_cpu = projections[0].is_cpu
@@ -246,7 +266,7 @@ class _Attention(nn.Module):
             mask = None if mask is None else mask.float()
         queries, keys, values = split_heads(projections, self.heads, self.head_width)
         if on_cpu and mask is not None and not dropout:
-            if projections[-1].dim() == _DIMENSIONS_BY_HEAD:
+            if is_step:  # a few queries over many keys, for which the kernels below are slow
                 logits = torch.add(mask, queries @ keys.mT, alpha=self.head_width**-0.5)
                 return (logits.softmax(3) @ values).to(dtype).transpose(1, 2).flatten(2)
             if _is_short(queries, keys):
@@ -271,10 +291,10 @@ class SelfAttention(_Attention):
         if packing is not None:
             projected = packing.unpack(projected)
         if cache is None:
-            mixed = self._attend(mask, projected)
+            mixed = self._attend(mask, projected, is_step=False)
         else:
             queries, keys_values = projected.tensor_split([x.size(2)], dim=2)
-            mixed = self._attend(mask, queries, cache.extend(keys_values))
+            mixed = self._attend(mask, queries, cache.extend(keys_values), is_step=True)
         return self.output(mixed if packing is None else packing.pack(mixed))
 
 
@@ -289,5 +309,6 @@ class CrossAttention(_Attention):
     def project_source(self, encoded: Tensor) -> Tensor:
         return self.key_value(encoded)
 
-    def forward(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
-        return self.output(self._attend(mask, self.query(x), keys_values))
+    def forward(self, x: Tensor, keys_values: Tensor, mask: Tensor, is_step: bool) -> Tensor:
+        """`is_step` says that `x` holds the beams of a search, and not whole sentences."""
+        return self.output(self._attend(mask, self.query(x), keys_values, is_step=is_step))

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.attention import (
+    Compaction,
     FixedCache,
     GrowingCache,
     Packing,
@@ -25,6 +26,7 @@ from mgnmt_fairseq.networks.predictor import Cursor, Predictor, follow_beams, ke
 from mgnmt_fairseq.networks.transformer_layers import EncodedSource, Stack, StackConfig
 
 _STEPS_A_FRAME = 32
+_STEPS_BETWEEN_COMPACTIONS = 4
 
 
 class TransformerTranslator(Predictor):
@@ -87,7 +89,7 @@ def start_cursor(decoder: Stack, memory: EncodedSource | None, z: Tensor | None)
 
 
 class GrowingCursor:
-    """Computes no more than it must: finished sentences leave, and the caches hold only keys."""
+    """Computes no more than it must: finished sentences leave, and so do abandoned beams' keys."""
 
     def __init__(self, decoder: Stack, memory: EncodedSource | None, z: Tensor | None) -> None:
         self.decoder = decoder
@@ -96,31 +98,46 @@ class GrowingCursor:
         self.caches = [GrowingCache(decoder.config.heads) for _ in decoder.layers]
         self.position = 0
         self.ancestry = torch.empty(0)  # [sentences, beams, cached keys]: 0 if visible, else -inf
-        self.key_positions = torch.empty(0)
+        self.key_positions = torch.empty(0)  # [sentences, cached keys]
 
     def step(self, tokens: Tensor) -> Tensor:
         x = self.decoder.embed(tokens, self.z, self.position)
         sentences, beams = tokens.shape
         itself = x.new_full((beams, beams), -math.inf).fill_diagonal_(0).expand(sentences, -1, -1)
         self.ancestry = torch.cat([self.ancestry, itself], dim=2) if self.position else itself
+        new = torch.full_like(tokens, self.position)
+        self.key_positions = torch.cat([self.key_positions, new], dim=1) if self.position else new
         mask = self.ancestry.unsqueeze(1)
         if self.decoder.config.local:
-            mask = mask + self._advance_bias(x)
+            mask = mask + self._bias(x)
         self.position += 1
         return self.decoder(x, mask, self.memory, self.caches)
 
-    def _advance_bias(self, x: Tensor) -> Tensor:
-        """Note where the new keys stand, and return [1, heads, 1, cached keys]."""
-        new = torch.full((x.size(1),), self.position, device=x.device)
-        self.key_positions = torch.cat([self.key_positions, new]) if self.position else new
-        bias = bias_within(self.position + 1, self.decoder.config.heads, causal=True, like=x)
-        return bias[:, :, -1:, self.key_positions]
+    def _bias(self, x: Tensor) -> Tensor:
+        """The bias of the newest queries, as [sentences, heads, 1, cached keys]."""
+        heads = self.decoder.config.heads
+        by_position = bias_within(self.position + 1, heads, causal=True, like=x)[:, :, -1:]
+        positions = self.key_positions[:, None, None].expand(-1, heads, -1, -1)
+        return by_position.expand(len(x), -1, -1, -1).gather(3, positions)
 
     def select(self, sentences: Tensor | None, beams: Tensor) -> None:
         self.ancestry = follow_beams(self.ancestry, sentences, beams)
-        if sentences is None:
-            return
+        if sentences is not None:
+            self._keep(sentences)
+        if beams.size(1) > 1 and self.position % _STEPS_BETWEEN_COMPACTIONS == 0:
+            self._compact()
+
+    def _compact(self) -> None:
+        """Drop the keys that no beam sees. That is most of them, since beams share their past."""
+        compaction = Compaction(self.ancestry.amax(1).eq(0))
+        self.ancestry = compaction(self.ancestry.mT).mT
+        self.key_positions = compaction(self.key_positions)
+        for cache in self.caches:
+            cache.compact(compaction)
+
+    def _keep(self, sentences: Tensor) -> None:
         self.z = keep(self.z, sentences)
+        self.key_positions = self.key_positions.index_select(0, sentences)
         if self.memory is not None:
             for layer in self.memory.keys_values:
                 move_rows(layer, sentences)

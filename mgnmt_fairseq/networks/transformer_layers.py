@@ -180,7 +180,7 @@ class Stack(nn.Module):
         for depth, layer in enumerate(self.layers):
             x = layer.self_attention(x, mask, caches[depth] if caches else None, packing)
             if memory is not None:
-                x = layer.cross_attention(x, memory.keys_values[depth], memory.mask)
+                x = layer.cross_attention(x, memory.keys_values[depth], memory.mask, bool(caches))
             x = layer.feed_forward(x)
         return self.final_norm(x)
 
