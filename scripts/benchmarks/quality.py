@@ -13,8 +13,7 @@ from experiments.measuring import Bench
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from benchmarks.stock import SCORE_EVERY, Point, Stock
-from mgnmt_fairseq.text.scoring import bleu_for
+from benchmarks.stock import SCORE_EVERY, Point, Stock, bleu_of
 
 _OURS = {"mgnmt": "mgnmt train, with monolingual text", "transformer": "mgnmt train, pairs alone"}
 _STOCK, _STOCK_WITH_BT = "stock fairseq, pairs alone", "stock fairseq, with back-translation"
@@ -81,12 +80,8 @@ def _ours(
     """The time is that of the whole command, with preparing the text and tuning."""
     row = Row(system, Model(f"{system}-{minutes:g}", f"--system {system}", minutes, threads=1))
     found = bench.measured(row)
-    scores = (_bleu(found.outputs[name], lines, name) for name, lines in references.items())
+    scores = (bleu_of(found.outputs[name], lines, name) for name, lines in references.items())
     return Point(found.core_minutes, statistics.mean(scores))
-
-
-def _bleu(outputs: Sequence[str], references: Sequence[str], language: str) -> float:
-    return bleu_for(language, references).score(outputs, references).value
 
 
 def _saving(ours: Point, stock: Sequence[Point]) -> str:

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ import click
 import torch
 from fairseq.data.data_utils import post_process
 
+from mgnmt_fairseq.decoding.search import per_token
 from mgnmt_fairseq.store.checkpoints import mean_weights, updates_in
 from mgnmt_fairseq.text.scoring import bleu_for
 
@@ -38,10 +40,21 @@ _LENGTH_LIMIT = "--max-len-a 2 --max-len-b 10"
 _LENGTH_PENALTIES = (0.6, 0.8, 1.0, 1.2, 1.5, 2.0)
 _ON_ONE_CORE = "--cpu --num-workers 0 --required-batch-size-multiple 1"
 
+_updates_in = cache(updates_in)
+
 
 class Point(NamedTuple):
     core_minutes: float
     bleu: float
+
+
+class _Candidate(NamedTuple):
+    total: float
+    subwords: str
+
+    def score(self, length_penalty: float) -> float:
+        with_end = len(self.subwords.split()) + 1
+        return float(per_token(torch.tensor(self.total), with_end, length_penalty))
 
 
 @dataclass(frozen=True)
@@ -99,7 +112,7 @@ class Stock:
         minutes = (time.monotonic() - began) / 60
 
         pseudo = {
-            source: "".join(f"{best}\n" for (_, best), *_ in _candidates(printed)),
+            source: "".join(f"{best.subwords}\n" for best, *_ in _candidates(printed)),
             target: mono.read_text(encoding="utf-8"),
         }
         data.mkdir(exist_ok=True)
@@ -119,7 +132,7 @@ class Stock:
         self, data: Path, folder: Path, source: str, target: str, updates: int, flags: str
     ) -> list[Point]:
         records = [folder / f"{n}.json" for n in range(SCORE_EVERY, updates + 1, SCORE_EVERY)]
-        if not all(map(Path.exists, records)):
+        if not (records[-1].exists() or updates in _checkpoints(folder)):
             flags = f"{_TRAINING} {flags} --max-update {updates}"
             _run("fairseq-train", *_arguments(data, source, target, flags), "--save-dir", folder)
         for record in (record for record in records if not record.exists()):
@@ -135,15 +148,15 @@ class Stock:
         found = _candidates(_run("fairseq-generate", *model, "--path", checkpoint))
 
         def bleu_at(penalty: float) -> float:
-            best = (
-                max(each, key=lambda it: it[0] / (len(it[1].split()) + 1) ** penalty)[1]
-                for each in found
-            )
-            outputs = [post_process(subwords, "sentencepiece") for subwords in best]
-            references = self.references[target]
-            return bleu_for(target, references).score(outputs, references).value
+            best = (max(each, key=lambda it: it.score(penalty)) for each in found)
+            outputs = [post_process(each.subwords, "sentencepiece") for each in best]
+            return bleu_of(outputs, self.references[target], target)
 
         return max(map(bleu_at, _LENGTH_PENALTIES))
+
+
+def bleu_of(outputs: Sequence[str], references: Sequence[str], language: str) -> float:
+    return bleu_for(language, references).score(outputs, references).value
 
 
 def _arguments(data: Path, source: str, target: str, flags: str) -> list[str]:
@@ -159,21 +172,24 @@ def _run(*command: str | Path) -> str:
     return done.stdout
 
 
-def _candidates(printed: str) -> list[list[tuple[float, str]]]:
+def _candidates(printed: str) -> list[list[_Candidate]]:
     """The scores and subwords that fairseq has printed for each sentence, in the input's order."""
     found = defaultdict(list)
     for line in printed.split("\n"):
         if line.startswith("H-"):
             number, score, subwords = line.removeprefix("H-").split("\t")
-            found[int(number)].append((float(score), subwords))
+            found[int(number)].append(_Candidate(float(score), subwords))
     return [found[number] for number in sorted(found)]
+
+
+def _checkpoints(folder: Path) -> dict[int, Path]:
+    """Keyed by their updates, which the name of one at the end of an epoch does not give."""
+    return {_updates_in(path): path for path in folder.glob("checkpoint*[0-9].pt")}
 
 
 def _average(folder: Path, updates: int, destination: Path) -> float:
     """Save the mean of the last checkpoints up to `updates`, and return their training seconds."""
-    # A checkpoint at the end of an epoch does not have the number of its update in its name.
-    paths = {updates_in(path): path for path in folder.glob("checkpoint*.pt")}
-    numbers = range(updates, 0, -_SAVE_EVERY)[:_AVERAGED]
+    paths, numbers = _checkpoints(folder), range(updates, 0, -_SAVE_EVERY)[:_AVERAGED]
     states = [torch.load(paths[number], weights_only=False) for number in numbers]
     mean = mean_weights([state["model"] for state in states])
     torch.save(states[0] | {"model": mean}, destination)

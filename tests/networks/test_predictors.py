@@ -60,7 +60,7 @@ def test_steps_equal_teacher_forcing_while_beams_and_sentences_change(
     source, z = tiny.batch(5, 2, 7), torch.randn(3, LATENT)
     cursor = predictor.start(source, z)
     history = torch.full((3, 1, 1), 2)
-    for step in range(70):  # long enough for the caches to grow
+    for step in range(130):  # long enough for the caches to grow
         states = cursor.step(history[:, :, -1])
         for beam in range(history.size(1)):
             expected = predictor(history[:, beam], source, z)[:, -1]

@@ -57,6 +57,13 @@ def test_two_ranks_equal_one_with_twice_the_accumulation(data, tmp_path):
     assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=2e-3, rtol=0)
 
 
+def test_two_ranks_train_z_and_the_lms_in_the_same_updates(data, tmp_path):
+    flags = f"{SMALL_MGNMT} --elbo-share 0.25 --mono-ratio 3 --log-interval 1 --max-update 16"
+    log, ranks = train_on_two(data, tmp_path, flags)
+    assert 3 <= sum("kl" in step for step in logs(log, "train_inner")) <= 5
+    assert_close(*ranks, atol=0, rtol=0)
+
+
 def test_ranks_keep_one_clock(data, tmp_path):
     flags = "--lr-scheduler mirror_budget --budget-minutes 0.02 --warmup-updates 0"
     log, ranks = train_on_two(data, tmp_path, PLAIN, flags)

@@ -18,7 +18,9 @@ def test_singular_values_come_near_one_and_the_directions_stay(in_bf16, scale, m
     x = scale * torch.randn(3, 8, 20) * torch.logspace(0, -1.5, 8).unsqueeze(1)
     left, _, right = torch.linalg.svd(x, full_matrices=False)
     inner = left.mT @ orthogonalised(x).float() @ right.mT
-    torch.testing.assert_close(inner, torch.eye(8).expand(3, -1, -1), atol=0.35, rtol=0)
+    values = inner.diagonal(dim1=1, dim2=2)
+    assert values.min() > 0.65 and values.max() < 1.16
+    torch.testing.assert_close(inner, values.diag_embed(), atol=0.2 if in_bf16 else 1e-3, rtol=0)
 
 
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="the oracle came with torch 2.9")

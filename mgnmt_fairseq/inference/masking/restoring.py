@@ -192,11 +192,16 @@ def _groups(output: Output) -> list[int]:
     groups = list(accumulate(int(at in cuts) for at in range(len(words))))
     if len(partners([tag.inline for tag in tags])) == len(tags):
         # To place pairs, the words outside them all need not be told apart.
-        pairs = [(each[0].offset, each[-1].offset) for each in _elements(tags)]
+        pairs = list(_elements(tags))
         for at, word in enumerate(words):
-            if not any(word.end() > start and word.start() < end for start, end in pairs):
+            if not any(_holds(pair, word.span()) for pair in pairs):
                 groups[at] = -1
     return groups if len({*groups}) > 1 else []
+
+
+def _holds(pair: Sequence[Tag], word: tuple[int, int]) -> bool:
+    """Whether any part of a word, given by its offsets, lies between the halves of a pair."""
+    return word[1] > pair[0].offset and word[0] < pair[-1].offset
 
 
 def _without(source: str, groups: Sequence[int], left_out: int) -> str:
@@ -327,15 +332,14 @@ class _Placer:
 
     def _words_within(self, pair: Sequence[Tag], free: set[int]) -> range:
         """The run of free words that owes most to the source words within the pair."""
-        start, end = pair[0].offset, pair[-1].offset
-        inside = [at for at, word in enumerate(self.source) if word[1] > start and word[0] < end]
+        inside = [at for at, word in enumerate(self.source) if _holds(pair, word)]
         if not (inside and free):
             return range(0)
         if len(inside) == len(self.source) and len(free) == self.length:
             return range(self.length)
         gains = self.owed[inside].sum(0) - _OWN_SHARE * self.owed.sum(0)
         # A pair starts or ends in punctuation only if it held the same in the source.
-        inner = self.text[start:end].strip()
+        inner = self.text[pair[0].offset : pair[-1].offset].strip()
         is_word = np.array([not _PUNCTUATION.match(word) for word in self.words])
         was_within = np.array(
             [inner.startswith(word) or inner.endswith(word) for word in self.words]
