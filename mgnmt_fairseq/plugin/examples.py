@@ -76,6 +76,10 @@ class ExampleMaker:
         if sample["begun_pass"] is not None:
             self.teacher.begin_pass(sample["begun_pass"])
         if self.data is not None and self.data.in_bulk:
+            if torch.distributed.is_initialized():
+                # Ranks that translated at different updates would take turns to wait.
+                for pool in self.data.pools_ahead(sample["number"]):
+                    self._translated_pool(*pool)
             examples = [self._from_pool(*place) for place in self.data.locate(sample["number"])]
         else:
             examples = [self.complete(real) for real in parts]

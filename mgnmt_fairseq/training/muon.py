@@ -4,11 +4,12 @@
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 from mgnmt_fairseq.networks.kernels.matmul import is_fast_in_bfloat16
 
@@ -70,13 +71,30 @@ class Muon(torch.optim.AdamW):
         torch._foreach_lerp_(velocities, gradients, 1 - momentum)
         ahead = torch.stack(gradients).lerp_(torch.stack(velocities), momentum)  # Nesterov's
         rows, columns = matrices[0].shape
-        ahead.copy_(orthogonalised(ahead) if rows <= columns else orthogonalised(ahead.mT).mT)
+        with _own_share(ahead) as share:
+            wide = share if rows <= columns else share.mT
+            wide.copy_(orthogonalised(wide))
         torch._foreach_mul_(matrices, 1 - rate * decay)
         size = rate * _ADAM_RMS * max(rows, columns) ** 0.5
         if isinstance(size, Tensor):
             torch._foreach_sub_(matrices, ahead.mul_(size).unbind())
         else:
             torch._foreach_sub_(matrices, ahead.unbind(), alpha=size)
+
+
+@contextmanager
+def _own_share(matrices: Tensor) -> Iterator[Tensor]:
+    """Let each rank on a CPU change some of the matrices, and then give all ranks the results."""
+    if not (matrices.is_cpu and distributed.is_initialized()):
+        yield matrices
+        return
+    shares = matrices.tensor_split(distributed.get_world_size())
+    yield shares[distributed.get_rank()]
+    sent = [
+        distributed.broadcast(x, rank, async_op=True) for rank, x in enumerate(shares) if len(x)
+    ]
+    for each in sent:
+        each.wait()
 
 
 def orthogonalised(x: Tensor) -> Tensor:

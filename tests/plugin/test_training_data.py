@@ -136,6 +136,24 @@ def test_a_pool_is_used_up_before_the_next_begins_and_is_the_same_in_every_pass(
     assert len(list(groupby(pool for pool, _ in first))) == stream.pools > 5
 
 
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_ranks_learn_at_the_same_updates_which_pools_they_will_need(ranks):
+    text = {"de": [corpus(20_000, "de")], "en": [corpus(13_000, "en")]}
+    data = TrainingData([corpus(101, "de", "en")], text, Mixture(Fraction(4, 5)), in_bulk=True)
+    data.plan(BatchLimits(2000, None, 1, {"de": 50, "en": 50}), seed=1, batches_per_update=ranks)
+    updates = [update for update in range(120) if data.mixture.is_monolingual(update)]
+    told_at = []
+    for rank in range(ranks):
+        known, told = set(), []
+        for update in updates:
+            ahead = data.pools_ahead(update * ranks + rank)
+            known.update(ahead)
+            told += [update] * bool(ahead)
+            assert {place[:2] for place in data.locate(update * ranks + rank)} <= known
+        told_at.append(told)
+    assert all(told == told_at[0] for told in told_at) and 1 < len(told) < len(updates) / 10
+
+
 def test_ranks_that_share_a_language_begin_in_different_pools():
     data = TrainingData([], {"de": [corpus(20_000, "de")]}, Mixture(Fraction(1)), in_bulk=True)
     data.plan(LIMITS, seed=1, batches_per_update=3)

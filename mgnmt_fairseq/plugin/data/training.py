@@ -142,6 +142,22 @@ class TrainingData(FairseqDataset):
         for language, position in self._monolingual_positions(number).items():
             yield language, *self.monolingual_streams[language].locate(position)
 
+    def pools_ahead(self, number: int) -> list[tuple[str, int]]:
+        """The languages and pools that the reader of a monolingual batch will soon need.
+
+        They are given only at updates that are about a pool apart, and the same for all readers.
+        """
+        streams = self.monolingual_streams
+        interval = math.ceil(min(each.batches_per_pass / each.pools for each in streams.values()))
+        if self.mixture.monolingual_before(number // self.batches_per_update) % interval:
+            return []
+        needed = {
+            (language, streams[language].locate(position + ahead)[0])
+            for language, position in self._monolingual_positions(number).items()
+            for ahead in range(interval)
+        }
+        return sorted(needed)
+
     def pool(self, language: str, number: int) -> list[Tensor]:
         """The batches of a pool of monolingual text, from short to long."""
         batches = self.monolingual_streams[language].batches_of(number)
