@@ -42,11 +42,15 @@ def _short(name: str, flags: str) -> Model:
     return Model(f"{name}-30", flags, 30, 1)
 
 
-def _before_and_after(system: str) -> list[Row]:
-    adapted = Model(f"{system}-adapted", "", 60, 1, base=_long(system))
+def _before_and_after(system: str, decodings: Mapping[str, Mapping[str, Any]]) -> list[Row]:
+    label, adapted = f"{system}, adapted", Model(f"{system}-adapted", "", 60, 1, base=_long(system))
     return [
         Row(system, _long(system), in_domain=True),
-        Row(f"{system}, adapted", adapted, against=system, in_domain=True),
+        Row(label, adapted, against=system, in_domain=True),
+        *(
+            Row(f"{label}, {name}", adapted, settings, against=label, in_domain=True)
+            for name, settings in decodings.items()
+        ),
     ]
 
 
@@ -55,6 +59,7 @@ _OF_SKOROKHODOV = ("transformer", "lm-init", "gates-only", "gated-fusion")
 _SHORT_MGNMT = _short("mgnmt", "--system mgnmt")
 _NO_LM = {"fusion_weight": 0, "rerank_lm_weight": 0}
 _NO_RERANKING = {"rerank_backward_weight": 0, "rerank_lm_weight": 0, "rerank_share": None}
+_PLAIN_PASS = {"em_iterations": 0, **_NO_LM, **_NO_RERANKING}
 
 EXPERIMENTS: dict[str, Sequence[Row]] = {
     "headline": [
@@ -64,7 +69,10 @@ EXPERIMENTS: dict[str, Sequence[Row]] = {
     ],
     "systems": [Row(system, _short(system, f"--system {system}")) for system in SYSTEMS],
     "lm-init": [Row(system, _long(system)) for system in (*_OF_SKOROKHODOV, "mgnmt", "jbt")],
-    "adaptation": [*_before_and_after("mgnmt"), *_before_and_after("jbt")],
+    "adaptation": [
+        *_before_and_after("mgnmt", {"no LM": _NO_LM, "one plain pass": _PLAIN_PASS}),
+        *_before_and_after("jbt", {"one plain pass": _PLAIN_PASS}),
+    ],
     "decoding": [
         Row("as tuned", _MGNMT),
         Row("beam 10", _MGNMT, {"beam": 10}),
@@ -72,7 +80,7 @@ EXPERIMENTS: dict[str, Sequence[Row]] = {
         Row("no rounds: z = 0", _MGNMT, {"em_iterations": 0}),
         Row("no LM", _MGNMT, _NO_LM),
         Row("no reranking", _MGNMT, _NO_RERANKING),
-        Row("one plain pass", _MGNMT, {"em_iterations": 0, **_NO_LM, **_NO_RERANKING}),
+        Row("one plain pass", _MGNMT, _PLAIN_PASS),
         Row("30% of source words dropped", _MGNMT, {"em_iterations": 3}, dropped_words=0.3),
         Row("the same at z = 0", _MGNMT, {"em_iterations": 0}, dropped_words=0.3),
     ],
