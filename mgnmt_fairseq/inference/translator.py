@@ -22,7 +22,7 @@ from mgnmt_fairseq.inference.results import (
     estimate,
 )
 from mgnmt_fairseq.inference.sentence_translator import Attempt, SentenceTranslator
-from mgnmt_fairseq.inference.token_translator import open_directions, open_exported
+from mgnmt_fairseq.inference.token_translator import TokenTranslator, open_directions, open_exported
 from mgnmt_fairseq.store.model_folder import ExportRecord, Manifest, Settings, is_exported
 from mgnmt_fairseq.text.cleaning import clean
 from mgnmt_fairseq.text.languages import find_directions
@@ -164,6 +164,10 @@ class Translator:
             place = sizes.index(max(sizes))
             raise ValueError(f"pair {place + 1} has over {_LONGEST_SCORED:,} subwords")
         return [each.mean().item() for each in translator.log_probs(xs, ys)]
+
+    def token_translator(self, source: str) -> TokenTranslator:
+        """The network of one direction, which takes subwords as they are, without masking."""
+        return self._tokens[source]
 
     def sentence_translator(
         self, source: str, settings: Settings, glossary: Terms | None = None

@@ -94,17 +94,31 @@ class BatchStream:
         """All the lines of a pool, in batches from short to long."""
         return self._cut(0, pool).batches
 
-    def _find(self, position: int) -> tuple[int, list[Batch], int]:
+    def pools_between(self, start: int, stop: int) -> set[int]:
+        """The pools of the batches from position `start` to just before `stop`."""
+        pools = set()
+        while start < stop:
+            _, pool, batches_left = self._pool_at(start)
+            pools.add(pool)
+            start += batches_left
+        return pools
+
+    def _pool_at(self, position: int) -> tuple[int, int, int]:
+        """The pass and the pool of a position, and the batches from there to that pool's end."""
         pass_number, offset = divmod(position, self.batches_per_pass)
         order = np.random.default_rng([*self.seed, pass_number]).permutation(self.pools)
         ends = self.counts[order].cumsum()
         slot = int(ends.searchsorted(offset, side="right"))
-        key = (pass_number, int(order[slot]))
+        return pass_number, int(order[slot]), int(ends[slot]) - offset
+
+    def _find(self, position: int) -> tuple[int, list[Batch], int]:
+        pass_number, number, batches_left = self._pool_at(position)
+        key = (pass_number, number)
         current = self._current  # read once: a loader thread may be here too
         if current is None or current[0] != key:
             current = self._current = (key, self._cut(*key))
         _, pool = current
-        return key[1], pool.batches, int(pool.order[offset - ends[slot]])
+        return number, pool.batches, int(pool.order[-batches_left])
 
     def _cut(self, pass_number: int, pool: int) -> _Pool:
         random = np.random.default_rng([*self.seed, pass_number, pool + 1])

@@ -102,6 +102,8 @@ class TrainingData(FairseqDataset):
             )
             for name, text in sorted(self.monolingual.items())
         }
+        sizes = (each.batches_per_pass / each.pools for each in self.monolingual_streams.values())
+        self.updates_per_pool = math.ceil(min(sizes, default=1))
 
     def _parallel_stream(self, limits: BatchLimits, seed: int) -> BatchStream | WeightedStream:
         usual = BatchStream("parallel", self.parallel, limits, seed)
@@ -147,16 +149,14 @@ class TrainingData(FairseqDataset):
 
         They are given only at updates that are about a pool apart, and the same for all readers.
         """
-        streams = self.monolingual_streams
-        interval = math.ceil(min(each.batches_per_pass / each.pools for each in streams.values()))
+        streams, interval = self.monolingual_streams, self.updates_per_pool
         if self.mixture.monolingual_before(number // self.batches_per_update) % interval:
             return []
-        needed = {
-            (language, streams[language].locate(position + ahead)[0])
+        return sorted(
+            (language, pool)
             for language, position in self._monolingual_positions(number).items()
-            for ahead in range(interval)
-        }
-        return sorted(needed)
+            for pool in streams[language].pools_between(position, position + interval)
+        )
 
     def pool(self, language: str, number: int) -> list[Tensor]:
         """The batches of a pool of monolingual text, from short to long."""

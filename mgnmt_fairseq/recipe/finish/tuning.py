@@ -121,7 +121,7 @@ def _tune_direction(
     previous: TrialModel | None,
 ) -> Tuned:
     deadline, pipeline = time.monotonic() + seconds, model.translator().sentence_translator
-    translator = pipeline(source, model.manifest.decoding[source].fast_settings).translator
+    translator = model.translator().token_translator(source)
     shuffled = random.Random(0).sample(valid, min(len(valid), _MOST_SENTENCES))
     fitting = [pair for pair in shuffled if translator.source.size(pair[0]) <= MAX_SUBWORDS]
     if not fitting:
@@ -151,10 +151,12 @@ def _tune_direction(
     pairs = valid if is_whole else fitting[:used]
     after = model.with_decoding(source, decoding).measure(source, pairs)
     _report_cost_of_masking(translator, decoding.settings, pairs, after["BLEU"] or 0)
-    is_unchanged = (
-        previous == model and decoding.settings == model.manifest.decoding[source].settings
-    )
-    before = after if is_unchanged else previous.measure(source, pairs) if previous else {}
+    if previous is None:
+        before = {}
+    elif previous == model and decoding.settings == model.manifest.decoding[source].settings:
+        before = after
+    else:
+        before = previous.measure(source, pairs)
     return Tuned(replace(decoding, valid=after, valid_before=before), metric.name, pairs)
 
 

@@ -102,9 +102,8 @@ class TrialModel:
 
     def samples(self, source: str, pairs: Sequence[Pair]) -> list[ShownTranslation]:
         settings, lines = self.manifest.decoding[source].settings, [line for line, _ in pairs]
-        worker = self.translator().sentence_translator(source, settings)
-        translator, decoder = worker.translator, worker.decoder
-        found = translator.translate(_encoded(translator, lines), decoder)
+        translator = self.translator().token_translator(source)
+        found = translator.translate(_encoded(translator, lines), translator.decoder(settings))
         drafts = [[translator.target.decode(s.tokens) for s in each.history[:-1]] for each in found]
         finals = self._translate(source, lines, fast=False)
         return [
