@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress, islice
@@ -14,7 +15,7 @@ from mgnmt_fairseq.atomic import remember_output, replacing, require_replaceable
 from mgnmt_fairseq.inference.glossary import read_glossary
 from mgnmt_fairseq.inference.memory import Memory, read_memories
 from mgnmt_fairseq.inference.results import Result
-from mgnmt_fairseq.inference.translator import Translator, log_faults
+from mgnmt_fairseq.inference.translator import Translator
 from mgnmt_fairseq.text.cleaning import clean
 from mgnmt_fairseq.text.corpora import Pair, ParallelCorpus, Place, Tally, twin_key
 from mgnmt_fairseq.text.files import TextFile, write_lines
@@ -151,7 +152,19 @@ class Evaluation:
             results = model.translate_messages(
                 lines, *direction, fast=self.fast, glossary=terms, memory=memory
             )
-            yield folder, log_faults(results)
+            _count_faults(results, f"{'-'.join(direction)}, {folder}")
+            yield folder, results
+
+
+def _count_faults(results: Sequence[Result], system: str) -> None:
+    """Warn once of each kind of fault, since a line for each would bury the scores."""
+    lines = defaultdict(list)
+    for number, result in enumerate(results, start=1):
+        for fault in result.faults:
+            lines[fault].append(number)
+    for fault, (first, *others) in lines.items():
+        more = f" and {len(others):,} more" if others else ""
+        logger.warning(f"{system}, line {first:,}{more}: {fault.value}")
 
 
 def _save(lines: Sequence[str], path: Path) -> None:

@@ -26,6 +26,7 @@ from fairseq.data import data_utils
 from fairseq.data.indexed_dataset import MMapIndexedDataset
 from fairseq.dataclass import FairseqDataclass
 from fairseq.dataclass.configs import FairseqConfig
+from fairseq.file_chunker_utils import ChunkLineIterator
 from fairseq.file_io import PathManager
 from fairseq.logging import progress_bar
 from fairseq.models import ARCH_MODEL_REGISTRY, MODEL_REGISTRY
@@ -137,6 +138,7 @@ def install() -> None:
     wrapt.wrap_function_wrapper(checkpoint_utils, "load_checkpoint", _resume)
     wrapt.wrap_function_wrapper(checkpoint_utils, "torch_persistent_save", _save)
     wrapt.wrap_function_wrapper(PathManager, "copy", _copy)
+    wrapt.wrap_function_wrapper(ChunkLineIterator, "__iter__", _lines_of_chunk)
     wrapt.wrap_function_wrapper(utils, "move_to_cpu", _move_to_cpu)
     wrapt.wrap_function_wrapper(utils, "clip_grad_norm_", _clip_gradients)
     wrapt.wrap_function_wrapper(Trainer, "train_step", _train_step)
@@ -370,6 +372,16 @@ def _copy(copy: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
         return copy(*args, **kwargs)
     copy_file(Path(args[0]), Path(args[1]))
     return True
+
+
+def _lines_of_chunk(lines: Callable[..., Any], chunk: Any, args: Any, kwargs: Any) -> Any:
+    """fairseq asks a text file for its position after each line, which takes longer than encoding.
+
+    A chunk that is the whole file has no need of that.
+    """
+    if chunk._start_offset or chunk._end_offset < os.fstat(chunk._fd.fileno()).st_size:
+        return lines(*args, **kwargs)
+    return iter(chunk._fd)
 
 
 def accept_user_dir_by_name() -> None:

@@ -55,6 +55,11 @@ def run(
                 process.join()
 
 
+def warm_up() -> None:
+    """Begin to import fairseq in the background, so that a later `run` need not wait for it."""
+    _context()
+
+
 def shell_line(command: str, ranks: Sequence[Sequence[str]]) -> str:
     """The shell command that would do what `run` does."""
     lines = [shlex.join([f"fairseq-{command}", *arguments]) for arguments in ranks]

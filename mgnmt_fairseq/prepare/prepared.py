@@ -99,6 +99,7 @@ def write_prepared(sources: Sources, out: Path) -> Prepared:
     with _all_or_nothing(out):
         logger.info("Reading and cleaning the text")
         account = write_clean_text(sources, out / TEXT)
+        fairseq_commands.warm_up()
         for folder in (SUBWORD_TEXT, DATA_BIN):
             (out / folder).mkdir()
         text, domain = TextFolder(out / TEXT, sources.languages), None

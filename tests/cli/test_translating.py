@@ -166,6 +166,15 @@ def test_evaluate_says_when_test_sentences_were_in_training(model, tmp_path):
     assert "trained on" not in mgnmt(*command).stderr
 
 
+def test_evaluate_warns_once_of_each_kind_of_fault(model, tmp_path):
+    long = " ".join(["hund kuh"] * 150)
+    rows = ["de\ten", "hund\tdog", *(f"{long} {last}\t{long}" for last in ("maus", "katze", "kuh"))]
+    (tmp_path / "test.tsv").write_text("\n".join(rows))
+    printed = mgnmt("evaluate", model, "--fast --to en --test", tmp_path / "test.tsv").stderr
+    (warning,) = [line for line in printed.splitlines() if "too long for the model" in line]
+    assert f"de-en, {model}, line 2 and 2 more: " in warning
+
+
 def test_a_glossary_file_serves_either_direction(model, tmp_path):
     terms = tmp_path / "terms.csv"
     terms.write_text("en,de\nhound,hund\nbig puss,katze\n")
