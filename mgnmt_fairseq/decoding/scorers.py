@@ -12,7 +12,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from mgnmt_fairseq.networks.output import FrozenOutputLayer
+from mgnmt_fairseq.networks.embedding import FrozenOutputLayer
 from mgnmt_fairseq.networks.predictor import Cursor, Predictor, follow_beams
 from mgnmt_fairseq.networks.tokens import EOS, PAD, decoder_input
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ from mgnmt_fairseq.networks.predictor import follow_beams, keep
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK, lengths, trim
 
 _BLOCK = 64
+
+_Score = TypeVar("_Score", Tensor, float)
 
 
 class Hypothesis(NamedTuple):
@@ -59,7 +61,7 @@ class NBest:
         ]
 
 
-def per_token(total: Tensor, length: Tensor | int, length_penalty: float) -> Tensor:
+def per_token(total: _Score, length: _Score | int, length_penalty: float) -> _Score:
     """A sentence's score under fairseq's length penalty; 0 leaves it as it is."""
     return total / length**length_penalty
 

@@ -18,9 +18,9 @@ from mgnmt_fairseq.decoding.scorers import Constraints
 from mgnmt_fairseq.decoding.search import Rules
 from mgnmt_fairseq.inference.backends import Backend, Decoder
 from mgnmt_fairseq.inference.backends.pytorch import TorchBackend
+from mgnmt_fairseq.networks.embedding import MOST_LOGITS
 from mgnmt_fairseq.networks.keyed import Direction
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
-from mgnmt_fairseq.networks.output import MOST_LOGITS
 from mgnmt_fairseq.networks.tokens import stack
 from mgnmt_fairseq.store.checkpoints import Checkpoint
 from mgnmt_fairseq.store.external_models import ExternalModelLoader

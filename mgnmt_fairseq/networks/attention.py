@@ -1,4 +1,4 @@
-"""Multi-head attention, its bias towards nearby tokens, and the cache that makes it incremental.
+"""Multi-head attention, and its bias towards nearby tokens.
 
 Masks are added to the attention logits, and broadcast to [sentences, heads, queries, keys].
 
@@ -8,9 +8,9 @@ bias is ALiBi (Press et al. 2022) with steeper slopes, and with heads that look 
 
 import math
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache
 from itertools import cycle, islice
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +18,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.kernels.matmul import Linear
-from mgnmt_fairseq.networks.tokens import PAD
+from mgnmt_fairseq.networks.key_value_cache import KeyValueCache
+from mgnmt_fairseq.networks.tokens import PAD, Packing
 
 # For each head in turn: the offset that it prefers, and the logit lost for each token from there.
 _HEADS = ((0, 0.25), (-1, 1.5), (1, 1.5), (0, 0.0))
@@ -52,133 +53,6 @@ def padding_mask(tokens: Tensor, dtype: torch.dtype) -> Tensor:
     hidden = is_padding & ~is_padding.all(1, keepdim=True)  # an empty row must attend to something
     mask = torch.zeros_like(tokens, dtype=dtype).masked_fill_(hidden, -math.inf)
     return mask[:, None, None, :]
-
-
-def attention_dtype(x: Tensor) -> torch.dtype:
-    """The type in which to attend over `x`: the CPU is several times as slow in 16 bits."""
-    return torch.float32 if x.is_cpu else x.dtype
-
-
-def by_head(keys_values: Tensor, heads: int, capacity: int) -> Tensor:
-    """Copy [sentences, length, 2 * width] into [sentences, capacity, 2, heads, head width].
-
-    Each head's keys lie together in memory, and so do its values. A step of a search reads all of
-    them for a few queries, which is then up to three times as fast.
-    """
-    sentences, length = keys_values.shape[:2]
-    parts = keys_values.view(sentences, length, 2, heads, -1)
-    shape = 2, sentences, heads, capacity, parts.size(4)
-    copy = parts.new_empty(shape, dtype=attention_dtype(parts)).permute(1, 3, 0, 2, 4)
-    copy[:, :length] = parts
-    return copy
-
-
-def move_rows(batch: Tensor, sentences: Tensor) -> None:
-    """Put `sentences` first, in place. Only those that change places are copied."""
-    moved = sentences.ne(torch.arange(len(sentences), device=sentences.device)).nonzero()[:, 0]
-    batch.index_copy_(0, moved, batch.index_select(0, sentences[moved]))
-
-
-class Compaction:
-    """Moves each sentence's live keys to the front, by filling the gaps with the last ones."""
-
-    def __init__(self, is_live: Tensor) -> None:
-        """`is_live` is [sentences, keys]."""
-        self.length = int(is_live.sum(1).max())
-        is_gap, is_late = ~is_live[:, : self.length], is_live[:, self.length :]
-        self._sentences, late = is_late.nonzero(as_tuple=True)
-        self._origins = late + self.length
-        self._gaps = (is_gap & (is_gap.cumsum(1) <= is_late.sum(1, keepdim=True))).nonzero()[:, 1]
-
-    def __call__(self, by_key: Tensor) -> Tensor:
-        """Compact [sentences, keys, ...] in place, and return the part that is still in use."""
-        by_key[self._sentences, self._gaps] = by_key[self._sentences, self._origins]
-        return by_key[:, : self.length]
-
-
-class Packing:
-    """Converts a padded batch [sentences, length, ...] to its real tokens [1, tokens, ...].
-
-    Only attention needs the first, and pseudo translations are two fifths padding.
-    """
-
-    _LEAST_PADDING = 0.15
-
-    def __init__(self, real: Tensor) -> None:
-        self.real = real
-        self.places = real.flatten().nonzero().squeeze(1)
-
-    @cached_property
-    def _origins(self) -> Tensor:
-        """For each padded place, that of its token, or else of the last one before it."""
-        return (self.real.flatten().cumsum(0) - 1).clamp(min=0)
-
-    @classmethod
-    def if_worth_it(cls, tokens: Tensor) -> "Packing | None":
-        """A packing, given much padding. Never on a GPU, which would wait for the count."""
-        if not tokens.is_cpu:
-            return None
-        real = tokens.ne(PAD)
-        return cls(real) if real.float().mean() < 1 - cls._LEAST_PADDING else None
-
-    def pack(self, padded: Tensor) -> Tensor:
-        return padded.flatten(0, 1).index_select(0, self.places).unsqueeze(0)
-
-    def unpack(self, packed: Tensor) -> Tensor:
-        """What stands at the padding is finite, and of no meaning."""
-        if not packed.requires_grad:  # one pass, but with a slow gradient
-            return packed.squeeze(0).index_select(0, self._origins).unflatten(0, self.real.shape)
-        padded = packed.new_zeros(self.real.numel(), packed.size(2))
-        return padded.index_copy_(0, self.places, packed.squeeze(0)).unflatten(0, self.real.shape)
-
-
-class KeyValueCache(Protocol):
-    """The keys and values of a sentence's beams, all in one row.
-
-    Nothing moves when the search reorders beams: a mask tells each beam its own ancestors.
-    """
-
-    def extend(self, keys_values: Tensor) -> Tensor:
-        """Add [sentences, beams, 2 * width], and return all that the mask covers."""
-
-
-class FixedCache(NamedTuple):
-    buffer: Tensor  # [sentences, capacity, 2 * width]
-    slots: Tensor  # [beams]: the places of the next keys
-
-    def extend(self, keys_values: Tensor) -> Tensor:
-        return self.buffer.index_copy_(1, self.slots, keys_values)
-
-
-class GrowingCache:
-    """A cache that grows as needed, and is laid out `by_head`."""
-
-    _INITIAL_CAPACITY = 128
-
-    def __init__(self, heads: int) -> None:
-        self._heads = heads
-        self._buffer: Tensor | None = None
-        self._length = 0
-
-    def extend(self, keys_values: Tensor) -> Tensor:
-        start, end = self._length, self._length + keys_values.size(1)
-        if self._buffer is None or end > self._buffer.size(1):
-            earlier = keys_values if self._buffer is None else self._buffer
-            self._buffer = by_head(earlier, self._heads, max(2 * end, self._INITIAL_CAPACITY))
-        added = self._buffer[:, start:end]
-        added.copy_(keys_values.view_as(added))
-        self._length = end
-        return self._buffer[:, :end]
-
-    def keep(self, sentences: Tensor) -> None:
-        """Drop all but `sentences`."""
-        assert self._buffer is not None
-        move_rows(self._buffer[:, : self._length], sentences)
-        self._buffer = self._buffer[: len(sentences)]
-
-    def compact(self, compaction: Compaction) -> None:
-        assert self._buffer is not None
-        self._length = compaction(self._buffer).size(1)
 
 
 def split_heads(projections: Sequence[Tensor], heads: int, head_width: int) -> list[Tensor]:
@@ -261,7 +135,7 @@ class _Attention(nn.Module):
         """Between them, the `projections` hold the queries, the keys and the values."""
         dtype, dropout = projections[0].dtype, self.dropout if self.training else 0.0
         on_cpu = projections[0].is_cpu
-        if on_cpu:  # see `attention_dtype`
+        if on_cpu:  # it is several times as slow in 16 bits
             projections = tuple(each.float() for each in projections)
             mask = None if mask is None else mask.float()
         queries, keys, values = split_heads(projections, self.heads, self.head_width)

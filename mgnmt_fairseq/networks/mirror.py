@@ -10,10 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mgnmt_fairseq.networks.embedding import Embedding
+from mgnmt_fairseq.networks.embedding import Embedding, OutputLayer
 from mgnmt_fairseq.networks.kernels.matmul import Linear
 from mgnmt_fairseq.networks.keyed import Direction, Keyed
-from mgnmt_fairseq.networks.output import OutputLayer
 from mgnmt_fairseq.networks.posterior import Posterior
 from mgnmt_fairseq.networks.predictor import Cursor, Predictor
 

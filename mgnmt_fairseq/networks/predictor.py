@@ -5,7 +5,7 @@ from typing import Protocol
 
 from torch import Tensor, nn
 
-from mgnmt_fairseq.networks.output import OutputLayer
+from mgnmt_fairseq.networks.embedding import OutputLayer
 
 
 class Cursor(Protocol):

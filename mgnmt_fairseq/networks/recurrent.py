@@ -10,9 +10,8 @@ from torch import Tensor, nn
 
 from mgnmt_fairseq.networks.attention import padding_mask
 from mgnmt_fairseq.networks.dropout import Dropout
-from mgnmt_fairseq.networks.embedding import Embedding, InputLayer
+from mgnmt_fairseq.networks.embedding import Embedding, InputLayer, OutputLayer
 from mgnmt_fairseq.networks.kernels.matmul import Linear, linear
-from mgnmt_fairseq.networks.output import OutputLayer
 from mgnmt_fairseq.networks.predictor import Cursor, Predictor, follow_beams, keep
 from mgnmt_fairseq.networks.tokens import lengths
 

@@ -10,19 +10,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mgnmt_fairseq.networks.attention import (
+from mgnmt_fairseq.networks.attention import bias_within, padding_mask
+from mgnmt_fairseq.networks.embedding import Embedding, OutputLayer
+from mgnmt_fairseq.networks.key_value_cache import (
     Compaction,
     FixedCache,
     GrowingCache,
-    Packing,
-    bias_within,
     by_head,
     move_rows,
-    padding_mask,
 )
-from mgnmt_fairseq.networks.embedding import Embedding
-from mgnmt_fairseq.networks.output import OutputLayer
 from mgnmt_fairseq.networks.predictor import Cursor, Predictor, follow_beams, keep
+from mgnmt_fairseq.networks.tokens import Packing
 from mgnmt_fairseq.networks.transformer_layers import EncodedSource, Stack, StackConfig
 
 _STEPS_A_FRAME = 32

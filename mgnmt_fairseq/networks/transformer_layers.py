@@ -10,16 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mgnmt_fairseq.networks.attention import (
-    CrossAttention,
-    KeyValueCache,
-    Packing,
-    SelfAttention,
-    bias_within,
-)
+from mgnmt_fairseq.networks.attention import CrossAttention, SelfAttention, bias_within
 from mgnmt_fairseq.networks.dropout import Dropout
 from mgnmt_fairseq.networks.embedding import Embedding, InputLayer
 from mgnmt_fairseq.networks.kernels.matmul import Linear
+from mgnmt_fairseq.networks.key_value_cache import KeyValueCache
+from mgnmt_fairseq.networks.tokens import Packing
 
 
 def _swiglu(x: Tensor) -> Tensor:

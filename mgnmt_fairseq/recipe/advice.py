@@ -18,6 +18,9 @@ _USUAL_MINUTES = (1, 2, 3, 5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 240)
 _LONG_MINUTES = (360, 480, 720, 1440, 2880)  # a run takes these only if the user asks for them
 _PASSES_TO_CONVERGE = 40  # on the pairs alone
 _PASSES_FOR_A_CLEAR_GAIN = 60  # from back-translation, over the pairs alone in the same time
+# A plan counts the passes that full batches would make in all of the time. A run makes fewer.
+_FILLED = 0.9  # of a batch: the rest is padding
+_TRAINING = 0.8  # of the time: the rest goes to preparing, starting stages, validating and tuning
 _CHANCE = 0.3  # BLEU: a smaller gain on valid says nothing
 
 
@@ -31,7 +34,8 @@ def before_training(plan: Plan, scale: Scale, could_back_translate: bool) -> Ite
     """Sentences on what the budget is good for, and on when monolingual text would pay."""
     rounds = sum(bool(a.teacher) and b.kind == "finetune" for a, b in pairwise(plan.stages))
     use = f", and includes {rounds} round{'s' * (rounds > 1)} of back-translation" if rounds else ""
-    yield f"The budget is good for about {_rough(scale.passes)} passes over the pairs{use}."
+    passes = _rough(scale.passes * _FILLED * (1 if scale.budget.updates else _TRAINING))
+    yield f"The budget is good for about {passes} passes over the pairs{use}."
     if not could_back_translate or not scale.budget.minutes:
         return
     begins, pays = (
@@ -60,7 +64,7 @@ def after_training(out: Path, state: RunState, data: Prepared, could_back_transl
     else:
         passes = state.parallel_tokens(out) / data.sizes["train"].tokens
         helps = passes < _PASSES_TO_CONVERGE / 2
-        reason = f"This run made about {_rough(passes)} passes over the pairs"
+        reason = f"This run made about {_rough(_FILLED * passes)} passes over the pairs"
     if not helps:
         return f"{reason}, so more text is likely to help more than more time."
     longer = shlex.quote(f"{out}-longer") if out.name else "../longer"

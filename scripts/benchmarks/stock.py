@@ -16,6 +16,7 @@ import click
 import torch
 from fairseq.data.data_utils import post_process
 
+from mgnmt_fairseq.decoding.search import per_token
 from mgnmt_fairseq.store.checkpoints import mean_weights, updates_in
 from mgnmt_fairseq.text.scoring import bleu_for
 
@@ -53,7 +54,7 @@ class _Candidate(NamedTuple):
 
     def score(self, length_penalty: float) -> float:
         with_end = len(self.subwords.split()) + 1
-        return self.total / with_end**length_penalty
+        return per_token(self.total, with_end, length_penalty)
 
 
 @dataclass(frozen=True)

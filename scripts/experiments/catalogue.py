@@ -38,8 +38,8 @@ def _long(system: str, seed: int = 1) -> Model:
     return Model(f"{system}-120-seed{seed}", f"--system {system} --seed {seed}", 60, 2)
 
 
-def _short(name: str, flags: str) -> Model:
-    return Model(f"{name}-30", flags, 30, 1)
+def _short(name: str, flags: str, minutes: int = 30) -> Model:
+    return Model(f"{name}-{minutes}", flags, minutes, 1)
 
 
 def _before_and_after(system: str, decodings: Mapping[str, Mapping[str, Any]]) -> list[Row]:
@@ -67,7 +67,7 @@ EXPERIMENTS: dict[str, Sequence[Row]] = {
         for seed in (1, 2, 3)
         for system in ("mgnmt", "bt", "jbt")
     ],
-    "systems": [Row(system, _short(system, f"--system {system}")) for system in SYSTEMS],
+    "systems": [Row(system, _short(system, f"--system {system}", 15)) for system in SYSTEMS],
     "lm-init": [Row(system, _long(system)) for system in (*_OF_SKOROKHODOV, "mgnmt", "jbt")],
     "adaptation": [
         *_before_and_after("mgnmt", {"no LM": _NO_LM, "one plain pass": _PLAIN_PASS}),

@@ -67,7 +67,7 @@ def test_a_direction_that_is_worse_once_tuned_keeps_its_old_weights_and_fast_its
     old = Manifest.read(model).decoding["en"]
 
     def cut_english_short(self, pairs, *_):
-        if self.tabulate.pipeline(self.plain).translator.direction.target != "en":
+        if self.tabulate.source == "en":
             return replace(old, fast_settings={"max_len_b": 1}), len(pairs)
         return replace(self.decoding, settings={"max_len_b": 1}), len(pairs)
 

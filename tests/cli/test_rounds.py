@@ -68,6 +68,16 @@ def test_a_round_that_did_harm_does_not_teach_the_next(text, tmp_path, monkeypat
     assert "changed greedy valid BLEU by -40.0, so more text is likely to help more" in printed
 
 
+def test_fine_tuning_takes_none_of_the_time_that_earlier_stages_leave_over(text, tmp_path):
+    cli.train(text, tmp_path, "--minutes 600 --max-updates 6")
+    state = RunState.read(tmp_path)
+    taken = {
+        name: minutes / (600 * state.plan[name].share) for name, minutes in state.allotted.items()
+    }
+    assert taken["joint"] > 1.2
+    assert 0.9 < taken["round-1-finetune"] <= 1 and 0.9 < taken["finetune"] <= 1
+
+
 def test_a_run_without_a_budget_chooses_one_and_keeps_it(text, tmp_path, monkeypatch):
     monkeypatch.setattr(advice, "default_minutes", lambda *_: 0.001)
     flags = "--system transformer"

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from mgnmt_fairseq.decoding.scorers import Fusion, PredictorScorer, expectation, mean_probability
 from mgnmt_fairseq.decoding.search import Rules, Sample, Search, top_sums
-from mgnmt_fairseq.networks.output import FrozenOutputLayer, OutputLayer
+from mgnmt_fairseq.networks.embedding import FrozenOutputLayer, OutputLayer
 from mgnmt_fairseq.networks.tokens import EOS, PAD, UNK
 from tests.support import tiny
 

@@ -53,13 +53,6 @@ def test_only_the_shortest_runs_get_a_decoder_of_one_layer():
     assert [shape.decoder_layers for shape in shapes] == [1, 2]
 
 
-@pytest.mark.parametrize("system", ["transformer", "lm-init", "mgnmt"])
-def test_fine_tuning_stays_short_even_if_an_earlier_stage_leaves_time_over(system):
-    last = planned(5000, minutes=60, threads=1, system=system).steps[-1]
-    tokens = last.hyperparameters.max_update * last.hyperparameters.max_tokens
-    assert last.stage.kind == "finetune" and 2 < tokens / (17 * 5000) < 3
-
-
 def test_a_faster_gpu_gets_a_larger_model():
     slow, fast = (planned(10**6, minutes=60, gpus=1, gpu_speed=speed) for speed in (2e11, 5e13))
     assert slow["joint"].shape.encoder_embed_dim < fast["joint"].shape.encoder_embed_dim

@@ -1,7 +1,6 @@
 """Tuning ranks stored candidates as the decoder would."""
 
 import shutil
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -50,10 +49,9 @@ def test_the_table_predicts_what_the_decoder_gives(model, text, share):
     manifest.decoding["de"].settings = {**weights, "fusion_weight": 0.2, "em_iterations": 1}
     outputs = mgnmt_fairseq.Translator(model, "cpu", manifest).translate(lines, "de", "en")
 
-    pipeline = partial(translator.sentence_translator, "de")
     reranking = {"rerank_backward_weight": 1.0, "rerank_lm_weight": 1.0}
     settings = {"fusion_weight": 0.2, "em_iterations": 1, **reranking}
-    table = Tabulator(pipeline, BLEU)(list(zip(lines, outputs, strict=True)), settings)
+    table = Tabulator(translator, "de", BLEU)(list(zip(lines, outputs, strict=True)), settings)
     assert table.score(weights, BLEU) == pytest.approx(100)
     assert table.score({}, BLEU) < 99
     assert table.score(weights | {"rerank_share": 1 if share else 0.4}, BLEU) < 100

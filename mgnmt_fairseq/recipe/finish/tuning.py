@@ -9,7 +9,6 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import combinations, count, islice
 from pathlib import Path
 
@@ -120,8 +119,8 @@ def _tune_direction(
     seconds: float,
     previous: TrialModel | None,
 ) -> Tuned:
-    deadline, pipeline = time.monotonic() + seconds, model.translator().sentence_translator
-    translator = model.translator().token_translator(source)
+    deadline, both_ways = time.monotonic() + seconds, model.translator()
+    translator = both_ways.token_translator(source)
     shuffled = random.Random(0).sample(valid, min(len(valid), _MOST_SENTENCES))
     fitting = [pair for pair in shuffled if translator.source.size(pair[0]) <= MAX_SUBWORDS]
     if not fitting:
@@ -137,7 +136,7 @@ def _tune_direction(
         names = [name for name in names if name not in idle]
     elif _has_posterior(translator):
         names = [*names, "em_iterations"]
-    tuner = Tuner(Tabulator(partial(pipeline, source), metric), decoding, names, metric)
+    tuner = Tuner(Tabulator(both_ways, source, metric), decoding, names, metric)
     decoding, used = tuner.tune(fitting, deadline - time.monotonic(), 3 if previous else 2)
     if untried := {
         "EM decoding" if name == "em_iterations" else "fusion" for name in tuner.untried

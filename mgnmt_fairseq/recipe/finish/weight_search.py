@@ -10,7 +10,8 @@ import numpy as np
 from mgnmt_fairseq.decoding.config import DEFAULT_ROUNDS
 from mgnmt_fairseq.decoding.em import TERMS, shortlist_size
 from mgnmt_fairseq.flags import or_default
-from mgnmt_fairseq.inference.sentence_translator import Attempt, SentenceTranslator
+from mgnmt_fairseq.inference.sentence_translator import Attempt
+from mgnmt_fairseq.inference.translator import Translator
 from mgnmt_fairseq.store.model_folder import Settings
 from mgnmt_fairseq.text.corpora import Pair
 from mgnmt_fairseq.text.messages import Message, written
@@ -76,13 +77,13 @@ class CandidateTable:
 class Tabulator:
     """Translates valid pairs under some settings, and stores the candidates in a table."""
 
-    def __init__(self, pipeline: Callable[[Settings], SentenceTranslator], metric: Metric) -> None:
-        self.pipeline = pipeline
+    def __init__(self, translator: Translator, source: str, metric: Metric) -> None:
+        self.translator, self.source = translator, source
         self._counts = cache(lambda output, reference: metric.counts([output], [reference])[0])
 
     def __call__(self, pairs: Sequence[Pair], settings: Settings) -> CandidateTable:
         """The sound candidates as users would get them, with scores before any length penalty."""
-        tokens = self.pipeline(settings).translator
+        tokens = self.translator.token_translator(self.source)
         sources, targets = (
             sum(side.size(line) + 1 for line in lines)
             for side, lines in zip(
@@ -91,7 +92,8 @@ class Tabulator:
         )
         # A runaway candidate is as bad when it is cut short, and far cheaper.
         limit: Settings = {"max_len_a": 2 * targets / sources, "max_len_b": 10}
-        worker = self.pipeline({**settings, **limit, "lenpen": 0.0, "beam": _BEAM})
+        search = {**settings, **limit, "lenpen": 0.0, "beam": _BEAM}
+        worker = self.translator.sentence_translator(self.source, search)
         code = worker.masker.source.code
         layouts = [split_message([line], code, worker.fits)[0] for line, _ in pairs]
         sentences = [sentence for layout in layouts for sentence in layout[1::2]]

@@ -305,22 +305,15 @@ class _Exposure:
         if updates := budget.part(self.share).updates:
             return updates
         text = data.sizes["train"].tokens + (data.monolingual_tokens if self.mono_ratio else 0)
-        most = MOST_PASSES * text / self.batch
-        if self.stage.kind == "finetune":  # it would overfit in the time that others leave over
-            most = min(most, self._updates_in_its_time)
-        return max(round(most), 200)
+        return max(round(MOST_PASSES * text / self.batch), 200)
 
     @property
     def expected_updates(self) -> float:
-        return min(self._updates_in_its_time, self.max_updates)
-
-    @property
-    def _updates_in_its_time(self) -> float:
         elbo_share = 0 if self.stage.translators_only else self.stage.elbo_share
         cost = 1 + elbo_share * (_COSTS.get(self.stage.family, 1) - 1)
         cost += _TEACHER_COST if self.stage.teacher else 0
         tokens = self.scale.tokens_a_minute * self.share * (self.scale.budget.minutes or math.inf)
-        return tokens / (cost * self.batch)
+        return min(tokens / (cost * self.batch), self.max_updates)
 
     @property
     def passes(self) -> Passes:

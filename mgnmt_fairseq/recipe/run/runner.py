@@ -129,9 +129,12 @@ class StageRunner:
 
     def _minutes_for(self, place: int, total_minutes: float) -> float:
         """The stage's share of the time that is left, so that later stages absorb any delay."""
-        shares = [step.share for step in self.state.plan.steps[place:]]
+        step, *later = self.state.plan.steps[place:]
         left = 60 * total_minutes - self.state.seconds - self.reserve
-        return round(max(left * shares[0] / sum(shares) - _OVERHEAD_SECONDS, 1) / 60, 3)
+        seconds = left * step.share / sum(each.share for each in (step, *later))
+        if step.stage.kind == "finetune":  # it would overfit in the time that others leave over
+            seconds = min(seconds, 60 * total_minutes * step.share)
+        return round(max(seconds - _OVERHEAD_SECONDS, 1) / 60, 3)
 
     def _time_of(self, name: str) -> tuple[float | None, float]:
         """The seconds that the clock alone allows a stage, and those that are to follow."""
