@@ -53,7 +53,8 @@ def before_training(plan: Plan, scale: Scale, could_back_translate: bool) -> Ite
 def after_training(out: Path, state: RunState, data: Prepared, could_back_translate: bool) -> str:
     """A sentence on whether more time would still help, if the run gives a sign of that."""
     stages = state.plan.stages
-    ends = [final_bleu(out, stage.name) for stage in stages if stage.kind == "finetune"]
+    # Fine-tuning may do harm, and making up for that is no gain of the last round.
+    ends = [final_bleu(out, s.name) for s in stages if s.kind in ("parallel", "finetune")]
     if any(stage.kind == "mixed" for stage in stages):
         if len(ends) < 2:
             return ""

@@ -14,6 +14,8 @@ from mgnmt_fairseq.recipe.plan.planning import is_too_short_for_a_teacher, plan,
 from mgnmt_fairseq.recipe.plan.sizing import Budget, Scale
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 from mgnmt_fairseq.recipe.run.arguments import PassedFlags, TrainArguments
+from mgnmt_fairseq.recipe.run.state import RunState, progress_file
+from mgnmt_fairseq.store.progress import Event, append_event
 
 
 def prepared(pairs, joint=True):
@@ -233,6 +235,24 @@ def test_the_default_budget_grows_with_the_text_and_on_a_slow_machine():
     assert minutes(10_000, reads_monolingual=False) < minutes(10_000)
     assert mixed_steps(planned(10_000, minutes=minutes(10_000)))
     assert minutes(10**7) == 240
+
+
+def test_the_passes_that_are_promised_are_about_those_that_a_measured_run_made():
+    data = replace(prepared(5644), symbols=3196)  # as large as 5,000 pairs of Multi30k
+    scale = Scale.largest(data, Budget(15, None, 1, 0, core_speed=2**33))
+    (told,) = advice.before_training(plan(SYSTEMS["transformer"].stages, scale), scale, False)
+    assert int(re.search(r"(\d+) passes", told)[1]) == pytest.approx(24, rel=0.15)
+
+
+def test_the_last_round_gets_no_credit_for_making_up_for_harmful_fine_tuning(tmp_path):
+    scale = Scale.largest(prepared(5000), Budget(15, None, 1, 0))
+    state = RunState({}, plan(SYSTEMS["mgnmt"].stages, scale), seconds=900)
+    for stage, bleu in zip(state.plan.stages, (30.6, 29.2, 31.5, 30.7), strict=True):
+        progress_file(tmp_path, stage.name).parent.mkdir(parents=True)
+        event = Event("valid", {"num_updates": 1, "bleu": bleu})
+        append_event(progress_file(tmp_path, stage.name), event)
+    told = advice.after_training(tmp_path, state, scale.data, True)
+    assert "by +0.1, so more text is likely to help more" in told
 
 
 def test_the_budget_that_is_named_for_back_translation_is_enough_for_it():
