@@ -28,7 +28,7 @@ def test_decoding_ablations_are_measured_once_and_tabulated(model, text, tmp_pat
         if len(cells := line.split("|")) > 8
     }
     assert float(rows["as tuned"][0]) > 90
-    assert "(p = 0.00)" in rows["30% of source words dropped"][0]
+    assert "(p < 0.01)" in rows["30% of source words dropped"][0]
     assert "tok:13a" in printed
 
     shutil.rmtree(tmp_path / EXPERIMENTS["decoding"][0].model.name)
@@ -43,7 +43,7 @@ def test_adaptation_is_scored_on_the_new_domain_before_and_after(model, text, ne
     rows = "--only mgnmt --only 'mgnmt, adapted' --tokenised -- --max-updates 4"
     printed = experiment("adaptation", text, tmp_path, "--domain", new_domain, rows)
     before, after = (line.split("|") for line in printed.splitlines() if "| mgnmt" in line)
-    assert 30 < float(before[2]) < 90 and "(p = " in after[2]
+    assert 30 < float(before[2]) < 90 and "(p " in after[2]
     assert "tok:intl" in printed
 
 

@@ -33,7 +33,8 @@ def table(
                 signatures.add(f"{metric}: `{score.signature}`")
             if baseline and baseline is not found:
                 chance = p_values(baseline.outputs[target], output, wanted, target)["BLEU"]
-                line[f"{source}-{target} BLEU"] += f" (p = {chance:.2f})"
+                shown = "< 0.01" if chance < 0.01 else f"= {chance:.2f}"
+                line[f"{source}-{target} BLEU"] += f" (p {shown})"
         if found.updates:
             line["updates"] = f"{found.updates:,}"
         else:

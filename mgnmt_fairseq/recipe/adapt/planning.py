@@ -165,7 +165,7 @@ def plan_adaptation(
 def _affordable(
     base: BaseModel, available: AvailableText, scale: Scale, passed: PassedFlags
 ) -> list[Stage]:
-    """If the first run had no time for back-translation, add it once both runs together have."""
+    """Leave out back-translation until the runs together are long enough for it to pay."""
     stages = adaptation_stages(base, available)
     if available.is_monolingual_new or not (available.has_pairs and stages[0].teacher):
         return stages
