@@ -7,10 +7,12 @@ import pytest
 import torch
 
 from mgnmt_fairseq.training.elbo import Elbo, joint_terms
+from mgnmt_fairseq.training.fixed_updates import CudaGraphs
 from tests.support import hooks, tiny
 from tests.support.checkpoints import weights
 from tests.support.commands import (
     PLAIN,
+    SMALL_LM,
     SMALL_MGNMT,
     accuracy,
     generate,
@@ -75,11 +77,32 @@ def test_a_model_of_the_cpu_goes_on_learning_and_comes_back(data, mgnmt, tmp_pat
     assert accuracy(generate(data, checkpoint)) > 0.9
 
 
-def test_the_gpus_trainer_trains_as_fairseqs_trainer_does(data, transformers, tmp_path):
-    flags = (
-        f"{PLAIN} --translators all --finetune-from-model {transformers} --optimizer mirror_muon "
-        "--mono-ratio 1 --teacher-refresh never --lr 0.002 --log-interval 10 --max-update 60"
-    )
+def test_a_graph_is_captured_once_for_each_shape_and_replayed_on_new_inputs():
+    graphs, calls = CudaGraphs(torch.device("cuda")), []
+
+    def doubled(x):
+        calls.append(len(x))
+        return 2 * x
+
+    inputs = [torch.rand(size) for size in (3, 5) * 4]
+    outputs = [graphs.run("doubled", doubled, x) for x in inputs]
+    torch.testing.assert_close(outputs, [2 * x for x in inputs], check_device=False)
+    assert calls == [3, 5, 3, 5]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        f"{PLAIN} --translators all --finetune-from-model {{}} --mono-ratio 1 "
+        "--teacher-refresh never",
+        "--arch mirror_rnmt_tiny --encoder-embed-dim 32 --dropout 0 --mono-ratio 0",
+        SMALL_LM,
+    ],
+    ids=["back-translation", "recurrent", "language model"],
+)
+def test_the_gpus_trainer_trains_as_fairseqs_trainer_does(data, transformers, tmp_path, flags):
+    flags = flags.format(transformers)
+    flags += " --optimizer mirror_muon --lr 0.002 --log-interval 10 --max-update 60"
     usual = train(data, tmp_path / "usual", flags, "--stock-trainer", device=GPU)
     ours = train(data, tmp_path / "ours", flags, device=GPU)
     for found, expected in zip(*(logs(each, "train_inner") for each in (ours, usual)), strict=True):

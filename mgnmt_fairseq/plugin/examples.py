@@ -32,8 +32,8 @@ from mgnmt_fairseq.training.teacher import Refresh, Teacher
 logger = logging.getLogger(__name__)
 
 _PSEUDO_BEAM = 2
-_CPU_SEARCH_TOKENS = 6000  # in a search of bulk translation: more would be no faster
-_GPU_SEARCH_BATCHES = 16  # searching them takes about the memory of training on two
+_CPU_SEARCH_TOKENS, _GPU_SEARCH_TOKENS = 6000, 128_000  # in one search of bulk translation
+_GPU_BYTES_A_TOKEN = 1 << 18  # of a search: about four times what Transformer base needs
 _KEPT_POOLS = 500  # of a frozen teacher's translations: about 200 MB at a CPU's batch sizes
 _LEAST_TEACHER_UPDATES = 100  # a model with fewer has nothing to teach
 _DUAL_CANDIDATES, _DUAL_LM_WEIGHT = 2, 0.005  # He et al. 2016
@@ -105,15 +105,18 @@ class ExampleMaker:
         return next(self.network.parameters()).device
 
     def _from_pool(self, language: str, pool: int, place: int) -> Example:
-        batch = self._translated_pool(language, pool)[place]
-        sentences = {name: tokens.to(self._device, torch.long) for name, tokens in batch.items()}
+        sentences = {
+            name: tokens.to(self._device, torch.long, non_blocking=True)
+            for name, tokens in self._translated_pool(language, pool)[place].items()
+        }
         return Example(sentences, terms_for(self.network, [language]))
 
     def _translate_pool(self, language: str, pool: int) -> list[dict[str, Tensor]]:
         assert self.data is not None
         batches, search_tokens = self.data.pool(language, pool), _CPU_SEARCH_TOKENS
         if self._device.type != "cpu":
-            search_tokens = _GPU_SEARCH_BATCHES * max(batch.numel() for batch in batches)
+            memory = torch.cuda.get_device_properties(self._device).total_memory
+            search_tokens = min(memory // _GPU_BYTES_A_TOKEN, _GPU_SEARCH_TOKENS)
         completed = teacher.complete_in_bulk(
             language,
             batches,

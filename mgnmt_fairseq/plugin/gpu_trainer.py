@@ -15,16 +15,21 @@ from torch import Tensor
 
 from mgnmt_fairseq.plugin import launch, patches
 from mgnmt_fairseq.plugin.criterion import Batch
+from mgnmt_fairseq.store.checkpoints import CRITERION, TASK
 from mgnmt_fairseq.training.elbo import Example
 from mgnmt_fairseq.training.fixed_updates import FixedShapeUpdates, in_fixed_shape
 
 
 def suits_gpu_trainer(run: FairseqConfig) -> bool:
-    """Loss scalers, other optimizers and round trips all wait for the device."""
+    """Loss scalers, other optimizers and round trips all wait for the device.
+
+    An extension's code may do so too, or keep state on the host, which a graph would freeze.
+    """
     common = run.common
     return (
         not launch.is_on_cpu(common)
         and run.distributed_training.distributed_world_size == 1
+        and (run.task._name, run.criterion._name) == (TASK, CRITERION)
         and run.optimizer._name == "mirror_muon"
         and not (common.fp16 or common.amp or common.memory_efficient_bf16 or run.ema.store_ema)
         and not (run.task.dual_learning or run.task.stock_trainer)

@@ -1,13 +1,20 @@
-"""Updates in a few fixed shapes that never wait for the device, as CUDA graphs require."""
+"""Updates in a few fixed shapes, which a GPU replays from CUDA graphs.
 
-from collections.abc import Callable, Mapping, Sequence
+A small model spends most of an update waiting for the host to launch its kernels one by one.
+A graph launches them all at once.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.tokens import PAD
-from mgnmt_fairseq.training.elbo import Example
+from mgnmt_fairseq.training.elbo import Example, Term
 from mgnmt_fairseq.training.muon import Muon
 
 # From an example and its dropout scale to the summed loss, what to divide it by, and what to log.
@@ -40,6 +47,73 @@ def in_fixed_shape(
     return Example(sentences, example.terms)
 
 
+class CudaGraphs:
+    """Runs a function plainly at its first call, captures it at the second, and then replays it.
+
+    The function must not wait for the device, and may change nothing but tensors, in place.
+    On any other device than a GPU, every call is a plain one.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._inputs: dict[Hashable, list[Tensor]] = {}
+        self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
+        self._stream: torch.cuda.Stream | None = None  # the default one cannot be captured
+        if device.type == "cuda":
+            self._stream = torch.cuda.Stream(device)
+            self._memory = torch.cuda.graph_pool_handle()  # shared, as one graph runs at a time
+
+    def run(self, name: Hashable, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        """Calls of one `name` must do the same work on inputs of the same shapes."""
+        if self._stream is None:
+            return function(*(each.to(self.device) for each in inputs))
+        key = name, *(each.shape for each in inputs)
+        is_new = key not in self._inputs
+        if is_new:
+            self._inputs[key] = [torch.empty_like(each, device=self.device) for each in inputs]
+        for fixed, given in zip(self._inputs[key], inputs, strict=True):
+            fixed.copy_(given, non_blocking=True)
+        work = partial(function, *self._inputs[key])
+        if is_new:  # libraries and the optimizer set themselves up, which a graph must not repeat
+            with _on_stream(self._stream):
+                output = work()
+        else:
+            if key not in self._graphs:
+                with _on_stream(self._stream):
+                    self._graphs[key] = self._captured(work)
+            graph, output = self._graphs[key]
+            graph.replay()
+        return output.clone()  # the next graph reuses its memory
+
+    def _captured(self, work: Callable[[], Tensor]) -> tuple[torch.cuda.CUDAGraph, Tensor]:
+        """`torch.cuda.graph` would wait for the device and empty the allocator at each capture."""
+        graph = torch.cuda.CUDAGraph()
+        # This mode lets a data loader's thread go on pinning memory meanwhile.
+        graph.capture_begin(self._memory, capture_error_mode="thread_local")
+        try:
+            return graph, work()
+        finally:
+            graph.capture_end()
+
+
+@contextmanager
+def _on_stream(stream: torch.cuda.Stream) -> Iterator[None]:
+    """Run on `stream`, in order with the work before and after."""
+    usual = torch.cuda.current_stream(stream.device)
+    stream.wait_stream(usual)
+    with torch.cuda.stream(stream):
+        yield
+    usual.wait_stream(stream)
+
+
+class _BatchKind(NamedTuple):
+    """All that the work on a batch depends on, besides its tokens."""
+
+    languages: tuple[str, ...]
+    terms: tuple[Term, ...]
+    dropout_scale: float
+
+
 class FixedShapeUpdates:
     """Gathers gradients and applies them, with every decision made on the device.
 
@@ -58,27 +132,36 @@ class FixedShapeUpdates:
         self.weights, self.masters = weights, masters
         self.optimizer = optimizer
         self.clip_norm = clip_norm
-        self.device = weights[0].device
+        self._graphs = CudaGraphs(weights[0].device)
         # Flat, so that a check or a scaling of all the gradients is one kernel.
         self._of_batch = weights[0].new_zeros(sum(weight.numel() for weight in weights))
         self._summed = torch.zeros_like(self._of_batch, dtype=torch.float32)
         self._sample_size = self._summed.new_zeros(())
         self._rate = self._summed.new_zeros(())
 
-        self._used: set[int] = set()  # the weights that the batches since the last step reached
+        self._reached_by: dict[_BatchKind, frozenset[int]] = {}  # places among the weights
+        self._used: frozenset[int] = frozenset()  # those that were reached since the last step
         self._log_shapes: dict[str, torch.Size] = {}
 
     def accumulate(self, example: Example, dropout_scale: float) -> Tensor:
         """Add an example's gradient unless it is not finite. `unpack` reads the result."""
-        sentences = {
-            language: tokens.to(self.device, non_blocking=True)
-            for language, tokens in example.sentences.items()
-        }
-        example = Example(sentences, example.terms)
-        loss, sample_size, log = self.objective(example, dropout_scale)
+        kind = _BatchKind(tuple(example.sentences), tuple(example.terms), dropout_scale)
+        log = self._graphs.run(kind, partial(self._accumulate, kind), *example.sentences.values())
+        self._used |= self._reached_by[kind]
+        return log
+
+    def step(self, rate: float) -> Tensor:
+        """Apply the gradients accumulated, and return their norm. Unused weights stand still."""
+        used, self._used = self._used, frozenset()
+        self._rate.fill_(rate)
+        return self._graphs.run(used, partial(self._step, used))
+
+    def _accumulate(self, kind: _BatchKind, *tokens: Tensor) -> Tensor:
+        example = Example(dict(zip(kind.languages, tokens, strict=True)), kind.terms)
+        loss, sample_size, log = self.objective(example, kind.dropout_scale)
         gradients = torch.autograd.grad(loss, self.weights, allow_unused=True)
         used = [place for place, gradient in enumerate(gradients) if gradient is not None]
-        self._used.update(used)
+        self._reached_by[kind] = frozenset(used)
 
         views = self._views(self._of_batch.zero_())
         torch._foreach_copy_([views[i] for i in used], [gradients[i].contiguous() for i in used])
@@ -91,9 +174,7 @@ class FixedShapeUpdates:
         return torch.cat([packed, (~is_good).float().view(1)])
 
     @torch.no_grad()
-    def step(self, rate: float) -> Tensor:
-        """Apply the gradients accumulated, and return their norm. Unused weights stand still."""
-        used, self._used = self._used, set()
+    def _step(self, used: frozenset[int]) -> Tensor:
         scale = 1 / self._sample_size.clamp(min=1)
         norm = self._summed.norm() * scale
         if self.clip_norm:
@@ -101,7 +182,7 @@ class FixedShapeUpdates:
         self._summed *= scale
         for place, gradient in enumerate(self._views(self._summed)):
             self.masters[place].grad = gradient if place in used else None
-        self.optimizer.step(rate=self._rate.fill_(rate))
+        self.optimizer.step(rate=self._rate)
         if self.masters[0] is not self.weights[0]:
             torch._foreach_copy_([*self.weights], [*self.masters])
         self._summed.zero_()

@@ -5,6 +5,7 @@ import torch
 from torch.optim import adam
 
 from mgnmt_fairseq.plugin.criterion import Batch
+from mgnmt_fairseq.plugin.gpu_trainer import suits_gpu_trainer
 from mgnmt_fairseq.training.fixed_updates import FixedShapeUpdates, in_fixed_shape
 from mgnmt_fairseq.training.muon import Muon
 from tests.support import hooks, tiny
@@ -55,6 +56,15 @@ def test_it_trains_and_logs_as_fairseqs_trainer_does(data, transformers, tmp_pat
             assert found.keys() == expected.keys()
             for key in found.keys() - {"wps", "ups", "wall", "train_wall"}:
                 assert found[key] == pytest.approx(expected[key], abs=0.01), (tag, key)
+
+
+@pytest.mark.parametrize("extended", ["task", "criterion"])
+def test_the_code_of_an_extension_is_never_captured_in_a_graph(data, monkeypatch, extended):
+    task, *_ = build(data, "mgnmt_tiny --optimizer mirror_muon --distributed-world-size 1")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert suits_gpu_trainer(task.run)
+    task.run[extended]["_name"] = "mine"
+    assert not suits_gpu_trainer(task.run)
 
 
 def test_running_out_of_device_memory_names_the_remedy(data, tmp_path):

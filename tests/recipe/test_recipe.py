@@ -60,6 +60,11 @@ def test_a_faster_gpu_gets_a_larger_model():
     assert slow["joint"].shape.encoder_embed_dim < fast["joint"].shape.encoder_embed_dim
 
 
+def test_a_few_minutes_of_a_gpu_are_not_spent_on_starting_stages():
+    short, long = (planned(8000, minutes=minutes, gpus=1) for minutes in (2.5, 20))
+    assert len(mixed_steps(short)) == 1 and len(mixed_steps(long)) > 4
+
+
 def test_more_time_buys_more_and_longer_rounds():
     runs = {
         minutes: mixed_steps(planned(5000, minutes=minutes, system="jbt"))

@@ -69,6 +69,7 @@ def find_training_data(
         has_fixed_translations(cfg),
         favoured,
         cfg.mono_max_tokens,
+        on_gpu=next(network.parameters()).is_cuda,
     )
 
 

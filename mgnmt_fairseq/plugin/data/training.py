@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 # A pool that is translated in bulk must fill several searches with lines of like length. It must
 # also be small, since training may end with most of a pool unused.
-_LEAST_POOL_TOKENS = 32_000
+_LEAST_CPU_POOL_TOKENS, _LEAST_GPU_POOL_TOKENS = 32_000, 256_000
 _POOL_BATCHES = 32
 
 
@@ -77,12 +77,14 @@ class TrainingData(FairseqDataset):
         in_bulk: bool = False,
         favoured: Favoured | None = None,
         mono_max_tokens: int | None = None,
+        on_gpu: bool = False,
     ) -> None:
         self.parallel, self.favoured = parallel, favoured
         self.monolingual = monolingual
         self.mixture = mixture
         self.length_multiple = length_multiple
         self.in_bulk, self.mono_max_tokens = in_bulk, mono_max_tokens
+        self.least_pool_tokens = _LEAST_GPU_POOL_TOKENS if on_gpu else _LEAST_CPU_POOL_TOKENS
         self._plan: tuple[BatchLimits, int, int] | None = None
 
     def plan(self, limits: BatchLimits, seed: int, batches_per_update: int) -> None:
@@ -95,7 +97,7 @@ class TrainingData(FairseqDataset):
         self.turns = 1 if batches_per_update % languages else languages
         mono_limits = replace(limits, max_tokens=self.mono_max_tokens or limits.max_tokens)
         share = mono_limits.shared_by(languages // self.turns)
-        pool_tokens = max(_POOL_BATCHES * (share.max_tokens or 0), _LEAST_POOL_TOKENS)
+        pool_tokens = max(_POOL_BATCHES * (share.max_tokens or 0), self.least_pool_tokens)
         self.monolingual_streams = {
             name: BatchStream(
                 f"monolingual {name}", text, share, seed, pool_tokens if self.in_bulk else None

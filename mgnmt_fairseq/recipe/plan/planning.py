@@ -23,11 +23,11 @@ _PASSES_OF_FINETUNING = 2.5
 _PASSES_OF_A_SINGLE_ROUND = 7  # four times as many make two rounds, nine times three, and so on
 _SHARE_WITH_LMS = 0.25  # of the updates of all rounds together
 # With less work than this, starting further stages would take much of what they gain.
-_UPDATES_FOR_FINETUNING, _TOKENS_FOR_A_ROUND = 500, 1e6
+_UPDATES_FOR_FINETUNING, _TOKENS_FOR_A_ROUND, _MINUTES_FOR_A_ROUND = 500, 1e6, 1
 
 # The work of one update, relative to that of two plain translators.
 _COSTS = {"mgnmt": 1.65, "mgnmt_rnmt": 1.3, "gnmt_m_ssl": 1.65, "gnmt": 0.8, "mirror_lm": 0.4}
-_TEACHER_COST = 0.5  # added to that in a stage that back-translates
+_CPU_TEACHER_COST, _GPU_TEACHER_COST = 0.5, 2  # added to that in a stage that back-translates
 _PASSES_OF_A_TRAINED_MODEL = 30
 _UPDATES_FOR_MORE_MOMENTUM = 1000
 _MONO_RATIOS = (0.5, 4)  # at least, and at most
@@ -105,8 +105,10 @@ def _rounds(scale: Scale, share: float) -> int:
     It is 0 if the run is so short that z and the LMs need every one of its updates.
     """
     passes = share * scale.passes
-    by_tokens = passes * scale.data.sizes["train"].tokens / _TOKENS_FOR_A_ROUND
-    return int(min(max(math.sqrt(passes / _PASSES_OF_A_SINGLE_ROUND), 1), by_tokens))
+    tokens = passes * scale.data.sizes["train"].tokens
+    by_time = max(tokens / scale.tokens_a_minute / _MINUTES_FOR_A_ROUND, 1)
+    by_passes = max(math.sqrt(passes / _PASSES_OF_A_SINGLE_ROUND), 1)
+    return int(min(by_passes, by_time, tokens / _TOKENS_FOR_A_ROUND))
 
 
 def shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
@@ -311,8 +313,9 @@ class _Exposure:
     def expected_updates(self) -> float:
         elbo_share = 0 if self.stage.translators_only else self.stage.elbo_share
         cost = 1 + elbo_share * (_COSTS.get(self.stage.family, 1) - 1)
-        cost += _TEACHER_COST if self.stage.teacher else 0
-        tokens = self.scale.tokens_a_minute * self.share * (self.scale.budget.minutes or math.inf)
+        if self.stage.teacher:
+            cost += _GPU_TEACHER_COST if self.scale.budget.gpus else _CPU_TEACHER_COST
+        tokens = self.scale.tokens_a_minute * self.share * self.scale.budget.training_minutes
         return min(tokens / (cost * self.batch), self.max_updates)
 
     @property

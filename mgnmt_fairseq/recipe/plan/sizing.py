@@ -24,7 +24,9 @@ LEAST_BATCH = 1024  # tokens in one process's batch: half must hold the longest 
 _CORE_SPEED, _GPU_SPEED = 7.5e9, 5e12
 _BF16_GAIN = 1.3
 _BF16_LEAST_TOKENS = 1e6  # in a run: a shorter one would not repay the compiling of kernels
-_GPU_TOKENS_A_SECOND = 5e4  # what launching kernels holds a small model to
+# What launching kernels holds a small model to, on each GPU. Only a lone one replays graphs.
+_LONE_GPU_TOKENS_A_SECOND, _GPU_TOKENS_A_SECOND = 3e5, 5e4
+_GPU_IDLE_MINUTES = 2  # of a run, at most: in preparing, starting stages and tuning
 _LEAST_SLOWNESS = 0.6  # on faster cores, the work that the probe leaves out takes up the gain
 _WEIGHTS_TO_MEMORISE = 5  # for each token of a text
 _GPU_USEFUL_SHARE = 0.6  # of the probe's speed: padding and the optimizer take the rest
@@ -46,6 +48,12 @@ class Budget:
     def slowness(self) -> float:
         """How many times longer than on a usual core a piece of work takes."""
         return max(_CORE_SPEED / self.core_speed, _LEAST_SLOWNESS)
+
+    @property
+    def training_minutes(self) -> float:
+        """A GPU speeds up only the training, so all else takes much of a short budget."""
+        minutes = self.minutes or math.inf
+        return minutes / (1 + _GPU_IDLE_MINUTES / minutes) if self.gpus else minutes
 
     def part(self, share: float) -> "Budget":
         updates = self.updates and max(round(share * self.updates), 1)
@@ -118,7 +126,8 @@ class Scale:
             # Memory traffic, not arithmetic, bounds a narrow model: its speed follows its width.
             narrowness = min(self.size.width / GPU_PROBE.width, 1)
             speed = _GPU_USEFUL_SHARE * narrowness * self.budget.gpu_speed
-            return 60 * self.budget.gpus * min(speed / work, _GPU_TOKENS_A_SECOND)
+            most = _LONE_GPU_TOKENS_A_SECOND if self.budget.gpus == 1 else _GPU_TOKENS_A_SECOND
+            return 60 * self.budget.gpus * min(speed / work, most)
         gain = _BF16_GAIN if self.budget.has_bf16 else 1
         return 60 * self.budget.threads * gain * _CORE_SPEED / self.budget.slowness / work
 
@@ -150,7 +159,7 @@ class Scale:
 
     def updates(self, cost: float = 1.0) -> float:
         """The updates that the budget is good for, if each is `cost` times the usual work."""
-        timed = self.tokens_a_minute * (self.budget.minutes or math.inf) / (cost * self.batch)
+        timed = self.tokens_a_minute * self.budget.training_minutes / (cost * self.batch)
         return min(timed, self.budget.updates or math.inf)
 
     def _is_worth_it(self) -> bool:

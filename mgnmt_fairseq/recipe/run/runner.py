@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 60  # where there is no terminal to draw a bar in
 
 _OVERHEAD_SECONDS = 5  # that a stage takes to start, and to validate at its end
+_GPU_WARM_UP_SECONDS = 3  # of a stage's own clock, in which kernels load and graphs are captured
 
 
 class StageProgress:
@@ -130,11 +131,13 @@ class StageRunner:
     def _minutes_for(self, place: int, total_minutes: float) -> float:
         """The stage's share of the time that is left, so that later stages absorb any delay."""
         step, *later = self.state.plan.steps[place:]
-        left = 60 * total_minutes - self.state.seconds - self.reserve
+        warm_up = _GPU_WARM_UP_SECONDS if self.budget.gpus else 0
+        overheads = (1 + len(later)) * (_OVERHEAD_SECONDS + warm_up)
+        left = 60 * total_minutes - self.state.seconds - self.reserve - overheads
         seconds = left * step.share / sum(each.share for each in (step, *later))
         if step.stage.kind == "finetune":  # it would overfit in the time that others leave over
             seconds = min(seconds, 60 * total_minutes * step.share)
-        return round(max(seconds - _OVERHEAD_SECONDS, 1) / 60, 3)
+        return round((max(seconds, 1) + warm_up) / 60, 3)
 
     def _time_of(self, name: str) -> tuple[float | None, float]:
         """The seconds that the clock alone allows a stage, and those that are to follow."""

@@ -2,7 +2,7 @@
 
 They enforce CUDA's rules: no mixing of devices, no `.numpy()` or CPU generator with a card's
 tensor, no CPU tensor in NCCL, and no CUDA in a process that was forked after CUDA began. As on a
-MIG slice, even counting the cards begins CUDA. No CUDA kernel runs.
+MIG slice, even counting the cards begins CUDA. No CUDA kernel runs, and no graph is captured.
 
 PRETEND_GPUS is the number of cards. With PRETEND_OLD_DRIVER, they can be counted but not used.
 """
@@ -154,6 +154,8 @@ def install():
         "mem_get_info": (MEMORY, MEMORY),
         "max_memory_allocated": 0,
         "is_current_stream_capturing": False,
+        "Stream": None,  # without one, every update is a plain call
+        "graph_pool_handle": None,
     }
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: use_cuda(answer))
