@@ -39,7 +39,7 @@ def bias_within(length: int, heads: int, causal: bool, like: Tensor) -> Tensor:
     return table[None, :, :length, :length]
 
 
-@cache
+@cache  # never evicted, since a CUDA graph may read it
 def _table(
     length: int, heads: int, causal: bool, device: torch.device, dtype: torch.dtype
 ) -> Tensor:

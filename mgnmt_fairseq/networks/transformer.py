@@ -151,7 +151,7 @@ def _laid_out_by_head(memory: EncodedSource, heads: int) -> EncodedSource:
 
 
 class FixedCursor:
-    """Every step has the same shapes, as a CUDA graph requires, until a `_Frame` is full.
+    """Every step has the same shapes, and never waits for the device, until a `_Frame` is full.
 
     A finished sentence keeps its row until then, and its results are thrown away.
     """

@@ -181,7 +181,7 @@ class Stack(nn.Module):
         return self.final_norm(x)
 
 
-@cache
+@cache  # never evicted, since a CUDA graph may read it
 def sinusoids(length: int, width: int, device: torch.device, dtype: torch.dtype) -> Tensor:
     """Position encodings [length, width]: all the sines, then all the cosines."""
     half = width // 2

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.recipe.plan.planning import PASSES_FOR_A_TEACHER, Plan
-from mgnmt_fairseq.recipe.plan.sizing import Scale
+from mgnmt_fairseq.recipe.plan.sizing import Scale, within
 from mgnmt_fairseq.recipe.run.state import RunState, final_bleu
 
 logger = logging.getLogger(__name__)
 
 _USUAL_MINUTES = (1, 2, 3, 5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 240)
 _LONG_MINUTES = (360, 480, 720, 1440, 2880)  # a run takes these only if the user asks for them
+_LEAST_GPU_MINUTES = 10  # of a default budget: fewer would leave too little time for tuning
 _PASSES_TO_CONVERGE = 40  # on the pairs alone
 _PASSES_FOR_A_CLEAR_GAIN = 60  # from back-translation, over the pairs alone in the same time
 # A plan counts the passes that full batches would make in all of the time. A run makes fewer.
@@ -27,7 +28,8 @@ _CHANCE = 0.3  # BLEU: a smaller gain on valid says nothing
 def default_minutes(scale: Scale, reads_monolingual: bool) -> float:
     """Choose a budget that is enough to learn the text well, but at most four hours."""
     passes = _PASSES_FOR_A_CLEAR_GAIN if reads_monolingual else _PASSES_TO_CONVERGE
-    return min(_minutes_for(passes, scale) or _USUAL_MINUTES[-1], _USUAL_MINUTES[-1])
+    least, most = _LEAST_GPU_MINUTES if scale.budget.gpus else 0, _USUAL_MINUTES[-1]
+    return within(_minutes_for(passes, scale) or most, least, most)
 
 
 def before_training(plan: Plan, scale: Scale, could_back_translate: bool) -> Iterator[str]:
@@ -53,12 +55,12 @@ def before_training(plan: Plan, scale: Scale, could_back_translate: bool) -> Ite
 def after_training(out: Path, state: RunState, data: Prepared, could_back_translate: bool) -> str:
     """A sentence on whether more time would still help, if the run gives a sign of that."""
     stages = state.plan.stages
-    # Fine-tuning may do harm, and making up for that is no gain of the last round.
-    ends = [final_bleu(out, s.name) for s in stages if s.kind in ("parallel", "finetune")]
     if any(stage.kind == "mixed" for stage in stages):
-        if len(ends) < 2:
+        if sum(stage.kind == "finetune" for stage in stages) < 2:
             return ""
-        gain = ends[-1] - max(ends[:-1])
+        # Fine-tuning may do harm, so the weights from before it count too.
+        *earlier, last_round, finetuned = (final_bleu(out, stage.name) for stage in stages)
+        gain = max(last_round, finetuned) - max(earlier)
         helps, reason = gain > _CHANCE, f"The last round changed greedy valid BLEU by {gain:+.1f}"
     elif could_back_translate:
         helps, reason = True, "There was no time for back-translation"

@@ -50,13 +50,14 @@ def test_a_run_that_stops_in_the_middle_of_a_round_resumes_exactly(text, tmp_pat
 
 
 @pytest.mark.slow
-def test_a_round_that_did_harm_does_not_teach_the_next(text, tmp_path, monkeypatch):
+@pytest.mark.parametrize("best", ["parallel-finetune", "round-1"])
+def test_a_stage_that_did_harm_does_not_teach_the_next(text, tmp_path, monkeypatch, best):
     run = runner.fairseq_commands.run
 
     def with_scores(command, ranks, log, *others):
         run(command, ranks, log, *others)
         if command == "train":
-            bleu = 50 if log.parent.name == "parallel-finetune" else 10
+            bleu = 50 if log.parent.name == best else 10
             event = Event("valid", {"num_updates": 99, "bleu": bleu})
             append_event(progress_file(tmp_path, log.parent.name), event)
 
@@ -64,18 +65,8 @@ def test_a_round_that_did_harm_does_not_teach_the_next(text, tmp_path, monkeypat
     printed = cli.train(text, tmp_path, "--max-updates 6").stderr
     *_, first, _, second, _ = cli.lines_of(tmp_path / "commands.sh")
     assert "--teacher-refresh never" in first and "--teacher-path" not in first
-    assert f"--teacher-path {tmp_path}/stages/parallel-finetune/" in second
+    assert f"--teacher-path {tmp_path}/stages/{best}/" in second
     assert "changed greedy valid BLEU by -40.0, so more text is likely to help more" in printed
-
-
-def test_fine_tuning_takes_none_of_the_time_that_earlier_stages_leave_over(text, tmp_path):
-    cli.train(text, tmp_path, "--minutes 600 --max-updates 6")
-    state = RunState.read(tmp_path)
-    taken = {
-        name: minutes / (600 * state.plan[name].share) for name, minutes in state.allotted.items()
-    }
-    assert taken["joint"] > 1.2
-    assert 0.9 < taken["round-1-finetune"] <= 1 and 0.9 < taken["finetune"] <= 1
 
 
 def test_a_run_without_a_budget_chooses_one_and_keeps_it(text, tmp_path, monkeypatch):

@@ -60,6 +60,13 @@ def test_a_faster_gpu_gets_a_larger_model():
     assert slow["joint"].shape.encoder_embed_dim < fast["joint"].shape.encoder_embed_dim
 
 
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_fine_tuning_ends_after_a_few_passes_and_is_validated_only_then(gpus):
+    settings = planned(10_000, minutes=600, gpus=gpus)["finetune"].hyperparameters
+    passes = settings.max_update * settings.max_tokens / prepared(10_000).sizes["train"].tokens
+    assert 1 < passes < 3 and settings.validate_interval_updates > settings.max_update
+
+
 def test_a_few_minutes_of_a_gpu_are_not_spent_on_starting_stages():
     short, long = (planned(8000, minutes=minutes, gpus=1) for minutes in (2.5, 20))
     assert len(mixed_steps(short)) == 1 and len(mixed_steps(long)) > 4
@@ -240,6 +247,8 @@ def test_the_default_budget_grows_with_the_text_and_on_a_slow_machine():
     assert minutes(10_000, reads_monolingual=False) < minutes(10_000)
     assert mixed_steps(planned(10_000, minutes=minutes(10_000)))
     assert minutes(10**7) == 240
+    on_a_gpu = Scale.largest(prepared(1000), Budget(None, None, 2, 1))
+    assert advice.default_minutes(on_a_gpu, reads_monolingual=True) == 10
 
 
 def test_the_passes_that_are_promised_are_about_those_that_a_measured_run_made():
@@ -252,7 +261,7 @@ def test_the_passes_that_are_promised_are_about_those_that_a_measured_run_made()
 def test_the_last_round_gets_no_credit_for_making_up_for_harmful_fine_tuning(tmp_path):
     scale = Scale.largest(prepared(5000), Budget(15, None, 1, 0))
     state = RunState({}, plan(SYSTEMS["mgnmt"].stages, scale), seconds=900)
-    for stage, bleu in zip(state.plan.stages, (30.6, 29.2, 31.5, 30.7), strict=True):
+    for stage, bleu in zip(state.plan.stages, (30.6, 29.2, 30.7, 30.1), strict=True):
         progress_file(tmp_path, stage.name).parent.mkdir(parents=True)
         event = Event("valid", {"num_updates": 1, "bleu": bleu})
         append_event(progress_file(tmp_path, stage.name), event)

@@ -74,12 +74,12 @@ def test_a_gain_in_one_direction_does_not_hide_a_loss_in_the_other(run):
 
 
 @pytest.mark.parametrize(("earlier_bleu", "expected"), [(20.2, 15), (22, 30)])
-def test_an_earlier_round_competes_only_if_it_was_clearly_better(run, earlier_bleu, expected):
+def test_an_earlier_round_competes_only_if_it_was_clearly_better(run, earlier, bleu, expected):
     *first, mixed, last = SYSTEMS["jbt"].stages
     early = replace(mixed, name="round-1", round=1)
     stages = [*first, early, finetuning_of(early), replace(mixed, round=2), last]
-    for stage, bleu in {"round-1-finetune": earlier_bleu, "finetune": 20}.items():
-        append_event(progress_file(run, stage), Event("valid", {"num_updates": 2, "bleu": bleu}))
+    for stage, score in {earlier: bleu, "finetune": 20}.items():
+        append_event(progress_file(run, stage), Event("valid", {"num_updates": 2, "bleu": score}))
     assert chosen(run, {"de": 30, "en": 30}, stages=stages) == [expected, expected]
 
 

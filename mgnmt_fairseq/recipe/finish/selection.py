@@ -165,10 +165,10 @@ class WeightChooser:
         """
         last_round = max((n for n, stage in enumerate(stages) if stage.round), default=0)
         competing = list(stages[last_round:])
-        earlier = best_stage(self.out, [s for s in stages[:last_round] if s.kind == "finetune"])
-        if earlier:
-            lead = final_bleu(self.out, earlier.name) - final_bleu(self.out, stages[-1].name)
-            competing = [earlier, *competing] if lead > _CLEAR_LEAD else competing
+        if earlier := best_stage(self.out, stages[:last_round]):
+            to_beat = max(final_bleu(self.out, stage.name) for stage in competing) + _CLEAR_LEAD
+            if final_bleu(self.out, earlier.name) > to_beat:
+                competing.insert(0, earlier)
         return [
             w for s in competing for w in stage_candidates(self.out, s, self.valid_is_in_domain)
         ]

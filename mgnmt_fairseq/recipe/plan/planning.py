@@ -306,6 +306,8 @@ class _Exposure:
         data, budget = self.scale.data, self.scale.budget
         if updates := budget.part(self.share).updates:
             return updates
+        if self.stage.kind == "finetune":  # it would overfit in the time that others leave over
+            return max(round(_PASSES_OF_FINETUNING * data.sizes["train"].tokens / self.batch), 20)
         text = data.sizes["train"].tokens + (data.monolingual_tokens if self.mono_ratio else 0)
         return max(round(MOST_PASSES * text / self.batch), 200)
 
@@ -381,12 +383,12 @@ class _Exposure:
         """Validation may take a thirtieth of the time, and a kill should cost only minutes."""
         scale, updates = self.scale, self.expected_updates
         tokens = updates * self.batch
-        # Fine-tuning replaces the weights of a round, so only their last state is of interest.
+        # Of a round or a fine-tuning only the last weights compete, and those are always validated.
         is_brief = self.stage.kind == "finetune" or self.stage.round
         cost = _GPU_VALIDATION_COST if scale.budget.gpus else 1
         affordable = tokens / (30 * cost * scale.data.sizes["valid"].tokens)
         checkpoints = max(
-            1 if is_brief else within(affordable, *_VALIDATIONS),
+            0 if is_brief else within(affordable, *_VALIDATIONS),
             tokens / scale.tokens_a_minute / _MINUTES_BETWEEN_CHECKPOINTS,
         )
         return max(round(updates / checkpoints), 10)

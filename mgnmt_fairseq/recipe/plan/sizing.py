@@ -17,7 +17,7 @@ from mgnmt_fairseq.prepare.prepared import Prepared
 
 Preset = Literal["tiny", "iwslt", "medium", "base"]  # the sizes that --arch names
 
-GPU_DECODING_GAIN = 10  # roughly, over two cores, each with a model that suits it
+GPU_DECODING_GAIN = 3  # roughly, over two cores, each with a model that suits it
 LEAST_BATCH = 1024  # tokens in one process's batch: half must hold the longest sentence
 
 # Usual speeds in multiplications a second, for a budget in updates. One in minutes measures them.

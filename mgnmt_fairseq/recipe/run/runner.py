@@ -135,8 +135,6 @@ class StageRunner:
         overheads = (1 + len(later)) * (_OVERHEAD_SECONDS + warm_up)
         left = 60 * total_minutes - self.state.seconds - self.reserve - overheads
         seconds = left * step.share / sum(each.share for each in (step, *later))
-        if step.stage.kind == "finetune":  # it would overfit in the time that others leave over
-            seconds = min(seconds, 60 * total_minutes * step.share)
         return round((max(seconds, 1) + warm_up) / 60, 3)
 
     def _time_of(self, name: str) -> tuple[float | None, float]:
@@ -152,7 +150,7 @@ class StageRunner:
         stages = self.state.plan.stages
         if not stages[place].round:
             return None
-        best = best_stage(self.out, [each for each in stages[:place] if each.kind != "mixed"])
+        best = best_stage(self.out, stages[:place])
         return best.name if best and best.name != stages[place].start else None
 
     def _run(self, place: int) -> None:
