@@ -73,7 +73,10 @@ def test_a_gain_in_one_direction_does_not_hide_a_loss_in_the_other(run):
     assert chosen(run, {"de": 2, "en": 20}, {"de": starting, "en": starting}) == [2, 11]
 
 
-@pytest.mark.parametrize(("earlier_bleu", "expected"), [(20.2, 15), (22, 30)])
+@pytest.mark.parametrize(
+    ("earlier", "bleu", "expected"),
+    [("round-1-finetune", 20.2, 15), ("round-1-finetune", 22, 30), ("round-1", 22, 28)],
+)
 def test_an_earlier_round_competes_only_if_it_was_clearly_better(run, earlier, bleu, expected):
     *first, mixed, last = SYSTEMS["jbt"].stages
     early = replace(mixed, name="round-1", round=1)
