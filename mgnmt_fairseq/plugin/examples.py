@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 _PSEUDO_BEAM = 2
 _CPU_SEARCH_TOKENS, _GPU_SEARCH_TOKENS = 6000, 128_000  # in one search of bulk translation
-_GPU_BYTES_A_TOKEN = 1 << 18  # of a search: about four times what Transformer base needs
+_GPU_BYTES_A_TOKEN = 1 << 18  # of a search: four times an estimate for Transformer base
 _KEPT_POOLS = 500  # of a frozen teacher's translations: about 200 MB at a CPU's batch sizes
 _LEAST_TEACHER_UPDATES = 100  # a model with fewer has nothing to teach
 _DUAL_CANDIDATES, _DUAL_LM_WEIGHT = 2, 0.005  # He et al. 2016
