@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mgnmt_fairseq.networks.kernels.matmul import Linear
-from mgnmt_fairseq.networks.key_value_cache import KeyValueCache
+from mgnmt_fairseq.networks.key_value_cache import KeyValueCache, attention_dtype
 from mgnmt_fairseq.networks.tokens import PAD, Packing
 
 # For each head in turn: the offset that it prefers, and the logit lost for each token from there.
@@ -134,12 +134,11 @@ class _Attention(nn.Module):
     def _attend(self, mask: Tensor | None, *projections: Tensor, is_step: bool) -> Tensor:
         """Between them, the `projections` hold the queries, the keys and the values."""
         dtype, dropout = projections[0].dtype, self.dropout if self.training else 0.0
-        on_cpu = projections[0].is_cpu
-        if on_cpu:  # it is several times as slow in 16 bits
-            projections = tuple(each.float() for each in projections)
-            mask = None if mask is None else mask.float()
+        if (wider := attention_dtype(projections[0])) != dtype:
+            projections = tuple(each.to(wider) for each in projections)
+            mask = None if mask is None else mask.to(wider)
         queries, keys, values = split_heads(projections, self.heads, self.head_width)
-        if on_cpu and mask is not None and not dropout:
+        if queries.is_cpu and mask is not None and not dropout:
             if is_step:  # a few queries over many keys, for which the kernels below are slow
                 logits = torch.add(mask, queries @ keys.mT, alpha=self.head_width**-0.5)
                 return (logits.softmax(3) @ values).to(dtype).transpose(1, 2).flatten(2)

@@ -72,6 +72,11 @@ class GrowingCache:
         self._length = compaction(self._buffer).size(1)
 
 
+def attention_dtype(x: Tensor) -> torch.dtype:
+    """The type in which to attend over `x`. A CPU is several times as slow in 16 bits."""
+    return torch.float32 if x.is_cpu else x.dtype
+
+
 def by_head(keys_values: Tensor, heads: int, capacity: int) -> Tensor:
     """Copy [sentences, length, 2 * width] into [sentences, capacity, 2, heads, head width].
 
@@ -81,8 +86,7 @@ def by_head(keys_values: Tensor, heads: int, capacity: int) -> Tensor:
     sentences, length = keys_values.shape[:2]
     parts = keys_values.view(sentences, length, 2, heads, -1)
     shape = 2, sentences, heads, capacity, parts.size(4)
-    dtype = torch.float32 if parts.is_cpu else parts.dtype  # the type in which attention runs
-    copy = parts.new_empty(shape, dtype=dtype).permute(1, 3, 0, 2, 4)
+    copy = parts.new_empty(shape, dtype=attention_dtype(parts)).permute(1, 3, 0, 2, 4)
     copy[:, :length] = parts
     return copy
 
