@@ -1,5 +1,6 @@
 """scripts/experiment, on the toy language."""
 
+import re
 import shutil
 
 import pytest
@@ -43,7 +44,8 @@ def test_adaptation_is_scored_on_the_new_domain_before_and_after(model, text, ne
     rows = "--only mgnmt --only 'mgnmt, adapted' --tokenised -- --max-updates 4"
     printed = experiment("adaptation", text, tmp_path, "--domain", new_domain, rows)
     before, after = (line.split("|") for line in printed.splitlines() if "| mgnmt" in line)
-    assert 30 < float(before[2]) < 90 and "(p " in after[2]
+    assert 30 < float(before[2]) < 90
+    assert re.fullmatch(r" [\d.]+ \(p (< 0\.01|= [01]\.\d\d)\) ", after[2])
     assert "tok:intl" in printed
 
 

@@ -43,9 +43,10 @@ def _short(name: str, flags: str, minutes: int = 30) -> Model:
 
 
 def _before_and_after(system: str, decodings: Mapping[str, Mapping[str, Any]]) -> list[Row]:
-    label, adapted = f"{system}, adapted", Model(f"{system}-adapted", "", 60, 1, base=_long(system))
+    base = _short(system, f"--system {system}", 15)
+    label, adapted = f"{system}, adapted", Model(f"{system}-adapted", "", 10, 1, base)
     return [
-        Row(system, _long(system), in_domain=True),
+        Row(system, base, in_domain=True),
         Row(label, adapted, against=system, in_domain=True),
         *(
             Row(f"{label}, {name}", adapted, settings, against=label, in_domain=True)
