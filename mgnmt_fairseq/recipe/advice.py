@@ -10,7 +10,7 @@ from pathlib import Path
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.recipe.plan.planning import PASSES_FOR_A_TEACHER, Plan
 from mgnmt_fairseq.recipe.plan.sizing import Scale, within
-from mgnmt_fairseq.recipe.run.state import RunState, final_bleu
+from mgnmt_fairseq.recipe.run.state import RunState, bleu_gain
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,9 @@ def before_training(plan: Plan, scale: Scale, could_back_translate: bool) -> Ite
     """Sentences on what the budget is good for, and on when monolingual text would pay."""
     rounds = sum(bool(a.teacher) and b.kind == "finetune" for a, b in pairwise(plan.stages))
     use = f", and includes {rounds} round{'s' * (rounds > 1)} of back-translation" if rounds else ""
-    passes = _rough(scale.passes * _FILLED * (1 if scale.budget.updates else _TRAINING))
+    # A GPU's idle time is already left out of its plan.
+    training = 1 if scale.budget.updates or scale.budget.gpus else _TRAINING
+    passes = _rough(scale.passes * _FILLED * training)
     yield f"The budget is good for about {passes} passes over the pairs{use}."
     if not could_back_translate or not scale.budget.minutes:
         return
@@ -58,9 +60,7 @@ def after_training(out: Path, state: RunState, data: Prepared, could_back_transl
     if any(stage.kind == "mixed" for stage in stages):
         if sum(stage.kind == "finetune" for stage in stages) < 2:
             return ""
-        # Fine-tuning may do harm, so the weights from before it count too.
-        *earlier, last_round, finetuned = (final_bleu(out, stage.name) for stage in stages)
-        gain = max(last_round, finetuned) - max(earlier)
+        gain = bleu_gain(out, stages[:-2], stages[-2:])  # the last round and its fine-tuning
         helps, reason = gain > _CHANCE, f"The last round changed greedy valid BLEU by {gain:+.1f}"
     elif could_back_translate:
         helps, reason = True, "There was no time for back-translation"

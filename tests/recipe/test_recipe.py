@@ -134,16 +134,20 @@ def test_only_a_long_stage_gets_a_long_momentum():
     assert [each["parallel"].hyperparameters.momentum for each in (short, long)] == [0.9, 0.95]
 
 
-def test_a_slow_core_gets_the_plan_of_a_shorter_run():
-    slow, fast = (planned(10_000, minutes=60, core_speed=speed) for speed in (3e9, 7.5e9))
-    shorter = planned(10_000, minutes=24, core_speed=7.5e9)
-    assert [s.share for s in slow.steps] == pytest.approx([s.share for s in shorter.steps])
-    assert len(slow.steps) < len(fast.steps)
+@pytest.mark.parametrize(("speed", "usual_minutes"), [(3e9, 24), (22.5e9, 180)])
+def test_a_core_gets_the_plan_of_a_usual_one_that_does_as_much_work(speed, usual_minutes):
+    found = planned(10_000, minutes=60, core_speed=speed)
+    usual = planned(10_000, minutes=usual_minutes, core_speed=7.5e9)
+    assert [s.share for s in found.steps] == pytest.approx([s.share for s in usual.steps])
+    assert len(found.steps) != len(planned(10_000, minutes=60, core_speed=7.5e9).steps)
 
 
-def test_a_probe_that_promises_far_more_than_a_usual_core_is_not_believed():
-    fast, faster = (planned(10_000, minutes=60, core_speed=speed) for speed in (2e10, 2e11))
-    assert fast == faster != planned(10_000, minutes=60)
+def test_back_translation_does_not_wait_longer_for_a_model_too_small_to_memorise_its_pairs():
+    small = Scale.largest(prepared(8000), Budget(300, None, 1, 0))
+    scale = replace(small, data=prepared(50_000))
+    found = plan(scheduled(SYSTEMS["mgnmt"].stages, scale), scale)
+    assert scale.memorable < 0.6
+    assert found["parallel"].share * scale.passes == pytest.approx(20)
 
 
 @pytest.mark.parametrize(
@@ -256,6 +260,12 @@ def test_the_passes_that_are_promised_are_about_those_that_a_measured_run_made()
     scale = Scale.largest(data, Budget(15, None, 1, 0, core_speed=2**33))
     (told,) = advice.before_training(plan(SYSTEMS["transformer"].stages, scale), scale, False)
     assert int(re.search(r"(\d+) passes", told)[1]) == pytest.approx(24, rel=0.15)
+
+
+def test_a_gpus_idle_time_is_taken_from_the_promised_passes_only_once():
+    scale = Scale.largest(prepared(20_000), Budget(3, None, 1, 1))
+    (told,) = advice.before_training(plan(SYSTEMS["transformer"].stages, scale), scale, False)
+    assert int(re.search(r"(\d+) passes", told)[1]) == pytest.approx(0.9 * scale.passes, rel=0.05)
 
 
 def test_the_last_round_gets_no_credit_for_making_up_for_harmful_fine_tuning(tmp_path):

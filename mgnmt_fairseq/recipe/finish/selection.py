@@ -11,7 +11,7 @@ from mgnmt_fairseq.inference.token_translator import open_directions
 from mgnmt_fairseq.prepare.subword_text import Size
 from mgnmt_fairseq.recipe.finish.validation import Comparison, greedy_outputs, oriented
 from mgnmt_fairseq.recipe.plan.systems import Stage
-from mgnmt_fairseq.recipe.run.state import best_stage, final_bleu, last_checkpoint, stage_folder
+from mgnmt_fairseq.recipe.run.state import best_stage, bleu_gain, last_checkpoint, stage_folder
 from mgnmt_fairseq.store.checkpoints import AVERAGED, save_mean, updates_in
 from mgnmt_fairseq.store.model_folder import Decoding, Manifest
 from mgnmt_fairseq.text.corpora import Pair
@@ -164,11 +164,9 @@ class WeightChooser:
         The last round is preferred, since it alone trains z and the LMs.
         """
         last_round = max((n for n, stage in enumerate(stages) if stage.round), default=0)
-        competing = list(stages[last_round:])
-        if earlier := best_stage(self.out, stages[:last_round]):
-            to_beat = max(final_bleu(self.out, stage.name) for stage in competing) + _CLEAR_LEAD
-            if final_bleu(self.out, earlier.name) > to_beat:
-                competing.insert(0, earlier)
+        earlier, competing = best_stage(self.out, stages[:last_round]), stages[last_round:]
+        if earlier and bleu_gain(self.out, [earlier], competing) < -_CLEAR_LEAD:
+            competing = [earlier, *competing]
         return [
             w for s in competing for w in stage_candidates(self.out, s, self.valid_is_in_domain)
         ]

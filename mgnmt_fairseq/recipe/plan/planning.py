@@ -122,8 +122,7 @@ def shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
     one_pass = 1 / scale.passes
     before = 0.0
     if supervised and mixed:
-        # A model that is too small to memorise its pairs goes on learning from them for longer.
-        each = len(supervised) * one_pass / scale.memorable
+        each = len(supervised) * one_pass
         least = within(_MOST_PASSES_BEFORE_MIXING * each, 0.1, 0.2)
         before = within(_PASSES_BEFORE_MIXING * each, least, 0.7)
     most = 0.3 * (1 - before) if mixed else 0.12

@@ -27,7 +27,7 @@ _BF16_LEAST_TOKENS = 1e6  # in a run: a shorter one would not repay the compilin
 # What launching kernels holds a small model to, on each GPU. Only a lone one replays graphs.
 _LONE_GPU_TOKENS_A_SECOND, _GPU_TOKENS_A_SECOND = 3e5, 5e4
 _GPU_IDLE_MINUTES = 2  # of a run, at most: in preparing, starting stages and tuning
-_LEAST_SLOWNESS = 0.6  # on faster cores, the work that the probe leaves out takes up the gain
+_LEAST_SLOWNESS = 0.6  # decoding and scoring gain less from a fast core than training does
 _WEIGHTS_TO_MEMORISE = 5  # for each token of a text
 _GPU_USEFUL_SHARE = 0.6  # of the probe's speed: padding and the optimizer take the rest
 
@@ -46,7 +46,7 @@ class Budget:
 
     @property
     def slowness(self) -> float:
-        """How many times longer than on a usual core a piece of work takes."""
+        """How many times longer than on a usual core it takes to finish a model."""
         return max(_CORE_SPEED / self.core_speed, _LEAST_SLOWNESS)
 
     @property
@@ -129,7 +129,7 @@ class Scale:
             most = _LONE_GPU_TOKENS_A_SECOND if self.budget.gpus == 1 else _GPU_TOKENS_A_SECOND
             return 60 * self.budget.gpus * min(speed / work, most)
         gain = _BF16_GAIN if self.budget.has_bf16 else 1
-        return 60 * self.budget.threads * gain * _CORE_SPEED / self.budget.slowness / work
+        return 60 * self.budget.threads * gain * self.budget.core_speed / work
 
     @property
     def in_bf16(self) -> bool:

@@ -91,6 +91,12 @@ def best_stage(folder: Path, stages: Sequence[Stage]) -> Stage | None:
     return max(reversed(stages), key=lambda stage: final_bleu(folder, stage.name), default=None)
 
 
+def bleu_gain(folder: Path, earlier: Sequence[Stage], later: Sequence[Stage]) -> float:
+    """Compare the best of each group of stages, since the last of a group may have done harm."""
+    before, after = (max(final_bleu(folder, s.name) for s in group) for group in (earlier, later))
+    return after - before
+
+
 def _last_figure(folder: Path, stage: str, key: str) -> float:
     history = reversed(stage_history(folder, stage))
     return next((event.values[key] for event in history if key in event.values), 0)
