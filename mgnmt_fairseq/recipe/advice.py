@@ -2,12 +2,11 @@
 
 import logging
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.recipe.plan.planning import PASSES_FOR_A_TEACHER, Plan
 from mgnmt_fairseq.recipe.plan.sizing import Scale, within
 from mgnmt_fairseq.recipe.run.state import RunState, bleu_gain
@@ -54,7 +53,7 @@ def before_training(plan: Plan, scale: Scale, could_back_translate: bool) -> Ite
         yield f"On this machine, the monolingual text should pay clearly from {_budget(pays)}."
 
 
-def after_training(out: Path, state: RunState, data: Prepared, could_back_translate: bool) -> str:
+def after_training(out: Path, state: RunState, scale: Scale, could_back_translate: bool) -> str:
     """A sentence on whether more time would still help, if the run gives a sign of that."""
     stages = state.plan.stages
     if any(stage.kind == "mixed" for stage in stages):
@@ -65,9 +64,14 @@ def after_training(out: Path, state: RunState, data: Prepared, could_back_transl
     elif could_back_translate:
         helps, reason = True, "There was no time for back-translation"
     else:
-        passes = state.parallel_tokens(out) / data.sizes["train"].tokens
+        passes = state.parallel_tokens(out) / scale.data.sizes["train"].tokens
         helps = passes < _PASSES_TO_CONVERGE / 2
         reason = f"This run made about {_rough(_FILLED * passes)} passes over the pairs"
+    if not helps and (wider := _minutes_for_a_wider_model(state.plan, scale)):
+        return (
+            f"{reason}, so more time is unlikely to help a model of this size. A new run of "
+            f"{_budget(wider)} would train a wider one, which may do better."
+        )
     if not helps:
         return f"{reason}, so more text is likely to help more than more time."
     longer = shlex.quote(f"{out}-longer") if out.name else "../longer"
@@ -79,11 +83,22 @@ def after_training(out: Path, state: RunState, data: Prepared, could_back_transl
 
 
 def _minutes_for(passes: float, scale: Scale) -> int | None:
-    """The least round number of minutes that is good for so many passes, up to two days."""
+    return _least_minutes(scale, lambda longer: longer.passes >= passes)
+
+
+def _minutes_for_a_wider_model(plan: Plan, scale: Scale) -> int | None:
+    shape = plan.steps[0].shape
+    if not (shape and scale.budget.minutes):
+        return None
+    return _least_minutes(scale, lambda longer: longer.size.width > shape.encoder_embed_dim)
+
+
+def _least_minutes(scale: Scale, is_enough: Callable[[Scale], bool]) -> int | None:
+    """The least round budget that is enough, up to two days."""
     enough = (
         minutes
         for minutes in (*_USUAL_MINUTES, *_LONG_MINUTES)
-        if scale.with_budget(replace(scale.budget, minutes=minutes)).passes >= passes
+        if is_enough(scale.with_budget(replace(scale.budget, minutes=minutes)))
     )
     return next(enough, None)
 

@@ -185,7 +185,10 @@ class Run:
         outcome = finisher.finish(state.plan, total - state.seconds - publishing)
         state.findings, state.old_domain = outcome.findings, outcome.old_domain
         state.seconds += time.monotonic() - began
-        if outlook := advice.after_training(out, state, data, _back_translates(self.stages)):
+        scale = self.scale(data, budget)
+        if self.passed.first_of("--arch", "--encoder-embed-dim"):
+            scale = replace(scale, is_fixed=True)
+        if outlook := advice.after_training(out, state, scale, _back_translates(self.stages)):
             state.findings.append(outlook)
         state.write(out)
         publish(outcome.model, finisher.valid, state.findings)

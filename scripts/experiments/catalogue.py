@@ -42,25 +42,24 @@ def _short(name: str, flags: str, minutes: int = 30) -> Model:
     return Model(f"{name}-{minutes}", flags, minutes, 1)
 
 
-def _before_and_after(system: str, decodings: Mapping[str, Mapping[str, Any]]) -> list[Row]:
-    base = _short(system, f"--system {system}", 15)
-    label, adapted = f"{system}, adapted", Model(f"{system}-adapted", "", 10, 1, base)
-    return [
-        Row(system, base, in_domain=True),
-        Row(label, adapted, against=system, in_domain=True),
-        *(
-            Row(f"{label}, {name}", adapted, settings, against=label, in_domain=True)
-            for name, settings in decodings.items()
-        ),
-    ]
-
-
 _MGNMT = _long("mgnmt")
 _OF_SKOROKHODOV = ("transformer", "lm-init", "gates-only", "gated-fusion")
 _SHORT_MGNMT = _short("mgnmt", "--system mgnmt")
 _NO_LM = {"fusion_weight": 0, "rerank_lm_weight": 0}
 _NO_RERANKING = {"rerank_backward_weight": 0, "rerank_lm_weight": 0, "rerank_share": None}
 _PLAIN_PASS = {"em_iterations": 0, **_NO_LM, **_NO_RERANKING}
+_BASES = {system: _short(system, f"--system {system}", 15) for system in ("mgnmt", "jbt")}
+
+
+def _adapted(system: str, name: str = "adapted", flags: str = "") -> Model:
+    return Model(f"{system}-{name}", flags, 10, 1, _BASES[system])
+
+
+def _beside_jbt(label: str, model: Model, settings: Mapping[str, Any]) -> Row:
+    return Row(f"mgnmt, {label}", model, settings, against="jbt, adapted", in_domain=True)
+
+
+_ADAPTED = _adapted("mgnmt")
 
 EXPERIMENTS: dict[str, Sequence[Row]] = {
     "headline": [
@@ -71,8 +70,22 @@ EXPERIMENTS: dict[str, Sequence[Row]] = {
     "systems": [Row(system, _short(system, f"--system {system}", 15)) for system in SYSTEMS],
     "lm-init": [Row(system, _long(system)) for system in (*_OF_SKOROKHODOV, "mgnmt", "jbt")],
     "adaptation": [
-        *_before_and_after("mgnmt", {"no LM": _NO_LM, "one plain pass": _PLAIN_PASS}),
-        *_before_and_after("jbt", {"one plain pass": _PLAIN_PASS}),
+        *(Row(system, model, in_domain=True) for system, model in _BASES.items()),
+        Row("mgnmt, adapted", _ADAPTED, in_domain=True),
+        Row("jbt, adapted", _adapted("jbt"), against="mgnmt, adapted", in_domain=True),
+        _beside_jbt("no LM", _ADAPTED, _NO_LM),
+        _beside_jbt("one plain pass", _ADAPTED, _PLAIN_PASS),
+        *(
+            _beside_jbt(f"fusion at {weight}", _ADAPTED, _PLAIN_PASS | {"fusion_weight": weight})
+            for weight in (0.15, 0.3)
+        ),
+        _beside_jbt("EM", _ADAPTED, _PLAIN_PASS | {"em_iterations": 3}),
+        _beside_jbt(
+            "no free bits", _adapted("mgnmt", "no-free-bits", "--free-bits 0"), _PLAIN_PASS
+        ),
+        _beside_jbt(
+            "translators only", _adapted("mgnmt", "translators", "--translators-only"), _PLAIN_PASS
+        ),
     ],
     "decoding": [
         Row("as tuned", _MGNMT),

@@ -268,15 +268,29 @@ def test_a_gpus_idle_time_is_taken_from_the_promised_passes_only_once():
     assert int(re.search(r"(\d+) passes", told)[1]) == pytest.approx(0.9 * scale.passes, rel=0.05)
 
 
+def outlook(folder, scale, bleus):
+    state = RunState({}, plan(SYSTEMS["mgnmt"].stages, scale), seconds=900)
+    for stage, bleu in zip(state.plan.stages, bleus, strict=True):
+        progress_file(folder, stage.name).parent.mkdir(parents=True)
+        event = Event("valid", {"num_updates": 1, "bleu": bleu})
+        append_event(progress_file(folder, stage.name), event)
+    return advice.after_training(folder, state, scale, True)
+
+
 def test_the_last_round_gets_no_credit_for_making_up_for_harmful_fine_tuning(tmp_path):
     scale = Scale.largest(prepared(5000), Budget(15, None, 1, 0))
-    state = RunState({}, plan(SYSTEMS["mgnmt"].stages, scale), seconds=900)
-    for stage, bleu in zip(state.plan.stages, (30.6, 29.2, 30.7, 30.1), strict=True):
-        progress_file(tmp_path, stage.name).parent.mkdir(parents=True)
-        event = Event("valid", {"num_updates": 1, "bleu": bleu})
-        append_event(progress_file(tmp_path, stage.name), event)
-    told = advice.after_training(tmp_path, state, scale.data, True)
+    told = outlook(tmp_path, scale, (30.6, 29.2, 30.7, 30.1))
     assert "by +0.1, so more text is likely to help more" in told
+
+
+def test_a_model_that_has_stopped_gaining_is_told_the_budget_of_a_wider_one(tmp_path):
+    scale, level = Scale.largest(prepared(50_000), Budget(90, None, 1, 0)), (20, 20, 20, 20)
+    minutes = int(re.search(r"--minutes (\d+) would", outlook(tmp_path / "a", scale, level))[1])
+    assert (scale.size.width, scale.with_budget(Budget(minutes, None, 1, 0)).size.width) == (
+        128,
+        256,
+    )
+    assert "wider" not in outlook(tmp_path / "b", replace(scale, is_fixed=True), level)
 
 
 def test_the_budget_that_is_named_for_back_translation_is_enough_for_it():
