@@ -66,10 +66,11 @@ def test_a_row_is_trained_by_the_mgnmt_command(text, tmp_path):
     )
 
 
-def test_the_flags_of_the_other_retrained_rows_exist(data):
+def test_the_flags_of_the_other_retrained_and_adapted_rows_exist(data):
     stages = SYSTEMS["mgnmt"].stages
     (mixed,) = (stage for stage in stages if stage.kind == "mixed")
-    for row in EXPERIMENTS["retrained"][1:]:
+    adapted = [row for row in EXPERIMENTS["adaptation"] if row.model.base and row.model.flags]
+    for row in (*EXPERIMENTS["retrained"][1:], *adapted):
         flags = PassedFlags(row.model.flags.split(), stages).for_stage(mixed)
         assert flags == row.model.flags.split()
         check_with_fairseq(

@@ -80,12 +80,8 @@ EXPERIMENTS: dict[str, Sequence[Row]] = {
             for weight in (0.15, 0.3)
         ),
         _beside_jbt("EM", _ADAPTED, _PLAIN_PASS | {"em_iterations": 3}),
-        _beside_jbt(
-            "no free bits", _adapted("mgnmt", "no-free-bits", "--free-bits 0"), _PLAIN_PASS
-        ),
-        _beside_jbt(
-            "translators only", _adapted("mgnmt", "translators", "--translators-only"), _PLAIN_PASS
-        ),
+        _beside_jbt("no z", _adapted("mgnmt", "no-free-bits", "--free-bits 0"), _PLAIN_PASS),
+        _beside_jbt("no z or LMs", _adapted("mgnmt", "no-elbo", "--elbo-share 1e-6"), _PLAIN_PASS),
     ],
     "decoding": [
         Row("as tuned", _MGNMT),
