@@ -1,10 +1,15 @@
-"""Initialising a network from language models (Skorokhodov et al. 2018, section 3.2)."""
+"""Starting a network so that it computes what a trained one does.
 
-from collections.abc import Iterator
+That is a language model (Skorokhodov et al. 2018, section 3.2), or a narrower network of the same
+kind (Chen et al. 2016).
+"""
+
+from collections.abc import Iterator, Mapping
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from mgnmt_fairseq.networks.attention import CrossAttention, SelfAttention
 from mgnmt_fairseq.networks.embedding import Embedding
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.predictor import Predictor
@@ -13,6 +18,7 @@ from mgnmt_fairseq.networks.transformer import TransformerLanguageModel, Transfo
 from mgnmt_fairseq.networks.transformer_layers import Stack
 
 _NOT_IN_A_LANGUAGE_MODEL = ("cross_attention", "from_latent", "embedding")
+_NOISE_OF_COPIES = 0.25  # relative to the weights: without it, a unit's copies would learn alike
 
 
 def body_of(language_model: Predictor) -> Stack | GruLanguageModel:
@@ -97,3 +103,60 @@ def _silence_cross_attention(stack: Stack) -> None:
             # Two norms now follow each other. Only the second may scale and shift.
             layer.cross_attention.norm.load_state_dict(layer.self_attention.norm.state_dict())
             layer.self_attention.norm.reset_parameters()
+
+
+@torch.no_grad()
+def widen(narrow: Mapping[str, Tensor], network: MirrorNetwork) -> None:
+    """Fill `network` by repeating the units of one whose state is `narrow`.
+
+    The two agree only if they have the same heads, local positions, and norms before the blocks.
+    """
+    own = network.state_dict()
+    if narrow.keys() != own.keys():
+        raise ValueError("it has other layers or parts than this model")
+    if any(old > new for k in own for old, new in zip(narrow[k].shape, own[k].shape, strict=True)):
+        raise ValueError("a part of it is wider than in this model")
+    tables = [name for name in own if name.rpartition(".")[0].endswith("embedding")]
+    width, narrow_width = own[tables[0]].size(1), narrow[tables[0]].size(1)
+    if width % narrow_width:  # a layer norm would weigh the units unevenly
+        raise ValueError(f"--encoder-embed-dim must be a multiple of its width, {narrow_width}")
+
+    generator = torch.Generator().manual_seed(0)  # every rank must get the same weights
+    for name, parameter in network.named_parameters():
+        weight = narrow[name].float()[_origins(len(narrow[name]), len(parameter))]
+        if name in tables:
+            weight = weight[:, _origins(narrow_width, width)]
+        elif weight.dim() == 2:
+            weight = _shared_out(weight, parameter.size(1), generator)
+        parameter.copy_(weight)
+    for weight in {each.data_ptr(): each for each in _scaled_by_width(network)}.values():
+        weight.mul_((narrow_width / width) ** 0.5)
+
+
+def _origins(narrow: int, wide: int) -> Tensor:
+    """The unit that each wide one repeats. Copies lie together, so heads and gates keep theirs."""
+    return torch.arange(wide) * narrow // wide
+
+
+def _shared_out(matrix: Tensor, columns: int, generator: torch.Generator) -> Tensor:
+    """Split each column among the copies of its input, in unequal parts with the same sum."""
+    origins = _origins(matrix.size(1), columns)
+    noise = _NOISE_OF_COPIES * matrix.std() * torch.randn(len(matrix), columns, generator=generator)
+    rest = matrix.index_add(1, origins, noise, alpha=-1) / origins.bincount()
+    return rest[:, origins] + noise
+
+
+def _scaled_by_width(network: MirrorNetwork) -> Iterator[Tensor]:
+    """Embeddings, attention logits and output logits would grow with the root of the width."""
+    for module in network.modules():
+        match module:
+            case Embedding():
+                yield from module.parameters()
+            case SelfAttention():
+                yield from (each.chunk(3)[0] for each in module.query_key_value.parameters())
+            case CrossAttention():
+                yield from module.query.parameters()
+            case TransformerTranslator() | TransformerLanguageModel():
+                yield from module.decoder.final_norm.parameters()
+            case GruLanguageModel():
+                yield from module.output.parameters()

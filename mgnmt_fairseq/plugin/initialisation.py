@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mgnmt_fairseq.flags import refuse_given
+from mgnmt_fairseq.flags import refuse_given, refuse_if_set
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.predictor import Predictor
 from mgnmt_fairseq.networks.tokens import PAD
@@ -37,6 +37,8 @@ def initialise_from_lms(model: MirrorModel, cfg: MirrorModelFlags, finetuning: b
     """Fill those parts of `model` that did not come from a checkpoint."""
     if finetuning:
         refuse_given(cfg, ("source_lm", "target_lm"), "--finetune-from-model sets those weights")
+    else:
+        refuse_if_set(cfg, ["widen"], "it needs --finetune-from-model")
     network, vocabularies = model.network, model.vocabularies
     source, target, *_ = vocabularies
     given = {source: cfg.source_lm, target: cfg.target_lm}

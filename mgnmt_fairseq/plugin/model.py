@@ -15,17 +15,20 @@ from torch import Tensor
 
 from mgnmt_fairseq.flags import flag, flag_name
 from mgnmt_fairseq.networks.keyed import Direction
+from mgnmt_fairseq.networks.transfer import widen
 from mgnmt_fairseq.plugin import launch
 from mgnmt_fairseq.plugin.optimizer import mark_embeddings
 from mgnmt_fairseq.store.architectures import ARCHITECTURES, with_preset
 from mgnmt_fairseq.store.assembly import build_network
 from mgnmt_fairseq.store.checkpoints import (
     MODEL,
+    NETWORK_PREFIX,
     TASK,
     Metadata,
     WrongWeights,
     check_weights,
     is_translators_only,
+    network_weights,
     require_same_positions,
     require_same_ties,
 )
@@ -70,12 +73,17 @@ class MirrorModelFlags(_NetworkFlags):
     source_lm: Optional[str] = flag(None, "LM checkpoint to initialise the source side from")
     target_lm: Optional[str] = flag(None, "LM checkpoint to initialise the target side from")
     fusion_lm: Optional[str] = flag(None, "LM checkpoint for the gates (default: --target-lm)")
+    widen: bool = flag(False, "repeat the units of a narrower --finetune-from-model")
 
 
 @register_model(MODEL, dataclass=MirrorModelFlags)
 class MirrorModel(BaseFairseqModel):
-    def __init__(self, config: ModelConfig, vocabularies: Mapping[str, Vocabulary]) -> None:
+    def __init__(
+        self, config: ModelConfig, vocabularies: Mapping[str, Vocabulary], widens: bool = False
+    ) -> None:
         super().__init__()
+        if widens:
+            _require_widenable(config)
         if config.share_all_embeddings:
             reason = "one network for all languages" if config.share_networks else None
             require_one_dictionary(vocabularies, reason or "--share-all-embeddings")
@@ -85,6 +93,7 @@ class MirrorModel(BaseFairseqModel):
         mark_embeddings(self.network)
         self.version = Metadata(vocabularies, local_positions=config.positions == "local")
         self.restored: set[str] = set()  # the parts of the network that a checkpoint has filled
+        self.widens = widens
 
     @classmethod
     def build_model(cls, cfg: DictConfig, task: FairseqTask) -> "MirrorModel":
@@ -100,7 +109,8 @@ class MirrorModel(BaseFairseqModel):
             _apply_preset(architecture, cfg)
             cfg.model_languages = cfg.model_languages or ",".join(task.languages)
         config = ModelConfig.from_flags(architecture, _values(cfg))
-        return cls(config, {name: task.vocabulary(name) for name in config.languages})
+        vocabularies = {name: task.vocabulary(name) for name in config.languages}
+        return cls(config, vocabularies, widens=bool(cfg.get("widen")))
 
     @classmethod
     def from_pretrained(cls, *args: Any, **overrides: Any) -> Any:
@@ -137,7 +147,17 @@ class MirrorModel(BaseFairseqModel):
         own = self.state_dict()
         require_same_positions(weights, own, origin)
         require_same_ties(weights, own, origin)
+        # The run's own checkpoints are wide already.
+        if self.widens and any(weights[k].shape != own[k].shape for k in own if k in weights):
+            weights |= self._widened(weights, origin)
         return super().load_state_dict(weights, *args, **kwargs)
+
+    def _widened(self, weights: Mapping[str, Tensor], origin: str) -> dict[str, Tensor]:
+        try:
+            widen(network_weights(weights), self.network)
+        except ValueError as error:
+            raise WrongWeights(f"--widen cannot start from {origin}: {error}") from None
+        return self.network.state_dict(prefix=NETWORK_PREFIX)
 
     def _require_shape(self, stock: ModelConfig, origin: str) -> None:
         """Weights would load in spite of some differences, such as the number of heads."""
@@ -163,6 +183,17 @@ class MirrorModel(BaseFairseqModel):
 
     def set_num_updates(self, num_updates: int) -> None:
         """Nothing here listens, so spare each update fairseq's walk over all the modules."""
+
+
+def _require_widenable(config: ModelConfig) -> None:
+    is_pre_norm = config.encoder.pre_norm and config.decoder.pre_norm
+    if config.positions != "local" or not is_pre_norm or config.backbone == "rnmt":
+        raise ValueError(
+            "--widen needs a Transformer with --positions local, --encoder-normalize-before "
+            "and --decoder-normalize-before"
+        )
+    if config.gated_fusion:
+        raise ValueError("--widen cannot be honoured: the LMs of --gated-fusion are frozen")
 
 
 def _translator_shape(config: ModelConfig) -> dict[str, object]:

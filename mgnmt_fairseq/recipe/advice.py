@@ -2,13 +2,14 @@
 
 import logging
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from mgnmt_fairseq.recipe.plan.planning import PASSES_FOR_A_TEACHER, Plan
+from mgnmt_fairseq.recipe.plan.planning import PASSES_FOR_A_TEACHER, Plan, last_width
 from mgnmt_fairseq.recipe.plan.sizing import Scale, within
+from mgnmt_fairseq.recipe.plan.systems import Stage, back_translates
 from mgnmt_fairseq.recipe.run.state import RunState, bleu_gain
 
 logger = logging.getLogger(__name__)
@@ -31,15 +32,20 @@ def default_minutes(scale: Scale, reads_monolingual: bool) -> float:
     return within(_minutes_for(passes, scale) or most, least, most)
 
 
-def before_training(plan: Plan, scale: Scale, could_back_translate: bool) -> Iterator[str]:
-    """Sentences on what the budget is good for, and on when monolingual text would pay."""
+def before_training(plan: Plan, scale: Scale, possible: Sequence[Stage]) -> Iterator[str]:
+    """Sentences on what the budget is good for, and on when monolingual text would pay.
+
+    `possible` are the stages that the text allows, whatever the budget.
+    """
     rounds = sum(bool(a.teacher) and b.kind == "finetune" for a, b in pairwise(plan.stages))
     use = f", and includes {rounds} round{'s' * (rounds > 1)} of back-translation" if rounds else ""
     # A GPU's idle time is already left out of its plan.
     training = 1 if scale.budget.updates or scale.budget.gpus else _TRAINING
     passes = _rough(scale.passes * _FILLED * training)
     yield f"The budget is good for about {passes} passes over the pairs{use}."
-    if not could_back_translate or not scale.budget.minutes:
+    if widening := next(filter(plan.widens, plan.stages), None):
+        yield f"The model is widened for round {widening.round}."
+    if not back_translates(possible) or not scale.budget.minutes:
         return
     begins, pays = (
         _minutes_for(n, scale) for n in (PASSES_FOR_A_TEACHER, _PASSES_FOR_A_CLEAR_GAIN)
@@ -53,7 +59,7 @@ def before_training(plan: Plan, scale: Scale, could_back_translate: bool) -> Ite
         yield f"On this machine, the monolingual text should pay clearly from {_budget(pays)}."
 
 
-def after_training(out: Path, state: RunState, scale: Scale, could_back_translate: bool) -> str:
+def after_training(out: Path, state: RunState, scale: Scale, possible: Sequence[Stage]) -> str:
     """A sentence on whether more time would still help, if the run gives a sign of that."""
     stages = state.plan.stages
     if any(stage.kind == "mixed" for stage in stages):
@@ -61,13 +67,13 @@ def after_training(out: Path, state: RunState, scale: Scale, could_back_translat
             return ""
         gain = bleu_gain(out, stages[:-2], stages[-2:])  # the last round and its fine-tuning
         helps, reason = gain > _CHANCE, f"The last round changed greedy valid BLEU by {gain:+.1f}"
-    elif could_back_translate:
+    elif back_translates(possible):
         helps, reason = True, "There was no time for back-translation"
     else:
         passes = state.parallel_tokens(out) / scale.data.sizes["train"].tokens
         helps = passes < _PASSES_TO_CONVERGE / 2
         reason = f"This run made about {_rough(_FILLED * passes)} passes over the pairs"
-    if not helps and (wider := _minutes_for_a_wider_model(state.plan, scale)):
+    if not helps and (wider := _minutes_for_a_wider_model(state.plan, scale, possible)):
         return (
             f"{reason}, so more time is unlikely to help a model of this size. A new run of "
             f"{_budget(wider)} would train a wider one, which may do better."
@@ -86,11 +92,12 @@ def _minutes_for(passes: float, scale: Scale) -> int | None:
     return _least_minutes(scale, lambda longer: longer.passes >= passes)
 
 
-def _minutes_for_a_wider_model(plan: Plan, scale: Scale) -> int | None:
-    shape = plan.steps[0].shape
+def _minutes_for_a_wider_model(plan: Plan, scale: Scale, stages: Sequence[Stage]) -> int | None:
+    shape = plan.steps[-1].shape
     if not (shape and scale.budget.minutes):
         return None
-    return _least_minutes(scale, lambda longer: longer.size.width > shape.encoder_embed_dim)
+    width = shape.encoder_embed_dim
+    return _least_minutes(scale, lambda longer: last_width(stages, longer) > width)
 
 
 def _least_minutes(scale: Scale, is_enough: Callable[[Scale], bool]) -> int | None:

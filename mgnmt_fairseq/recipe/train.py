@@ -23,7 +23,7 @@ from mgnmt_fairseq.recipe.finish.validation import CONFIDENCE_SENTENCES
 from mgnmt_fairseq.recipe.plan import sizing
 from mgnmt_fairseq.recipe.plan.planning import Plan, is_too_short_for_a_teacher, plan, scheduled
 from mgnmt_fairseq.recipe.plan.sizing import GPU_DECODING_GAIN, Budget, Scale, within
-from mgnmt_fairseq.recipe.plan.systems import SYSTEMS, Stage
+from mgnmt_fairseq.recipe.plan.systems import SYSTEMS, Stage, back_translates
 from mgnmt_fairseq.recipe.run.arguments import PassedFlags, TrainArguments
 from mgnmt_fairseq.recipe.run.runner import StageRunner
 from mgnmt_fairseq.recipe.run.state import (
@@ -120,14 +120,15 @@ class Run:
         return data.identity == identity
 
     def scale(self, data: Prepared, budget: Budget) -> Scale:
-        return Scale.largest(data, budget)
+        suits = any(s.teacher and s.teacher.is_renewed and not s.is_recurrent for s in self.stages)
+        return Scale.largest(data, budget, may_widen=suits and self.passed.allow_widening)
 
     def plan(self, data: Prepared, scale: Scale) -> Plan:
         """Plan the stages, and tell the user what to expect of them."""
         affordable = _affordable(self.stages, scale, self.passed)
         in_rounds = not self.passed.choose_the_teacher
         planned = plan(scheduled(affordable, scale, in_rounds=in_rounds), scale)
-        logger.info(" ".join(advice.before_training(planned, scale, _back_translates(self.stages))))
+        logger.info(" ".join(advice.before_training(planned, scale, self.stages)))
         return planned
 
     def begin(self, arguments: TrainArguments, data: Prepared) -> TrainArguments:
@@ -188,7 +189,7 @@ class Run:
         scale = self.scale(data, budget)
         if self.passed.first_of("--arch", "--encoder-embed-dim"):
             scale = replace(scale, is_fixed=True)
-        if outlook := advice.after_training(out, state, scale, _back_translates(self.stages)):
+        if outlook := advice.after_training(out, state, scale, self.stages):
             state.findings.append(outlook)
         state.write(out)
         publish(outcome.model, finisher.valid, state.findings)
@@ -216,13 +217,9 @@ def _stages(name: str, text: Sources | Prepared) -> Sequence[Stage]:
     return system.stages_without_monolingual
 
 
-def _back_translates(stages: Sequence[Stage]) -> bool:
-    return any(stage.teacher for stage in stages)
-
-
 def _affordable(stages: Sequence[Stage], scale: Scale, passed: PassedFlags) -> Sequence[Stage]:
     """Leave out back-translation if it would not pay, unless a flag of the user's asks for it."""
-    is_too_short = _back_translates(stages) and is_too_short_for_a_teacher(scale)
+    is_too_short = back_translates(stages) and is_too_short_for_a_teacher(scale)
     return stages[:1] if is_too_short and passed.all_suit(stages[0]) else stages
 
 

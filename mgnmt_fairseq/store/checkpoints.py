@@ -221,19 +221,20 @@ class Checkpoint:
         """The frozen network, which must have been trained with `vocabularies`."""
         config, weights = self.config, self.weights
         check_weights(weights, vocabularies, str(self.path))
-        own = {k.removeprefix(NETWORK_PREFIX): weights[k] for k in weights if _is_of_network(k)}
         try:
             sizes = {name: len(saved_fingerprint(weights, name)) for name in config.languages}
             with torch.random.fork_rng(devices=[]):  # opening a file must not move a run's draws
                 network = build_network(config, sizes)
-            network.load_state_dict(own)
+            network.load_state_dict(network_weights(weights))
         except (KeyError, RuntimeError) as error:
             raise ValueError(f"the weights of {self.path} do not fit its configuration") from error
         return network.requires_grad_(False).eval()
 
 
-def _is_of_network(key: object) -> bool:
-    return isinstance(key, str) and key.startswith(NETWORK_PREFIX)
+def network_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A model's weights without their `Metadata`, under the names that its network gives them."""
+    keys = (key for key in weights if isinstance(key, str) and key.startswith(NETWORK_PREFIX))
+    return {key.removeprefix(NETWORK_PREFIX): weights[key] for key in keys}
 
 
 def _unpickle(path: Path | str) -> Any:

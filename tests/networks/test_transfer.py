@@ -5,8 +5,10 @@ import torch
 from torch.testing import assert_close
 
 from mgnmt_fairseq.networks.embedding import Embedding
-from mgnmt_fairseq.networks.transfer import differences, transfer
+from mgnmt_fairseq.networks.transfer import differences, transfer, widen
 from mgnmt_fairseq.networks.transformer import TransformerLanguageModel, TransformerTranslator
+from mgnmt_fairseq.store.assembly import build_network
+from mgnmt_fairseq.store.config import ModelConfig
 from tests.support import tiny
 
 
@@ -49,3 +51,56 @@ def test_differences_are_named():
     assert differences(language_model, translator.decoder) == ["depth 3, not 2", "heads 4, not 2"]
     local, _ = pair(replace(tiny.STACK, local=True))
     assert differences(local, translator.decoder) == ["--positions local, not sinusoidal"]
+
+
+def network(width, ffn=48, **flags):
+    sizes = {f"{side}_ffn_embed_dim": ffn for side in ("encoder", "decoder")}
+    settings = {"model_languages": "de,en", "positions": "local", "encoder_embed_dim": width}
+    config = ModelConfig.from_flags("mgnmt_tiny", settings | sizes | flags)
+    return build_network(config, dict.fromkeys(config.languages, tiny.VOCABULARY)).eval()
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"activation_fn": "swiglu", "share_all_embeddings": True, "share_networks": True},
+        {"lm_type": "transformer", "untie_output_embeddings": True},
+    ],
+)
+@pytest.mark.parametrize(("width", "ffn"), [(32, 144), (48, 100)])
+def test_a_widened_network_computes_what_the_narrow_one_does(flags, width, ffn):
+    narrow, wide = tiny.scramble(network(16, **flags)), network(width, ffn, **flags)
+    widen(narrow.state_dict(), wide)
+    x, y, z = tiny.batch(4), tiny.batch(6), torch.randn(1, 16)
+    for given, source in (("de", x), (None, None)):
+        expected, found = (
+            tiny.naive_log_probs(each.predictor("en", given), y, source, z)
+            for each in (narrow, wide)
+        )
+        assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    sentences = {"de": x, "en": y}
+    assert_close(wide.posterior(sentences), narrow.posterior(sentences), atol=1e-4, rtol=1e-4)
+
+
+def test_the_copies_of_a_unit_learn_differently_and_every_rank_gets_the_same():
+    narrow, wide, other = network(16), network(32), network(32)
+    for each in (wide, other):
+        widen(narrow.state_dict(), each)
+    assert_close(wide.state_dict(), other.state_dict(), atol=0, rtol=0)
+    translator = wide.translators[tiny.DE_EN]
+    tiny.naive_log_likelihood(translator, tiny.batch(6), tiny.batch(4)).backward()
+    first, second = translator.encoder.layers[0].feed_forward.block.contract.weight.grad[:2]
+    assert (first - second).norm() > 0.01 * first.norm()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"width": 24}, "must be a multiple of its width, 16"),
+        ({"width": 32, "ffn": 24}, "a part of it is wider"),
+        ({"width": 32, "encoder_layers": 4}, "other layers"),
+    ],
+)
+def test_a_network_that_is_no_wider_copy_is_refused(changes, message):
+    with pytest.raises(ValueError, match=message):
+        widen(network(16).state_dict(), network(**changes))

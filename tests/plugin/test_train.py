@@ -240,6 +240,8 @@ def test_training_warns_of_a_collapse(data, mgnmt, tmp_path):
         (f"{SMALL_MGNMT} --decoder-embed-dim 64", "must be equal"),
         (f"{SMALL_MGNMT} -t xx", "dict.xx.txt is missing"),
         (f"{PLAIN} --counted-embeddings all --source-lm a.pt", "--counted-embeddings cannot be"),
+        (f"{PLAIN} --widen", "--widen needs a Transformer with --positions local"),
+        (f"{PLAIN} --widen --positions local", "it needs --finetune-from-model"),
         (f"{PLAIN} --free-bits 2", "--free-bits cannot be honoured"),
         (f"{PLAIN} --lm-hidden-dim 8", "--lm-hidden-dim cannot be honoured"),
         (f"{PLAIN} --mono-ratio 1", "needs a en-de translator"),

@@ -94,6 +94,41 @@ def test_each_round_goes_on_from_the_fine_tuning_before_it_and_reads_other_text(
     assert len(set(seeds)) == len(seeds)
 
 
+def widths(data, minutes, gpus=0):
+    scale = Scale.largest(data, Budget(minutes, None, 1, gpus), may_widen=True)
+    if is_too_short_for_a_teacher(scale):
+        return []
+    found = plan(scheduled(SYSTEMS["mgnmt"].stages, scale), scale)
+    assert sum(step.share for step in found.steps) == pytest.approx(1)
+    return [step.shape.encoder_embed_dim for step in found.steps]
+
+
+def with_much_monolingual_text(pairs):
+    data = prepared(pairs)
+    more = {f"mono.{name}": Size(10**6, 17 * 10**6, 50) for name in data.languages}
+    return replace(data, sizes=data.sizes | more)
+
+
+def test_a_long_run_with_much_monolingual_text_is_widened_after_a_narrow_round():
+    data = with_much_monolingual_text(5000)
+    assert set(widths(data, 30)) == set(widths(prepared(5000), 600)) == {128}
+    long = widths(data, 600)
+    assert long == sorted(long) and long[:4] == [128] * 4 and long[-2:] == [256] * 2
+
+
+@pytest.mark.parametrize("pairs", [20_000, 50_000, 100_000])
+def test_more_time_never_takes_back_translation_or_width_away(pairs):
+    data = with_much_monolingual_text(pairs)
+    last = [max(widths(data, 20 * 1.2**n), default=0) for n in range(30)]
+    assert last == sorted(last) and last[0] == 0 and last[-1] == 256
+
+
+def test_a_model_starts_wide_where_that_costs_little_of_the_budget():
+    data = with_much_monolingual_text(20_000)
+    assert set(widths(data, 10, gpus=1)) == set(widths(data, 6000)) == {256}
+    assert set(widths(data, 500)) == {128, 256}
+
+
 def test_plain_back_translation_keeps_its_first_teacher():
     assert len(mixed_steps(planned(5000, minutes=60, system="bt"))) == 1
 
@@ -258,13 +293,13 @@ def test_the_default_budget_grows_with_the_text_and_on_a_slow_machine():
 def test_the_passes_that_are_promised_are_about_those_that_a_measured_run_made():
     data = replace(prepared(5644), symbols=3196)  # as large as 5,000 pairs of Multi30k
     scale = Scale.largest(data, Budget(15, None, 1, 0, core_speed=2**33))
-    (told,) = advice.before_training(plan(SYSTEMS["transformer"].stages, scale), scale, False)
+    (told,) = advice.before_training(plan(SYSTEMS["transformer"].stages, scale), scale, [])
     assert int(re.search(r"(\d+) passes", told)[1]) == pytest.approx(24, rel=0.15)
 
 
 def test_a_gpus_idle_time_is_taken_from_the_promised_passes_only_once():
     scale = Scale.largest(prepared(20_000), Budget(3, None, 1, 1))
-    (told,) = advice.before_training(plan(SYSTEMS["transformer"].stages, scale), scale, False)
+    (told,) = advice.before_training(plan(SYSTEMS["transformer"].stages, scale), scale, [])
     assert int(re.search(r"(\d+) passes", told)[1]) == pytest.approx(0.9 * scale.passes, rel=0.05)
 
 
@@ -274,7 +309,7 @@ def outlook(folder, scale, bleus):
         progress_file(folder, stage.name).parent.mkdir(parents=True)
         event = Event("valid", {"num_updates": 1, "bleu": bleu})
         append_event(progress_file(folder, stage.name), event)
-    return advice.after_training(folder, state, scale, True)
+    return advice.after_training(folder, state, scale, SYSTEMS["mgnmt"].stages)
 
 
 def test_the_last_round_gets_no_credit_for_making_up_for_harmful_fine_tuning(tmp_path):
@@ -293,9 +328,17 @@ def test_a_model_that_has_stopped_gaining_is_told_the_budget_of_a_wider_one(tmp_
     assert "wider" not in outlook(tmp_path / "b", replace(scale, is_fixed=True), level)
 
 
+def test_the_budget_of_a_wider_model_is_one_that_widens_between_rounds(tmp_path):
+    data = with_much_monolingual_text(50_000)
+    scale = Scale.largest(data, Budget(90, None, 1, 0), may_widen=True)
+    minutes = int(re.search(r"--minutes (\d+) would", outlook(tmp_path, scale, [20] * 4))[1])
+    assert set(widths(data, minutes)) == {128, 256} and set(widths(data, minutes / 2)) == {128}
+
+
 def test_the_budget_that_is_named_for_back_translation_is_enough_for_it():
     scale = Scale.largest(prepared(20_000), Budget(2, None, 1, 0))
-    told = " ".join(advice.before_training(plan(SYSTEMS["mgnmt"].stages[:1], scale), scale, True))
+    stages = SYSTEMS["mgnmt"].stages
+    told = " ".join(advice.before_training(plan(stages[:1], scale), scale, stages))
     begins, pays = map(int, re.findall(r"--minutes (\d+)", told))
     assert is_too_short_for_a_teacher(scale) and begins < pays
     assert not is_too_short_for_a_teacher(scale.with_budget(Budget(begins, None, 1, 0)))

@@ -19,8 +19,12 @@ MOST_PASSES = 100  # over its text, after which a stage ends early
 _PASSES_BEFORE_MIXING = 20  # until then, real pairs teach more for their time than pseudo pairs
 _MOST_PASSES_BEFORE_MIXING = 30  # a long run can spare these for a better first teacher
 _PASSES_BEFORE_FINETUNING = 20  # fewer are trained with so little dropout that it gains nothing
-_PASSES_OF_FINETUNING = 2.5
+_PASSES_OF_FINETUNING, _MOST_TOKENS_OF_FINETUNING = 2.5, 5e5
 _PASSES_OF_A_SINGLE_ROUND = 7  # four times as many make two rounds, nine times three, and so on
+# Tokens of training in rounds, for each weight of a narrow model: so many are enough to repay a
+# wider one, and after so many the narrow one stops gaining.
+_TOKENS_TO_WIDEN, _MOST_NARROW_TOKENS = 13, 10
+_MOST_NARROW_SHARE = 1 / 3  # of the time of the rounds, in a run that widens
 _SHARE_WITH_LMS = 0.25  # of the updates of all rounds together
 # With less work than this, starting further stages would take much of what they gain.
 _UPDATES_FOR_FINETUNING, _TOKENS_FOR_A_ROUND, _MINUTES_FOR_A_ROUND = 500, 1e6, 1
@@ -57,6 +61,11 @@ def scheduled(
     return _with_finetuning(stages, scale, earlier_passes)
 
 
+def last_width(stages: Sequence[Stage], scale: Scale) -> int:
+    """The width of the model that a system's stages would end with."""
+    return _scale_of(scheduled(stages, scale)[-1], scale).size.width
+
+
 def _with_finetuning(stages: Sequence[Stage], scale: Scale, earlier_passes: float) -> list[Stage]:
     """Let a long run on the pairs alone end with fine-tuning, which takes its dropout away."""
     parallel = [stage for stage in stages if stage.kind == "parallel"]
@@ -80,23 +89,45 @@ def _in_rounds(stages: Sequence[Stage], scale: Scale) -> list[Stage]:
     if len(stages) < 2 or not ((teacher := stages[-2].teacher) and teacher.is_renewed):
         return list(stages)
     *earlier, mixed, finetuning = stages
-    count, start = _rounds(scale, shares(stages, scale)[mixed.name]), mixed.start
-    if not count:
+    rounds, start = _planned_rounds(mixed, scale, shares(stages, scale)[mixed.name]), mixed.start
+    if not rounds:
         return [*earlier, replace(mixed, round=1), finetuning]
-    for number in range(1, count):
+    for number, stage in enumerate(rounds[:-1], 1):
+        name, translators_only = f"round-{number}", mixed.has_latent
         stage = replace(
-            mixed,
-            name=f"round-{number}",
-            start=start,
-            round=number,
-            translators_only=mixed.has_latent,
+            stage, name=name, start=start, round=number, translators_only=translators_only
         )
         earlier += [stage, finetuning_of(stage)]
         start = earlier[-1].name
-    last = replace(mixed, start=start, round=count)
+    last = replace(rounds[-1], start=start, round=len(rounds))
     if mixed.has_latent and not scale.budget.gpus:  # a GPU is faster if all updates are alike
-        last = replace(last, elbo_share=min(count * _SHARE_WITH_LMS, 1))
-    return [*earlier, last, finetuning]
+        alike = sum(stage.is_widened == last.is_widened for stage in rounds)
+        last = replace(last, elbo_share=min(alike * _SHARE_WITH_LMS, 1))
+    return [*earlier, last, replace(finetuning, is_widened=last.is_widened)]
+
+
+def _planned_rounds(mixed: Stage, scale: Scale, share: float) -> list[Stage]:
+    """Copies of `mixed` that fill its `share`. In a long run, the later ones are widened."""
+    tokens_a_weight = share * scale.passes * scale.data.sizes["train"].tokens / scale.weights
+    if not scale.wider or tokens_a_weight < _TOKENS_TO_WIDEN:
+        return [mixed] * _rounds(scale, share)
+    narrow = min(_MOST_NARROW_TOKENS / tokens_a_weight, _MOST_NARROW_SHARE)
+    rounds = []
+    for is_widened, part in ((False, narrow), (True, 1 - narrow)):
+        stage = replace(mixed, is_widened=is_widened)
+        count = max(_rounds(_scale_of(stage, scale), part * share), 1)
+        rounds += [replace(stage, weight=part / count)] * count
+    return rounds
+
+
+def _scale_of(stage: Stage, scale: Scale) -> Scale:
+    return replace(scale, size=scale.wider) if stage.is_widened and scale.wider else scale
+
+
+def _tokens_of_finetuning(scale: Scale) -> float:
+    """It only has to undo what pseudo pairs got wrong, which takes no longer with more pairs."""
+    tokens = _PASSES_OF_FINETUNING * scale.data.sizes["train"].tokens
+    return min(tokens, _MOST_TOKENS_OF_FINETUNING)
 
 
 def _rounds(scale: Scale, share: float) -> int:
@@ -126,8 +157,9 @@ def shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
         least = within(_MOST_PASSES_BEFORE_MIXING * each, 0.1, 0.2)
         before = within(_PASSES_BEFORE_MIXING * each, least, 0.7)
     most = 0.3 * (1 - before) if mixed else 0.12
-    after = within(len(finetuning) * _PASSES_OF_FINETUNING * one_pass, 0.01, most)
-    after = after if finetuning else 0
+    passes = _tokens_of_finetuning(scale) / scale.data.sizes["train"].tokens
+    finetuning = [replace(s, weight=passes / _scale_of(s, scale).passes) for s in finetuning]
+    after = within(sum(stage.weight for stage in finetuning), 0.01, most) if finetuning else 0
     before = before if mixed else 1 - after
     rest = 1 - before - after
     return _by_weight(supervised, before) | _by_weight(mixed, rest) | _by_weight(finetuning, after)
@@ -209,6 +241,10 @@ class Plan:
     def stages(self) -> list[Stage]:
         return [step.stage for step in self.steps]
 
+    def widens(self, stage: Stage) -> bool:
+        """Whether the stage starts from the weights of a narrower network."""
+        return stage.is_widened and not self[str(stage.start)].stage.is_widened
+
 
 def plan(stages: Sequence[Stage], scale: Scale) -> Plan:
     check_order(stages)
@@ -230,6 +266,8 @@ def plan(stages: Sequence[Stage], scale: Scale) -> Plan:
         if shape and shape.share_networks and stage.kind == "mixed":
             # Few pairs teach one network more than two, but with pseudo pairs it runs out of room.
             shape = replace(shape, share_networks=False, language_tags=True)
+        if shape and stage.is_widened:
+            shape = _resized(shape, _scale_of(stage, scale).size)
         shapes[stage.name] = shape
         steps.append(PlannedStage(stage, share_of[stage.name], shape, exposure.hyperparameters()))
     return Plan(scale.ranks, steps)
@@ -263,6 +301,16 @@ def _new_shape(stage: Stage, size: ModelSize, joint_vocabulary: bool) -> Shape:
     )
 
 
+def _resized(shape: Shape, size: ModelSize) -> Shape:
+    return replace(
+        shape,
+        encoder_embed_dim=size.width,
+        lm_hidden_dim=shape.lm_hidden_dim and size.width,
+        encoder_ffn_embed_dim=size.ffn,
+        decoder_ffn_embed_dim=size.ffn,
+    )
+
+
 class Passes(NamedTuple):
     """How often a set of weights has read each kind of text."""
 
@@ -286,6 +334,10 @@ class _Exposure:
         return max(alone.batch, LEAST_BATCH * self.scale.ranks)
 
     @property
+    def tokens_a_minute(self) -> float:
+        return _scale_of(self.stage, self.scale).tokens_a_minute
+
+    @property
     def mono_ratio(self) -> float:
         """Monolingual updates for each parallel one."""
         if self.stage.mono_ratio is not None:
@@ -306,7 +358,7 @@ class _Exposure:
         if updates := budget.part(self.share).updates:
             return updates
         if self.stage.kind == "finetune":  # it would overfit in the time that others leave over
-            return max(round(_PASSES_OF_FINETUNING * data.sizes["train"].tokens / self.batch), 20)
+            return max(round(_tokens_of_finetuning(self.scale) / self.batch), 20)
         text = data.sizes["train"].tokens + (data.monolingual_tokens if self.mono_ratio else 0)
         return max(round(MOST_PASSES * text / self.batch), 200)
 
@@ -316,7 +368,7 @@ class _Exposure:
         cost = 1 + elbo_share * (_COSTS.get(self.stage.family, 1) - 1)
         if self.stage.teacher:
             cost += _GPU_TEACHER_COST if self.scale.budget.gpus else _CPU_TEACHER_COST
-        tokens = self.scale.tokens_a_minute * self.share * self.scale.budget.training_minutes
+        tokens = self.tokens_a_minute * self.share * self.scale.budget.training_minutes
         return min(tokens / (cost * self.batch), self.max_updates)
 
     @property
@@ -334,7 +386,7 @@ class _Exposure:
         learns_from_copies = stage.kind == "mixed" and stage.family == "gnmt_m_ssl"
         word_dropout = _NOISE_ON_COPIES if learns_from_copies else 0
         return Hyperparameters(
-            lr=learning_rate(stage, scale.size.width),
+            lr=learning_rate(stage, _scale_of(stage, scale).size.width),
             max_tokens=self.batch // scale.ranks,
             max_update=self.max_updates,
             mono_ratio=round(self.mono_ratio, 2),
@@ -388,6 +440,6 @@ class _Exposure:
         affordable = tokens / (30 * cost * scale.data.sizes["valid"].tokens)
         checkpoints = max(
             0 if is_brief else within(affordable, *_VALIDATIONS),
-            tokens / scale.tokens_a_minute / _MINUTES_BETWEEN_CHECKPOINTS,
+            tokens / self.tokens_a_minute / _MINUTES_BETWEEN_CHECKPOINTS,
         )
         return max(round(updates / checkpoints), 10)

@@ -29,6 +29,9 @@ _LONE_GPU_TOKENS_A_SECOND, _GPU_TOKENS_A_SECOND = 3e5, 5e4
 _GPU_IDLE_MINUTES = 2  # of a run, at most: in preparing, starting stages and tuning
 _LEAST_SLOWNESS = 0.6  # decoding and scoring gain less from a fast core than training does
 _WEIGHTS_TO_MEMORISE = 5  # for each token of a text
+_MONOLINGUAL_TOKENS_A_WEIGHT = 0.5  # of a widened model, at least
+_PASSES_TO_WIDEN = 40  # of the narrow model: with fewer, its pairs take most of the budget
+_PASSES_TO_START_WIDE = 100  # of the wide model: with fewer, its pairs would take too long
 _GPU_USEFUL_SHARE = 0.6  # of the probe's speed: padding and the optimizer take the rest
 
 
@@ -82,10 +85,13 @@ class ModelSize:
         return replace(self, encoder_layers=layers, decoder_layers=layers)
 
 
+# These two have the same layers, so that a run can widen the one into the other.
+_NARROW = ModelSize("tiny", 128, 256, 4, 2, 5e4, tokens_a_multiplication=0.6)
+_WIDE = ModelSize("tiny", 256, 768, 4, 2, 1.5e5)
 _SIZES = (
     ModelSize("tiny", 128, 256, 3, 1, 0),
-    ModelSize("tiny", 128, 256, 4, 2, 5e4, tokens_a_multiplication=0.6),
-    ModelSize("tiny", 256, 768, 4, 2, 1.5e5),
+    _NARROW,
+    _WIDE,
     ModelSize("iwslt", 512, 1024, 6, 6, 2.5e6),
     ModelSize("base", 512, 2048, 6, 6, 2e7),
 )
@@ -103,20 +109,40 @@ class Scale:
     data: Prepared
     budget: Budget
     is_fixed: bool = False  # the size is that of an existing model, whatever the budget
+    may_widen: bool = False  # between rounds of back-translation
 
     @classmethod
-    def largest(cls, data: Prepared, budget: Budget) -> "Scale":
-        smallest, *others = (cls(size, data, budget) for size in _SIZES)
-        return next((scale for scale in reversed(others) if scale._is_worth_it()), smallest)
+    def largest(cls, data: Prepared, budget: Budget, may_widen: bool = False) -> "Scale":
+        """The size to start with. A narrow model learns few pairs as well, and much sooner."""
+        scales = {size: cls(size, data, budget, may_widen=may_widen) for size in _SIZES}
+        smallest, *others = scales.values()
+        largest = next((scale for scale in reversed(others) if scale._is_worth_it()), smallest)
+        narrow = scales[_NARROW]
+        is_slow = largest.passes < min(_PASSES_TO_START_WIDE, narrow.passes / 2)
+        can_catch_up = largest.size == narrow.wider and narrow.passes >= _PASSES_TO_WIDEN
+        return narrow if is_slow and can_catch_up else largest
 
     def with_budget(self, budget: Budget) -> "Scale":
-        return replace(self, budget=budget) if self.is_fixed else Scale.largest(self.data, budget)
+        if self.is_fixed:
+            return replace(self, budget=budget)
+        return Scale.largest(self.data, budget, self.may_widen)
+
+    @property
+    def weights(self) -> int:
+        """Those of one translator. Each of them is used once for a token."""
+        return self.size.multiplications(self.data.symbols)
+
+    @property
+    def wider(self) -> ModelSize | None:
+        """The size that the model may grow to, if there is enough monolingual text to fill it."""
+        needed = _MONOLINGUAL_TOKENS_A_WEIGHT * replace(self, size=_WIDE).weights
+        has_text = self.data.monolingual_tokens >= needed
+        return _WIDE if self.may_widen and self.size == _NARROW and has_text else None
 
     @property
     def memorable(self) -> float:
         """The share of the parallel text that the model has the weights to memorise."""
-        weights = self.size.multiplications(self.data.symbols)  # each is used once for a token
-        return min(weights / (_WEIGHTS_TO_MEMORISE * self.data.sizes["train"].tokens), 1)
+        return min(self.weights / (_WEIGHTS_TO_MEMORISE * self.data.sizes["train"].tokens), 1)
 
     @property
     def tokens_a_minute(self) -> float:
@@ -163,7 +189,7 @@ class Scale:
         return min(timed, self.budget.updates or math.inf)
 
     def _is_worth_it(self) -> bool:
-        needed = self.size.tokens_a_multiplication * self.size.multiplications(self.data.symbols)
+        needed = self.size.tokens_a_multiplication * self.weights
         has_text = self.data.sizes["train"].tokens >= self.size.least_tokens
         return has_text and self.updates() * self.batch >= needed
 

@@ -55,6 +55,7 @@ class Stage:
     mono_ratio: float | None = None  # None follows from the sizes of the texts
     weight: float = 1  # its part of the budget, relative to the other stages of its kind
     round: int = 0  # counts the mixed stages of back-translation in rounds, from 1; 0 for others
+    is_widened: bool = False  # its network is wider than the one that the run began with
 
     @property
     def has_latent(self) -> bool:
@@ -92,7 +93,12 @@ def finetuning_of(stage: Stage, name: str | None = None) -> Stage:
         start=stage.name,
         gated_fusion=stage.gated_fusion,
         translators_only=stage.has_latent,
+        is_widened=stage.is_widened,
     )
+
+
+def back_translates(stages: Sequence[Stage]) -> bool:
+    return any(stage.teacher for stage in stages)
 
 
 def is_base(name: str) -> bool:

@@ -23,13 +23,15 @@ _RESERVED = re.compile(
     r"|restore-file|finetune-from-model|continue-once|reset-.*|no-save.*|no-last-checkpoints"
     r"|checkpoint-suffix|max-update|budget-minutes|stop-time-hours|lr-scheduler|log-format"
     r"|distributed-.*|device-id|disable-validation|mono-only|mono-data|(train|valid)-subset"
-    r"|translators-only|progress-file)"
+    r"|translators-only|progress-file|widen)"
 )
 _MIXED_ONLY = {
     *map(flag_name, (*MONOLINGUAL_FLAGS, *PSEUDO_FLAGS)),
     *("--mono-ratio", "--dual-candidates", "--dual-lm-weight"),
 }
 _DECODING = {*map(flag_name, DecodingFlags.__dataclass_fields__)}
+# These choose a size, or a kind of network that cannot be widened.
+_FIXING_THE_SIZE = re.compile(r"--(arch|backbone|positions|gated-fusion|.*-(embed-dim|layers|lm))")
 _NOT_FOR_LMS = re.compile(r"--(eval-bleu.*|label-smoothing|.*best-checkpoint-metric)")
 
 # By the name of the flag's field. True is a switch, and None and False are left out.
@@ -97,6 +99,11 @@ class PassedFlags:
         copies = self.value_of("--pseudo-search") == "copy"
         return copies or bool(self.first_of("--teacher-path", "--teacher-refresh"))
 
+    @property
+    def allow_widening(self) -> bool:
+        fix_the_size = any(_FIXING_THE_SIZE.fullmatch(name) for name, _ in self.flags)
+        return not (fix_the_size or self.choose_the_teacher)
+
     def all_suit(self, stage: Stage) -> bool:
         return all(_suits(name, stage) for name, _ in self.flags)
 
@@ -152,12 +159,14 @@ class TrainArguments:
         ranks: int,
         rendezvous: Path,
         teacher: str | None = None,
+        widens: bool = False,
     ) -> list[list[str]]:
         """One command line for each process. They find each other by the file `rendezvous`.
 
         `teacher` names a stage whose weights back-translate in the place of the starting weights.
         """
         planned = {**asdict(step.hyperparameters), **self._network(step), "budget_minutes": minutes}
+        planned["widen"] = widens
         if teacher:
             planned |= {"teacher_path": last_checkpoint(self.out, teacher), "teacher_refresh": None}
         command = self._command(step.stage, planned)

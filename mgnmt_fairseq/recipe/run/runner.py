@@ -145,13 +145,13 @@ class StageRunner:
         after = 60 * self.budget.minutes - self.state.seconds - seconds - _OVERHEAD_SECONDS
         return seconds, max(after, self.reserve)
 
-    def _better_teacher(self, place: int) -> str | None:
-        """The best stage so far, if this is a round that does not start from its weights anyway."""
+    def _better_teacher(self, place: int, widens: bool) -> str | None:
+        """The best stage so far, if this is a round that does not start as its network anyway."""
         stages = self.state.plan.stages
         if not stages[place].round:
             return None
         best = best_stage(self.out, stages[:place])
-        return best.name if best and best.name != stages[place].start else None
+        return best.name if best and (widens or best.name != stages[place].start) else None
 
     def _run(self, place: int) -> None:
         plan = self.state.plan
@@ -168,8 +168,9 @@ class StageRunner:
         progress = StageProgress(name, events, start, start + step.share, *self._time_of(name))
         with tempfile.TemporaryDirectory() as scratch, closing(progress):
             minutes, rendezvous = self.state.allotted.get(name), Path(scratch) / "rendezvous"
-            teacher = self._better_teacher(place)
-            ranks = self.arguments.for_ranks(step, minutes, plan.ranks, rendezvous, teacher)
+            widens = plan.widens(step.stage)
+            teacher = self._better_teacher(place, widens)
+            ranks = self.arguments.for_ranks(step, minutes, plan.ranks, rendezvous, teacher, widens)
             note_command(self.out, fairseq_commands.shell_line("train", ranks))
             threads = max(self.budget.threads // len(ranks), 1)
             fairseq_commands.run("train", ranks, log, threads, progress.update)
