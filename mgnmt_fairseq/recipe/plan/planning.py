@@ -21,9 +21,9 @@ _MOST_PASSES_BEFORE_MIXING = 30  # a long run can spare these for a better first
 _PASSES_BEFORE_FINETUNING = 20  # fewer are trained with so little dropout that it gains nothing
 _PASSES_OF_FINETUNING, _MOST_TOKENS_OF_FINETUNING = 2.5, 5e5
 _PASSES_OF_A_SINGLE_ROUND = 7  # four times as many make two rounds, nine times three, and so on
-# Tokens of training in rounds, for each weight of a narrow model: so many are enough to repay a
-# wider one, and after so many the narrow one stops gaining.
-_TOKENS_TO_WIDEN, _MOST_NARROW_TOKENS = 13, 10
+# These count the tokens of training in rounds, for each weight of a narrow model.
+_TOKENS_TO_WIDEN = 25  # with fewer, a wider model only draws level, and it translates more slowly
+_MOST_NARROW_TOKENS = 10  # in a run that widens
 _MOST_NARROW_SHARE = 1 / 3  # of the time of the rounds, in a run that widens
 _SHARE_WITH_LMS = 0.25  # of the updates of all rounds together
 # With less work than this, starting further stages would take much of what they gain.
