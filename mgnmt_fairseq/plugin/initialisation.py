@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mgnmt_fairseq.flags import refuse_given, refuse_if_set
+from mgnmt_fairseq.flags import refuse_given
 from mgnmt_fairseq.networks.mirror import MirrorNetwork
 from mgnmt_fairseq.networks.predictor import Predictor
 from mgnmt_fairseq.networks.tokens import PAD
@@ -33,12 +33,8 @@ _LONGEST_LINE = 1024  # tokens: aligning a pair takes the square of that in memo
 _BATCH_CELLS = 200_000  # lines times the square of their length, in one batch
 
 
-def initialise_from_lms(model: MirrorModel, cfg: MirrorModelFlags, finetuning: bool) -> None:
+def initialise_from_lms(model: MirrorModel, cfg: MirrorModelFlags) -> None:
     """Fill those parts of `model` that did not come from a checkpoint."""
-    if finetuning:
-        refuse_given(cfg, ("source_lm", "target_lm"), "--finetune-from-model sets those weights")
-    else:
-        refuse_if_set(cfg, ["widen"], "it needs --finetune-from-model")
     network, vocabularies = model.network, model.vocabularies
     source, target, *_ = vocabularies
     given = {source: cfg.source_lm, target: cfg.target_lm}

@@ -175,12 +175,10 @@ class MirrorTranslationTask(FairseqTask):
         if not launch.is_on_cpu(self.run.common):
             self.model.cuda()  # with several ranks fairseq does so too late for what follows here
         task_config.refuse_batching_flags(self.run)
-        task_config.refuse_counting_in_vain(self.run, self.model_cfg, self.network)
+        task_config.refuse_initialising_in_vain(self.run, self.model_cfg, self.network)
         if self.cfg.progress_file and self.run.distributed_training.distributed_rank == 0:
             report_progress(Path(self.cfg.progress_file))
-        initialise_from_lms(
-            self.model, self.model_cfg, bool(self.run.checkpoint.finetune_from_model)
-        )
+        initialise_from_lms(self.model, self.model_cfg)
         data = find_training_data(finder, self.cfg, split, self.network, multiple)
         if self.cfg.counted_embeddings and not self.model.restored:
             texts = find_counted_text(finder, self.cfg, split, self.network)

@@ -169,9 +169,14 @@ def refuse_training_flags(run: FairseqConfig) -> None:
         refuse_if_set(run.task, TRAINING_FLAGS, "it is a flag of training")
 
 
-def refuse_counting_in_vain(
+def refuse_initialising_in_vain(
     run: FairseqConfig, model: MirrorModelFlags, network: MirrorNetwork
 ) -> None:
+    """Refuse the flags that would have no effect on the first weights."""
+    if run.checkpoint.finetune_from_model:
+        refuse_given(model, ("source_lm", "target_lm"), "--finetune-from-model sets those weights")
+    else:
+        refuse_if_set(model, ["widen"], "it needs --finetune-from-model")
     flags = ["counted_embeddings"]
     if run.checkpoint.finetune_from_model or model.source_lm or model.target_lm:
         refuse_given(run.task, flags, "the embeddings come from a checkpoint")

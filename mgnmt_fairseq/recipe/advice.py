@@ -32,11 +32,8 @@ def default_minutes(scale: Scale, reads_monolingual: bool) -> float:
     return within(_minutes_for(passes, scale) or most, least, most)
 
 
-def before_training(plan: Plan, scale: Scale, possible: Sequence[Stage]) -> Iterator[str]:
-    """Sentences on what the budget is good for, and on when monolingual text would pay.
-
-    `possible` are the stages that the text allows, whatever the budget.
-    """
+def before_training(plan: Plan, scale: Scale, could_back_translate: bool) -> Iterator[str]:
+    """Sentences on what the budget is good for, and on when monolingual text would pay."""
     rounds = sum(bool(a.teacher) and b.kind == "finetune" for a, b in pairwise(plan.stages))
     use = f", and includes {rounds} round{'s' * (rounds > 1)} of back-translation" if rounds else ""
     # A GPU's idle time is already left out of its plan.
@@ -45,7 +42,7 @@ def before_training(plan: Plan, scale: Scale, possible: Sequence[Stage]) -> Iter
     yield f"The budget is good for about {passes} passes over the pairs{use}."
     if widening := next(filter(plan.widens, plan.stages), None):
         yield f"The model is widened for round {widening.round}."
-    if not back_translates(possible) or not scale.budget.minutes:
+    if not (could_back_translate and scale.budget.minutes):
         return
     begins, pays = (
         _minutes_for(n, scale) for n in (PASSES_FOR_A_TEACHER, _PASSES_FOR_A_CLEAR_GAIN)
@@ -60,7 +57,10 @@ def before_training(plan: Plan, scale: Scale, possible: Sequence[Stage]) -> Iter
 
 
 def after_training(out: Path, state: RunState, scale: Scale, possible: Sequence[Stage]) -> str:
-    """A sentence on whether more time would still help, if the run gives a sign of that."""
+    """A sentence on whether more time would still help, if the run gives a sign of that.
+
+    `possible` are the stages that the text allows, whatever the budget.
+    """
     stages = state.plan.stages
     if any(stage.kind == "mixed" for stage in stages):
         if sum(stage.kind == "finetune" for stage in stages) < 2:

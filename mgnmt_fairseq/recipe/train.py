@@ -121,14 +121,15 @@ class Run:
 
     def scale(self, data: Prepared, budget: Budget) -> Scale:
         suits = any(s.teacher and s.teacher.is_renewed and not s.is_recurrent for s in self.stages)
-        return Scale.largest(data, budget, may_widen=suits and self.passed.allow_widening)
+        is_free = not (self.passed.fix_the_size or self.passed.choose_the_teacher)
+        return Scale.largest(data, budget, may_widen=suits and is_free)
 
     def plan(self, data: Prepared, scale: Scale) -> Plan:
         """Plan the stages, and tell the user what to expect of them."""
         affordable = _affordable(self.stages, scale, self.passed)
         in_rounds = not self.passed.choose_the_teacher
         planned = plan(scheduled(affordable, scale, in_rounds=in_rounds), scale)
-        logger.info(" ".join(advice.before_training(planned, scale, self.stages)))
+        logger.info(" ".join(advice.before_training(planned, scale, back_translates(self.stages))))
         return planned
 
     def begin(self, arguments: TrainArguments, data: Prepared) -> TrainArguments:
@@ -187,7 +188,7 @@ class Run:
         state.findings, state.old_domain = outcome.findings, outcome.old_domain
         state.seconds += time.monotonic() - began
         scale = self.scale(data, budget)
-        if self.passed.first_of("--arch", "--encoder-embed-dim"):
+        if self.passed.fix_the_size:
             scale = replace(scale, is_fixed=True)
         if outlook := advice.after_training(out, state, scale, self.stages):
             state.findings.append(outlook)

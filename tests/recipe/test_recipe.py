@@ -293,13 +293,13 @@ def test_the_default_budget_grows_with_the_text_and_on_a_slow_machine():
 def test_the_passes_that_are_promised_are_about_those_that_a_measured_run_made():
     data = replace(prepared(5644), symbols=3196)  # as large as 5,000 pairs of Multi30k
     scale = Scale.largest(data, Budget(15, None, 1, 0, core_speed=2**33))
-    (told,) = advice.before_training(plan(SYSTEMS["transformer"].stages, scale), scale, [])
+    (told,) = advice.before_training(plan(SYSTEMS["transformer"].stages, scale), scale, False)
     assert int(re.search(r"(\d+) passes", told)[1]) == pytest.approx(24, rel=0.15)
 
 
 def test_a_gpus_idle_time_is_taken_from_the_promised_passes_only_once():
     scale = Scale.largest(prepared(20_000), Budget(3, None, 1, 1))
-    (told,) = advice.before_training(plan(SYSTEMS["transformer"].stages, scale), scale, [])
+    (told,) = advice.before_training(plan(SYSTEMS["transformer"].stages, scale), scale, False)
     assert int(re.search(r"(\d+) passes", told)[1]) == pytest.approx(0.9 * scale.passes, rel=0.05)
 
 
@@ -338,7 +338,7 @@ def test_the_budget_of_a_wider_model_is_one_that_widens_between_rounds(tmp_path)
 def test_the_budget_that_is_named_for_back_translation_is_enough_for_it():
     scale = Scale.largest(prepared(20_000), Budget(2, None, 1, 0))
     stages = SYSTEMS["mgnmt"].stages
-    told = " ".join(advice.before_training(plan(stages[:1], scale), scale, stages))
+    told = " ".join(advice.before_training(plan(stages[:1], scale), scale, True))
     begins, pays = map(int, re.findall(r"--minutes (\d+)", told))
     assert is_too_short_for_a_teacher(scale) and begins < pays
     assert not is_too_short_for_a_teacher(scale.with_budget(Budget(begins, None, 1, 0)))

@@ -108,7 +108,7 @@ def _in_rounds(stages: Sequence[Stage], scale: Scale) -> list[Stage]:
 
 def _planned_rounds(mixed: Stage, scale: Scale, share: float) -> list[Stage]:
     """Copies of `mixed` that fill its `share`. In a long run, the later ones are widened."""
-    tokens_a_weight = share * scale.passes * scale.data.sizes["train"].tokens / scale.weights
+    tokens_a_weight = share * scale.tokens / scale.weights
     if not scale.wider or tokens_a_weight < _TOKENS_TO_WIDEN:
         return [mixed] * _rounds(scale, share)
     narrow = min(_MOST_NARROW_TOKENS / tokens_a_weight, _MOST_NARROW_SHARE)
@@ -135,8 +135,7 @@ def _rounds(scale: Scale, share: float) -> int:
 
     It is 0 if the run is so short that z and the LMs need every one of its updates.
     """
-    passes = share * scale.passes
-    tokens = passes * scale.data.sizes["train"].tokens
+    passes, tokens = share * scale.passes, share * scale.tokens
     by_time = max(tokens / scale.tokens_a_minute / _MINUTES_FOR_A_ROUND, 1)
     by_passes = max(math.sqrt(passes / _PASSES_OF_A_SINGLE_ROUND), 1)
     return int(min(by_passes, by_time, tokens / _TOKENS_FOR_A_ROUND))
@@ -157,8 +156,8 @@ def shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
         least = within(_MOST_PASSES_BEFORE_MIXING * each, 0.1, 0.2)
         before = within(_PASSES_BEFORE_MIXING * each, least, 0.7)
     most = 0.3 * (1 - before) if mixed else 0.12
-    passes = _tokens_of_finetuning(scale) / scale.data.sizes["train"].tokens
-    finetuning = [replace(s, weight=passes / _scale_of(s, scale).passes) for s in finetuning]
+    tokens = _tokens_of_finetuning(scale)
+    finetuning = [replace(s, weight=tokens / _scale_of(s, scale).tokens) for s in finetuning]
     after = within(sum(stage.weight for stage in finetuning), 0.01, most) if finetuning else 0
     before = before if mixed else 1 - after
     rest = 1 - before - after
@@ -263,11 +262,11 @@ def plan(stages: Sequence[Stage], scale: Scale) -> Plan:
         shape = (
             shapes.get(stage.start) if stage.start else _new_shape(stage, size, scale.data.joint)
         )
-        if shape and shape.share_networks and stage.kind == "mixed":
+        if shape and stage.is_widened:
+            shape = _new_shape(stage, _scale_of(stage, scale).size, scale.data.joint)
+        if shape and shape.share_networks and (stage.kind == "mixed" or stage.is_widened):
             # Few pairs teach one network more than two, but with pseudo pairs it runs out of room.
             shape = replace(shape, share_networks=False, language_tags=True)
-        if shape and stage.is_widened:
-            shape = _resized(shape, _scale_of(stage, scale).size)
         shapes[stage.name] = shape
         steps.append(PlannedStage(stage, share_of[stage.name], shape, exposure.hyperparameters()))
     return Plan(scale.ranks, steps)
@@ -298,16 +297,6 @@ def _new_shape(stage: Stage, size: ModelSize, joint_vocabulary: bool) -> Shape:
         decoder_layers=size.decoder_layers,
         decoder_ffn_embed_dim=size.ffn,
         decoder_normalize_before=True,
-    )
-
-
-def _resized(shape: Shape, size: ModelSize) -> Shape:
-    return replace(
-        shape,
-        encoder_embed_dim=size.width,
-        lm_hidden_dim=shape.lm_hidden_dim and size.width,
-        encoder_ffn_embed_dim=size.ffn,
-        decoder_ffn_embed_dim=size.ffn,
     )
 
 

@@ -30,7 +30,7 @@ _GPU_IDLE_MINUTES = 2  # of a run, at most: in preparing, starting stages and tu
 _LEAST_SLOWNESS = 0.6  # decoding and scoring gain less from a fast core than training does
 _WEIGHTS_TO_MEMORISE = 5  # for each token of a text
 _MONOLINGUAL_TOKENS_A_WEIGHT = 0.5  # of a widened model, at least
-_PASSES_TO_WIDEN = 40  # of the narrow model: with fewer, its pairs take most of the budget
+_PASSES_TO_START_NARROW = 40  # of the narrow model: with fewer, its pairs leave little for rounds
 _PASSES_TO_START_WIDE = 100  # of the wide model: with fewer, its pairs would take too long
 _GPU_USEFUL_SHARE = 0.6  # of the probe's speed: padding and the optimizer take the rest
 
@@ -113,14 +113,18 @@ class Scale:
 
     @classmethod
     def largest(cls, data: Prepared, budget: Budget, may_widen: bool = False) -> "Scale":
-        """The size to start with. A narrow model learns few pairs as well, and much sooner."""
+        """The size to start with.
+
+        A narrow model learns few pairs as well as a wide one, and so much sooner that it leaves
+        more time for back-translation. The plan decides whether that is enough to widen it.
+        """
         scales = {size: cls(size, data, budget, may_widen=may_widen) for size in _SIZES}
         smallest, *others = scales.values()
         largest = next((scale for scale in reversed(others) if scale._is_worth_it()), smallest)
         narrow = scales[_NARROW]
         is_slow = largest.passes < min(_PASSES_TO_START_WIDE, narrow.passes / 2)
-        can_catch_up = largest.size == narrow.wider and narrow.passes >= _PASSES_TO_WIDEN
-        return narrow if is_slow and can_catch_up else largest
+        has_rounds = largest.size == narrow.wider and narrow.passes >= _PASSES_TO_START_NARROW
+        return narrow if is_slow and has_rounds else largest
 
     def with_budget(self, budget: Budget) -> "Scale":
         if self.is_fixed:
@@ -159,8 +163,7 @@ class Scale:
 
     @property
     def in_bf16(self) -> bool:
-        is_long = self.updates() * self.batch >= _BF16_LEAST_TOKENS
-        return self.budget.has_bf16 and (is_long or self.budget.gpus > 0)
+        return self.budget.has_bf16 and (self.tokens >= _BF16_LEAST_TOKENS or self.budget.gpus > 0)
 
     @property
     def batch(self) -> int:
@@ -179,9 +182,13 @@ class Scale:
         return max(n for n in range(1, self.batch // LEAST_BATCH + 1) if cores % n == 0)
 
     @property
+    def tokens(self) -> float:
+        """The tokens of parallel text that the whole budget would be good for."""
+        return self.updates() * self.batch
+
+    @property
     def passes(self) -> float:
-        """The passes over the parallel text that the whole budget would be good for."""
-        return self.updates() * self.batch / self.data.sizes["train"].tokens
+        return self.tokens / self.data.sizes["train"].tokens
 
     def updates(self, cost: float = 1.0) -> float:
         """The updates that the budget is good for, if each is `cost` times the usual work."""
@@ -191,7 +198,7 @@ class Scale:
     def _is_worth_it(self) -> bool:
         needed = self.size.tokens_a_multiplication * self.weights
         has_text = self.data.sizes["train"].tokens >= self.size.least_tokens
-        return has_text and self.updates() * self.batch >= needed
+        return has_text and self.tokens >= needed
 
 
 def within(value: float, low: float, high: float) -> float:

@@ -100,9 +100,8 @@ class PassedFlags:
         return copies or bool(self.first_of("--teacher-path", "--teacher-refresh"))
 
     @property
-    def allow_widening(self) -> bool:
-        fix_the_size = any(_FIXING_THE_SIZE.fullmatch(name) for name, _ in self.flags)
-        return not (fix_the_size or self.choose_the_teacher)
+    def fix_the_size(self) -> bool:
+        return any(_FIXING_THE_SIZE.fullmatch(name) for name, _ in self.flags)
 
     def all_suit(self, stage: Stage) -> bool:
         return all(_suits(name, stage) for name, _ in self.flags)
