@@ -21,8 +21,14 @@ from mgnmt_fairseq.recipe.finish.finishing import Finisher
 from mgnmt_fairseq.recipe.finish.report import REPORT, publish
 from mgnmt_fairseq.recipe.finish.validation import CONFIDENCE_SENTENCES
 from mgnmt_fairseq.recipe.plan import sizing
-from mgnmt_fairseq.recipe.plan.planning import Plan, is_too_short_for_a_teacher, plan, scheduled
-from mgnmt_fairseq.recipe.plan.sizing import GPU_DECODING_GAIN, Budget, Scale, within
+from mgnmt_fairseq.recipe.plan.planning import (
+    Plan,
+    is_too_short_for_a_teacher,
+    plan,
+    scale_of,
+    scheduled,
+)
+from mgnmt_fairseq.recipe.plan.sizing import Budget, Scale, within
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS, Stage, back_translates
 from mgnmt_fairseq.recipe.run.arguments import PassedFlags, TrainArguments
 from mgnmt_fairseq.recipe.run.runner import StageRunner
@@ -168,7 +174,8 @@ class Run:
         """Run the stages that are left, and make a model folder of their weights."""
         out, data = self.out, Prepared.read(self.out)
         total = 60 * budget.minutes if budget.minutes else math.inf
-        slowness = 1 / GPU_DECODING_GAIN if budget.gpus else budget.slowness
+        scale = self.scale(data, budget)
+        slowness = scale_of(state.plan.stages[-1], scale).slowness
         passes = _FINISHING_PASSES + _tuned_settings(self.request.system, state.plan.stages)
         finishing = _SECONDS_A_PASS * passes * data.sizes["valid"].tokens
         finishing += self.further_finishing_seconds
@@ -187,7 +194,6 @@ class Run:
         outcome = finisher.finish(state.plan, total - state.seconds - publishing)
         state.findings, state.old_domain = outcome.findings, outcome.old_domain
         state.seconds += time.monotonic() - began
-        scale = self.scale(data, budget)
         if self.passed.fix_the_size:
             scale = replace(scale, is_fixed=True)
         if outlook := advice.after_training(out, state, scale, self.stages):

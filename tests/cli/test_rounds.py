@@ -79,6 +79,8 @@ def test_the_narrow_model_teaches_its_widened_copy(text, tmp_path, widening):
     assert "The model is widened for round 2." in printed and width == 32
     *_, joint, finetune = cli.lines_of(tmp_path / "free/commands.sh")
     assert "--widen" in joint and "--teacher-path" in joint and "--widen" not in finetune
+    cli.mgnmt("adapt", tmp_path / "free", "--max-updates 2 --out", tmp_path / "longer")
+    assert Checkpoint.read(tmp_path / "longer/model.pt").config.encoder_embed_dim == 32
     printed, width = train(tmp_path / "given", "--encoder-ffn-embed-dim 24")
     assert "widened" not in printed and width == 16
 

@@ -10,7 +10,7 @@ import pytest
 from mgnmt_fairseq.prepare.prepared import Prepared
 from mgnmt_fairseq.prepare.subword_text import MAX_SUBWORDS, Size
 from mgnmt_fairseq.recipe import advice
-from mgnmt_fairseq.recipe.plan.planning import is_too_short_for_a_teacher, plan, scheduled
+from mgnmt_fairseq.recipe.plan.planning import is_too_short_for_a_teacher, plan, scale_of, scheduled
 from mgnmt_fairseq.recipe.plan.sizing import Budget, Scale
 from mgnmt_fairseq.recipe.plan.systems import SYSTEMS
 from mgnmt_fairseq.recipe.run.arguments import PassedFlags, TrainArguments
@@ -127,6 +127,13 @@ def test_a_model_starts_wide_where_that_costs_little_of_the_budget():
     data = with_much_monolingual_text(20_000)
     assert set(widths(data, 10, gpus=1)) == set(widths(data, 6000)) == {256}
     assert set(widths(data, 500)) == {128, 256}
+
+
+def test_a_widened_model_is_expected_to_translate_as_much_slower_as_a_measured_one_did():
+    data = replace(with_much_monolingual_text(20_000), symbols=7041)  # as for Europarl
+    scale = Scale.largest(data, Budget(500, None, 1, 0), may_widen=True)
+    first, *_, last = (scale_of(s, scale) for s in scheduled(SYSTEMS["mgnmt"].stages, scale))
+    assert (first.slowness, last.slowness) == pytest.approx((1, 1.78), rel=0.1)
 
 
 def test_plain_back_translation_keeps_its_first_teacher():

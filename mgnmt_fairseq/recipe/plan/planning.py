@@ -63,7 +63,7 @@ def scheduled(
 
 def last_width(stages: Sequence[Stage], scale: Scale) -> int:
     """The width of the model that a system's stages would end with."""
-    return _scale_of(scheduled(stages, scale)[-1], scale).size.width
+    return scale_of(scheduled(stages, scale)[-1], scale).size.width
 
 
 def _with_finetuning(stages: Sequence[Stage], scale: Scale, earlier_passes: float) -> list[Stage]:
@@ -115,12 +115,13 @@ def _planned_rounds(mixed: Stage, scale: Scale, share: float) -> list[Stage]:
     rounds = []
     for is_widened, part in ((False, narrow), (True, 1 - narrow)):
         stage = replace(mixed, is_widened=is_widened)
-        count = max(_rounds(_scale_of(stage, scale), part * share), 1)
+        count = max(_rounds(scale_of(stage, scale), part * share), 1)
         rounds += [replace(stage, weight=part / count)] * count
     return rounds
 
 
-def _scale_of(stage: Stage, scale: Scale) -> Scale:
+def scale_of(stage: Stage, scale: Scale) -> Scale:
+    """A stage's own scale, given the `scale` that its run starts with."""
     return replace(scale, size=scale.wider) if stage.is_widened and scale.wider else scale
 
 
@@ -157,7 +158,7 @@ def shares(stages: Sequence[Stage], scale: Scale) -> dict[str, float]:
         before = within(_PASSES_BEFORE_MIXING * each, least, 0.7)
     most = 0.3 * (1 - before) if mixed else 0.12
     tokens = _tokens_of_finetuning(scale)
-    finetuning = [replace(s, weight=tokens / _scale_of(s, scale).tokens) for s in finetuning]
+    finetuning = [replace(s, weight=tokens / scale_of(s, scale).tokens) for s in finetuning]
     after = within(sum(stage.weight for stage in finetuning), 0.01, most) if finetuning else 0
     before = before if mixed else 1 - after
     rest = 1 - before - after
@@ -263,7 +264,7 @@ def plan(stages: Sequence[Stage], scale: Scale) -> Plan:
             shapes.get(stage.start) if stage.start else _new_shape(stage, size, scale.data.joint)
         )
         if shape and stage.is_widened:
-            shape = _new_shape(stage, _scale_of(stage, scale).size, scale.data.joint)
+            shape = _new_shape(stage, scale_of(stage, scale).size, scale.data.joint)
         if shape and shape.share_networks and (stage.kind == "mixed" or stage.is_widened):
             # Few pairs teach one network more than two, but with pseudo pairs it runs out of room.
             shape = replace(shape, share_networks=False, language_tags=True)
@@ -324,7 +325,7 @@ class _Exposure:
 
     @property
     def tokens_a_minute(self) -> float:
-        return _scale_of(self.stage, self.scale).tokens_a_minute
+        return scale_of(self.stage, self.scale).tokens_a_minute
 
     @property
     def mono_ratio(self) -> float:
@@ -375,7 +376,7 @@ class _Exposure:
         learns_from_copies = stage.kind == "mixed" and stage.family == "gnmt_m_ssl"
         word_dropout = _NOISE_ON_COPIES if learns_from_copies else 0
         return Hyperparameters(
-            lr=learning_rate(stage, _scale_of(stage, scale).size.width),
+            lr=learning_rate(stage, scale_of(stage, scale).size.width),
             max_tokens=self.batch // scale.ranks,
             max_update=self.max_updates,
             mono_ratio=round(self.mono_ratio, 2),

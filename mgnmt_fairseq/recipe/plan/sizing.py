@@ -48,11 +48,6 @@ class Budget:
     gpu_speed: float = _GPU_SPEED  # at the precision of training, on `GPU_PROBE`
 
     @property
-    def slowness(self) -> float:
-        """How many times longer than on a usual core it takes to finish a model."""
-        return max(_CORE_SPEED / self.core_speed, _LEAST_SLOWNESS)
-
-    @property
     def training_minutes(self) -> float:
         """A GPU speeds up only the training, so all else takes much of a short budget."""
         minutes = self.minutes or math.inf
@@ -160,6 +155,17 @@ class Scale:
             return 60 * self.budget.gpus * min(speed / work, most)
         gain = _BF16_GAIN if self.budget.has_bf16 else 1
         return 60 * self.budget.threads * gain * self.budget.core_speed / work
+
+    @property
+    def slowness(self) -> float:
+        """How many times longer it takes to translate than with a narrow model on a usual core.
+
+        Much of a search is not arithmetic, so three times the weights take under twice as long.
+        """
+        if self.budget.gpus:
+            return 1 / GPU_DECODING_GAIN
+        by_size = math.sqrt(self.weights / replace(self, size=_NARROW).weights)
+        return max(by_size, 1) * max(_CORE_SPEED / self.budget.core_speed, _LEAST_SLOWNESS)
 
     @property
     def in_bf16(self) -> bool:
